@@ -1,7 +1,10 @@
-//! Tests of `check` and `explain` that need no lab. Nothing here sends a packet or changes the machine.
+//! Tests of the agent's `check` and `explain` commands. Nothing here sends a packet or changes the machine.
 
 use assert_cmd::Command;
 use serde_json::Value as Json;
+
+const SUCCESS: i32 = 0;
+const USAGE_ERROR: i32 = 2;
 
 struct Printed {
     stdout: String,
@@ -34,7 +37,7 @@ fn a_usage_error_says_what_is_wrong() {
         ("check --bundle . --role worker", "cannot be used with"),
         ("check --bundle src", "there is no node.json"),
     ] {
-        let Printed { stdout, stderr } = run_agent(arguments, 2);
+        let Printed { stdout, stderr } = run_agent(arguments, USAGE_ERROR);
         assert!(stdout.is_empty(), "{arguments}: {stdout}");
         assert!(stderr.contains(message), "{arguments}: {stderr}");
     }
@@ -42,16 +45,17 @@ fn a_usage_error_says_what_is_wrong() {
 
 #[test]
 fn with_json_output_an_error_is_json_too() {
-    let stdout = run_agent("check --bundle src -o json", 2).stdout;
+    let stdout = run_agent("check --bundle src -o json", USAGE_ERROR).stdout;
     let result: Json = serde_json::from_str(&stdout).unwrap();
     assert_eq!(result["schema"], 1);
     assert!(result["error"].is_string(), "{result}");
 }
 
+/// A family is the part of a check's id before the dot, such as `peer`.
 #[test]
 fn only_and_skip_take_ids_and_families() {
     let arguments = "check --role worker --only host.memory,peer --skip peer.mtu --only host.cpus -o json";
-    let report: Json = serde_json::from_str(&run_agent(arguments, 0).stdout).unwrap();
+    let report: Json = serde_json::from_str(&run_agent(arguments, SUCCESS).stdout).unwrap();
 
     let findings = report["findings"].as_array().unwrap();
     let ids: Vec<_> = findings.iter().map(|finding| &finding["id"]).collect();
@@ -71,14 +75,14 @@ fn only_and_skip_take_ids_and_families() {
 
 #[test]
 fn text_in_a_pipe_has_no_colour() {
-    let stdout = run_agent("check --only host.cpus -v", 0).stdout;
+    let stdout = run_agent("check --only host.cpus -v", SUCCESS).stdout;
     assert!(stdout.starts_with("PASS host.cpus\n"), "{stdout}");
     assert!(stdout.ends_with(": 1 passed\n"), "{stdout}");
 }
 
 #[test]
 fn explain_says_why_a_check_matters_and_how_to_fix_it() {
-    let stdout = run_agent("explain kernel.swap", 0).stdout;
+    let stdout = run_agent("explain kernel.swap", SUCCESS).stdout;
     assert!(stdout.contains("Why:  kubeadm only warns"), "{stdout}");
     assert!(stdout.contains("Fix:  `apply`"), "{stdout}");
 }

@@ -4,6 +4,12 @@ use assert_cmd::Command;
 use assert_cmd::assert::Assert;
 use serde_json::Value as Json;
 
+const SUCCESS: i32 = 0;
+/// The exit code when the log cannot be read, or is not text.
+const BAD_INPUT: i32 = 2;
+/// The exit code for a likely fault that no check has confirmed, an unknown error, or an empty log.
+const UNDETERMINED: i32 = 3;
+
 fn diagnose_command() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_joinwright-agent"));
     command.arg("diagnose");
@@ -37,6 +43,7 @@ fn parse_stdout(result: &Assert) -> Json {
     serde_json::from_slice(&result.get_output().stdout).unwrap()
 }
 
+/// The id of each known message that was found, with the number of times that it occurs.
 fn counts_by_id(diagnosis: &Json) -> Vec<(&str, u64)> {
     let mut counts = Vec::new();
     for message in diagnosis["messages"].as_array().unwrap() {
@@ -59,7 +66,7 @@ fn an_unchecked_message_names_the_check_to_run() {
     let result = diagnose_command()
         .args(["tests/log-lines.txt", "--no-check"])
         .assert()
-        .code(3);
+        .code(UNDETERMINED);
     let text = stdout(&result);
     assert!(text.starts_with("LIKELY etcd.listens-on-a-name\n"), "{text}");
     assert!(text.contains("--only etcd.config`"), "{text}");
@@ -73,7 +80,7 @@ fn a_piped_log_may_be_plain_or_gzipped() {
             .args(["-o", "json"])
             .write_stdin(input)
             .assert()
-            .code(0);
+            .code(SUCCESS);
         let message = &parse_stdout(&result)["messages"][0];
         assert_eq!(message["id"], "api.balancer");
         assert_eq!(message["verdict"], "harmless");
@@ -83,10 +90,10 @@ fn a_piped_log_may_be_plain_or_gzipped() {
 
 #[test]
 fn a_directory_and_an_empty_log_are_errors() {
-    let directory = diagnose_command().arg("src").assert().code(2);
+    let directory = diagnose_command().arg("src").assert().code(BAD_INPUT);
     assert!(stderr(&directory).contains("cannot read src"), "{directory}");
 
-    let empty = diagnose_command().arg("/dev/null").assert().code(3);
+    let empty = diagnose_command().arg("/dev/null").assert().code(UNDETERMINED);
     assert!(stderr(&empty).contains("the log is empty"), "{empty}");
 }
 
@@ -143,6 +150,7 @@ fn a_line_with_a_secret_is_not_shown() {
 
 #[test]
 fn a_log_that_is_not_text_is_refused() {
+    // Compressed data without its gzip header.
     let junk = gzip(include_bytes!("log-lines.txt")).split_off(100);
     let program = std::fs::read("/bin/sh").unwrap();
     // One line of a log, compressed with xz and with bzip2.
@@ -158,7 +166,7 @@ fn a_log_that_is_not_text_is_refused() {
     .unwrap();
 
     for log in [xz, bzip2, gzip(&junk), junk, program] {
-        let result = diagnose_file(&log, &[]).code(2);
+        let result = diagnose_file(&log, &[]).code(BAD_INPUT);
         assert!(stderr(&result).contains("it is not text"), "{result}");
     }
 }
@@ -169,10 +177,11 @@ fn a_damaged_log_is_still_read() {
     // A log starts with NULs if it was truncated while a program had it open.
     let starts_with_nuls = [&[0; 9000], text.as_bytes()].concat();
     let mut cut_off_gzip = gzip(text.as_bytes());
+    // This removes the last field of gzip's trailer.
     cut_off_gzip.truncate(cut_off_gzip.len() - 4);
 
     for log in [starts_with_nuls, utf_16(&text), cut_off_gzip] {
-        let result = diagnose_file(&log, &[]).code(3);
+        let result = diagnose_file(&log, &[]).code(UNDETERMINED);
         assert!(stdout(&result).contains("3 times"), "{result}");
     }
 }

@@ -1,4 +1,6 @@
 //! Finds the rules that joinwright added among all those that a firewall lists.
+//!
+//! A live rule is in the kernel. A saved rule is in a file that is loaded at boot.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -14,8 +16,9 @@ use super::rules::ranges::Ranges;
 use super::rules::rule_ref::RuleRef;
 use super::rules::ruleset::{Action, Backend, Rule, Ruleset, Table, TableOrigin};
 
-/// The addresses, protocol and ports that a rule matches, each empty if the rule matches any. Rules are recognised by
-/// these, because ufw and firewalld do not pass joinwright's comment on to the kernel.
+/// The addresses, protocol and ports that a rule matches. Each is empty if the rule does not restrict it.
+///
+/// Rules are recognised by these values, because ufw and firewalld do not pass joinwright's comment on to the kernel.
 #[derive(PartialEq, Eq, Hash)]
 struct MatchedTraffic([Ranges; 5]);
 
@@ -32,7 +35,8 @@ impl MatchedTraffic {
     }
 }
 
-/// The values that `rule` lists for `field`. A list of every address counts as none, because iptables leaves it out.
+/// The values that `rule` lists for `field`. A match on every address counts as an empty list, because iptables does
+/// not print such a match.
 fn listed_values_unless_any(rule: &Rule, field: PacketField) -> Ranges {
     let values = rule.listed_values(field);
     match values.spans() {
@@ -84,7 +88,8 @@ pub fn find_chain(table: &Table, placed: &PlacedRule) -> Option<usize> {
 
 /// The index of the chain that holds joinwright's rich rules in a firewalld zone.
 fn find_rich_rule_chain(table: &Table, zone: &str, position: &RulePosition) -> Option<usize> {
-    // The table that is built from firewalld's files has all of a zone's rules in one chain.
+    // A table that is built from firewalld's files has all of a zone's rules in one chain. In the kernel, a rich rule
+    // is in `_post` if its priority is positive, and in `_pre` if it is negative.
     let suffix = if table.origin != TableOrigin::Kernel {
         "allow"
     } else if *position == RulePosition::Last {
@@ -97,7 +102,8 @@ fn find_rich_rule_chain(table: &Table, zone: &str, position: &RulePosition) -> O
         .or(table.chain_index(&format!("IN_{zone}_{suffix}")))
 }
 
-/// Whether `rule` has the comment that `placed` was added with. ufw and firewalld list none, so any will do there.
+/// Whether `rule` has the comment that `placed` was added with. Always true for ufw and firewalld, whose rules have no
+/// comment in the kernel.
 fn has_expected_comment(rule: &Rule, placed: &PlacedRule) -> bool {
     match placed.location {
         RuleLocation::Nftables { .. } => rule.comment == Some(placed.rule.nft_comment()),
@@ -106,10 +112,11 @@ fn has_expected_comment(rule: &Rule, placed: &PlacedRule) -> bool {
     }
 }
 
-/// Finds the `recorded` rules in `ruleset`, and returns every place at which each one occurs.
+/// Finds the `recorded` rules, which are those that joinwright has added, in `ruleset`. Returns every place at which
+/// each one occurs.
 ///
-/// It also finds the live copies that a boot has loaded from the saved rules, and the copies of live rules that the
-/// administrator has saved to a file.
+/// It also finds two kinds of copy: a live rule that was loaded at boot from a saved one, and a saved rule that the
+/// administrator made by dumping the live rules to a file.
 pub fn find(ruleset: &Ruleset, recorded: &BTreeSet<PlacedRule>) -> BTreeMap<PlacedRule, Vec<RuleRef>> {
     let mut found = BTreeMap::<_, Vec<_>>::new();
     for ((table, chain), expected) in expected_rules_by_chain(ruleset, recorded) {

@@ -2,9 +2,11 @@
 //!
 //! `parse` turns what nftables, iptables, ufw and firewalld print or store into one `Ruleset`, whose types are in
 //! `rules`. `evaluate` passes the traffic that the cluster requires through that ruleset, as the kernel would, and
-//! returns the rules that block it. The checks report those rules. `apply` then chooses an `AllowRule` to get past
-//! each one, tries it on a copy of the ruleset, and adds it with `system`. It opens only what a default closes: a ban,
-//! which is a rule of the administrator's that drops packets by the other host's address, stays in force.
+//! returns the rules that block it. The checks report those rules. The `apply` command then chooses an `AllowRule` to
+//! get past each one, tries it on a copy of the ruleset, and adds it with `system`.
+//!
+//! `apply` opens only what a default deny closes, such as a chain's drop policy or a final reject. It never overrides a
+//! ban, which is an administrator's rule that drops packets because of the other host's address.
 
 /// Works out what a ruleset does with traffic.
 pub mod evaluate;

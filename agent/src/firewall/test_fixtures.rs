@@ -1,6 +1,7 @@
-//! Rulesets and flows for the firewall's unit tests.
+//! Rulesets and flows for the firewall's unit tests. A flow is a set of connections to evaluate.
 //!
-//! Those tests use rules as real programs write them. The lab also checks generated rulesets against the kernel.
+//! Those tests use rules as real programs write them. `agent/tests/firewall_against_kernel` also checks generated
+//! rulesets against the kernel.
 
 use ipnet::IpNet;
 use joinwright_model::net::Family;
@@ -12,6 +13,11 @@ use super::rules::flow::{Direction, Flow, PacketRanges};
 use super::rules::ranges::Ranges;
 use super::rules::ruleset::{Backend, Ruleset, TCP, TableOrigin};
 
+/// What `ipset save` prints on a host without ipsets.
+pub const NO_IPSETS: &str = "";
+/// An empty text listing, for `nft_ruleset`. The rules then have no text.
+pub const NO_LISTING: &str = "";
+
 /// Parses the output of `iptables-save` and of `ipset save`.
 pub fn iptables_ruleset(text: &str, saved_ipsets: &str) -> Ruleset {
     let ipsets = Ipsets::parse(saved_ipsets, text);
@@ -21,7 +27,7 @@ pub fn iptables_ruleset(text: &str, saved_ipsets: &str) -> Ruleset {
 
 /// A ruleset with only iptables' table `filter`, which has these lines.
 pub fn filter_table(lines: &str) -> Ruleset {
-    iptables_ruleset(&format!("*filter\n{lines}\nCOMMIT"), "")
+    iptables_ruleset(&format!("*filter\n{lines}\nCOMMIT"), NO_IPSETS)
 }
 
 /// Parses the output of `nft --json list` and of `nft --handle list`.
@@ -68,7 +74,12 @@ pub fn pod_address(number: usize) -> String {
     format!("10.244.{}.{}", number / 250, number % 250)
 }
 
-/// What happens to `inbound_flow(port)`: `open`, the rule that blocks it, `uncertain: ` and a rule, or the error.
+/// Describes what happens to `inbound_flow(port)`. The result is one of:
+///
+/// - `open`
+/// - the rule that blocks it, as in `dropped by ...`
+/// - `uncertain: `, and the rule whose effect is not known
+/// - the evaluation's error
 pub fn inbound_verdict(ruleset: &Ruleset, port: u128) -> String {
     let result = match ruleset.evaluate(&inbound_flow(port), &StepBudget::default()) {
         Ok(result) => result,

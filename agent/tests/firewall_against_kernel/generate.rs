@@ -2,11 +2,19 @@
 //!
 //! Rules are made from templates. In those, `<name>` stands for a random value, `L4` for `tcp` or `udp`, and `~` for a
 //! place at which the match may be negated.
+//!
+//! A value that a list has more than once is picked more often.
 
 use crate::random::Random;
 
 /// The ports that rules name, and that the test connects to.
 pub const PORTS: [u16; 8] = [22, 80, 2379, 2380, 6443, 8472, 10250, 30001];
+
+// What `~` becomes when a match is negated.
+const NFT_NEGATION: &str = "!= ";
+const IPTABLES_NEGATION: &str = "! ";
+/// For a template that has no `~`.
+const NO_NEGATION: &str = "";
 
 /// Matches for any nftables rule.
 #[rustfmt::skip]
@@ -160,7 +168,7 @@ fn ipsets_script(random: &mut Random) -> String {
              add pairs<v> <host>,tcp:<port>\n\
              add pairs<v> <host>,udp:<port>\n"
         );
-        commands += &fill_template(random, &template, is_v6, "");
+        commands += &fill_template(random, &template, is_v6, NO_NEGATION);
     }
     format!("ipset restore <<END\n{commands}END\n")
 }
@@ -201,7 +209,7 @@ fn nft_sets(random: &mut Random) -> String {
                     set pairs<v> { type ipv<v>_addr . inet_service; \
                     elements = { <host> . 22, <host> . 2380, <host> . 6443 } }\n";
     for is_v6 in [false, true] {
-        sets += &fill_template(random, template, is_v6, "");
+        sets += &fill_template(random, template, is_v6, NO_NEGATION);
     }
     sets
 }
@@ -221,7 +229,7 @@ fn nft_rule(random: &mut Random, family: &str, chain_number: usize, hook: Option
     let action = random.pick(&possible_nft_actions(family, chain_number, hook, protocol));
 
     let template = format!("{} {action}\n", matches.join(" "));
-    fill_template(random, &template.replace("L4", protocol), is_v6, "!= ")
+    fill_template(random, &template.replace("L4", protocol), is_v6, NFT_NEGATION)
 }
 
 fn possible_nft_matches(family: &str, hook: Option<&str>, protocol: &str) -> Vec<&'static str> {
@@ -297,7 +305,7 @@ fn iptables_rule(random: &mut Random, table: &str, chain: &str, is_v6: bool) -> 
     let possible_matches = possible_iptables_matches(chain, protocol);
     let first = random.pick(&possible_matches);
     let second = random.pick(&possible_matches);
-    // iptables refuses some options if they are given twice.
+    // iptables refuses some options if they are given twice. Templates that start alike may have the same option.
     let may_be_same_option = first[..4] == second[..4];
     let matches = if may_be_same_option || random.one_in(2) {
         first.to_owned()
@@ -310,7 +318,7 @@ fn iptables_rule(random: &mut Random, table: &str, chain: &str, is_v6: bool) -> 
     let target = random.pick(&possible_iptables_targets(table, chain));
 
     let template = format!("-A {chain} {protocol_option} {matches} {target}\n");
-    fill_template(random, &template.replace("L4", protocol), is_v6, "! ")
+    fill_template(random, &template.replace("L4", protocol), is_v6, IPTABLES_NEGATION)
 }
 
 fn possible_iptables_matches(chain: &str, protocol: &str) -> Vec<&'static str> {
@@ -341,7 +349,7 @@ fn possible_iptables_targets(table: &str, chain: &str) -> Vec<String> {
     targets
 }
 
-/// How long lists of addresses are written.
+/// The form in which a long list of addresses is written.
 #[derive(Clone, Copy, PartialEq)]
 enum ListForm {
     IptablesRules,
@@ -396,8 +404,8 @@ fn address_lists_script(random: &mut Random) -> String {
     )
 }
 
-/// An address in either subnet. One in eight belongs to a host of the test. The others only split up the ranges of
-/// addresses that are evaluated.
+/// An address in either of the test network's two subnets. One in eight belongs to a host that the test uses. The
+/// others only serve to split up the ranges of addresses that the evaluator works with.
 fn random_address(random: &mut Random, is_v6: bool) -> String {
     let subnet = 1 + random.below(2);
     let host = if random.one_in(8) {

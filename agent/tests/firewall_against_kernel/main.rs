@@ -1,6 +1,7 @@
 //! Compares the firewall evaluator's predictions with what the kernel does to real packets, on generated rulesets.
 //!
-//! It needs root, and the programs in the lab's root file system. It changes only namespaces of its own.
+//! It needs root, and the firewall programs in the root file system that `tests/run` builds for the test hosts (the
+//! lab). It changes only namespaces of its own.
 
 /// Generates random rulesets.
 mod generate;
@@ -16,7 +17,7 @@ use joinwright_agent::test_support::{
 use joinwright_model::net::HasFamily;
 
 use generate::PORTS;
-use network::{Connection, Host, Network};
+use network::{Connection, Host, Network, REMOTE_HOSTS, SUBNETS};
 use random::Random;
 
 const RULESET_COUNT: u64 = if cfg!(feature = "full") { 5000 } else { 150 };
@@ -32,7 +33,7 @@ enum Prediction {
 
 #[test]
 fn predictions_agree_with_the_kernel() {
-    // This starts the async runtime. Its worker thread would otherwise inherit the namespaces of one of the threads.
+    // Start the async runtime now. If a test thread started it, its worker would inherit that thread's namespaces.
     block_on(async {}).unwrap();
 
     let threads: Vec<_> = (0..THREAD_COUNT)
@@ -106,8 +107,8 @@ fn random_connection(random: &mut Random, port: u16) -> (Direction, Connection) 
     let is_v6 = random.one_in(2);
     let is_tcp = !random.one_in(3);
     let remote = Host {
-        subnet: 1 + random.below(2),
-        number: 2 + random.below(2),
+        subnet: random.pick(&SUBNETS),
+        number: random.pick(&REMOTE_HOSTS),
         is_v6,
     };
     let firewall = remote.with_number(Host::FIREWALL);
@@ -154,7 +155,7 @@ fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> P
         Ranges::single(address_to_number(server.address())),
         Ranges::single(connection.port.into()),
     ]));
-    // This also tests that the single rule is found which a message would name.
+    // Going through `split_by_rule` also tests the search for the one rule that a message would name.
     let stops_packet = |stop: &StoppedPackets| !stop.split_by_rule(&packet, &budget).unwrap().is_empty();
     let is_blocked = result.blocked.iter().any(stops_packet);
     let is_uncertain = result.uncertain.iter().any(stops_packet);
@@ -171,11 +172,13 @@ fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> P
     }
 }
 
-/// The firewall's one address, or for any other host, a range of about 200 addresses that includes it.
+/// The addresses to evaluate for `host`. For the firewall, that is its own address. For any other host, it is a range
+/// of about 200 addresses that includes the host's.
 fn addresses_around(host: Host) -> Ranges {
     let address = address_to_number(host.address());
     if host.is_firewall() {
         return Ranges::single(address);
     }
-    Ranges::between(address_to_number(host.with_number(2).address()), address + 200)
+    let first_remote = host.with_number(REMOTE_HOSTS[0]);
+    Ranges::between(address_to_number(first_remote.address()), address + 200)
 }

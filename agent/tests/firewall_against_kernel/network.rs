@@ -18,20 +18,30 @@ use nix::sched::{CloneFlags, CpuSet, sched_getaffinity, sched_setaffinity, setns
 use nix::unistd::{Pid, chdir, chroot};
 use socket2::{Domain, Socket, Type};
 
-const SUBNETS: [usize; 2] = [1, 2];
+/// The numbers of the two subnets.
+pub const SUBNETS: [usize; 2] = [1, 2];
 /// The numbers of the hosts at the far end of each subnet. They share one namespace.
-const REMOTE_HOSTS: [usize; 2] = [2, 3];
-/// The index of the firewall's namespace. That of each subnet's namespace is the subnet's number.
+pub const REMOTE_HOSTS: [usize; 2] = [2, 3];
+/// The index of the firewall's namespace in `Network::namespaces`. A subnet's namespace has the subnet's number as its
+/// index.
 const FIREWALL_NAMESPACE: usize = 0;
 const LINK_UP_TIMEOUT: Duration = Duration::from_secs(60);
+/// The name of the interface in each subnet's namespace.
+const REMOTE_INTERFACE: &str = "wire";
+/// The port of the datagrams that show whether the links are up. Any port would do.
+const LINK_TEST_PORT: u16 = 7;
+/// The most hops that a packet and the replies to it can take.
+const MAX_HOPS: usize = 8;
 
-/// Makes the lab's root file system the root of this thread, so that it runs the lab's programs.
+/// Changes this thread's root to the file system that `tests/run` builds for the test hosts (the lab), so that the
+/// thread runs the firewall programs installed there.
 pub fn enter_lab_root() {
     let cache = std::env::var_os("JOINWRIGHT_CACHE").expect("JOINWRIGHT_CACHE is not set: use tests/run");
     let root = Path::new(&cache).join("lab/rootfs");
     assert!(root.exists(), "the lab is not built: use tests/run");
 
     unshare(CloneFlags::CLONE_NEWNS).unwrap();
+    // Keep the mounts below from propagating to the host. This call needs no source.
     mount_at(Path::new("/"), "", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE);
     mount_at(&root.join("proc"), "/proc", None, MsFlags::MS_BIND);
     mount_at(&root.join("dev"), "/dev", None, MsFlags::MS_BIND);
@@ -98,7 +108,7 @@ impl Host {
 
     pub fn in_other_subnet(self) -> Self {
         Self {
-            subnet: 3 - self.subnet,
+            subnet: if self.subnet == 1 { 2 } else { 1 },
             ..self
         }
     }
@@ -145,7 +155,7 @@ pub struct Connection {
     pub is_tcp: bool,
 }
 
-/// The three namespaces. The thread that has created them is in the firewall's.
+/// The three namespaces. The thread that created them stays in the firewall's namespace.
 pub struct Network {
     namespaces: [File; 3],
 }
@@ -160,7 +170,7 @@ impl Network {
         let firewall_commands = SUBNETS.map(|subnet| network.commands_to_connect(subnet)).concat();
         network.run_ip_commands(FIREWALL_NAMESPACE, &firewall_commands);
         for subnet in SUBNETS {
-            let commands = commands_to_configure("wire", subnet, &REMOTE_HOSTS, &[Host::FIREWALL]);
+            let commands = commands_to_configure(REMOTE_INTERFACE, subnet, &REMOTE_HOSTS, &[Host::FIREWALL]);
             network.run_ip_commands(subnet, &commands);
         }
 
@@ -176,7 +186,7 @@ impl Network {
             std::process::id(),
             self.namespaces[subnet].as_raw_fd()
         );
-        let create = format!("link add {interface} type veth peer name wire netns {namespace}\n");
+        let create = format!("link add {interface} type veth peer name {REMOTE_INTERFACE} netns {namespace}\n");
         create + &commands_to_configure(&interface, subnet, &[Host::FIREWALL], &REMOTE_HOSTS)
     }
 
@@ -191,13 +201,13 @@ impl Network {
             for subnet in SUBNETS {
                 let client = Host {
                     subnet,
-                    number: 2,
+                    number: REMOTE_HOSTS[0],
                     is_v6,
                 };
                 let datagram = Connection {
                     client,
                     server: client.in_other_subnet(),
-                    port: 7,
+                    port: LINK_TEST_PORT,
                     is_tcp: false,
                 };
                 while !self.try_connection(datagram) {
@@ -245,13 +255,15 @@ impl Network {
         socket
     }
 
-    /// Returns when every packet in flight, and every reply to it, has been handled. For each hop that those may take,
-    /// it sends itself a datagram, which queues up behind them.
+    /// Returns when every packet in flight, and every reply to it, has been handled.
+    ///
+    /// The thread is pinned to one CPU, so a datagram that it sends to itself queues up behind those packets. It sends
+    /// one for each hop that they may take.
     fn wait_for_packets_in_flight(&self) {
         let socket = self
             .in_namespace(SUBNETS[0], || UdpSocket::bind("127.0.0.1:0"))
             .unwrap();
-        for _hop in 0..8 {
+        for _hop in 0..MAX_HOPS {
             socket.send_to(b"x", socket.local_addr().unwrap()).unwrap();
             socket.recv(&mut [0]).unwrap();
         }

@@ -1,7 +1,7 @@
-//! Inspects chains to tell a ban from a default.
+//! Inspects chains to tell a ban from a default deny.
 //!
-//! A ban drops packets because of the other host's address, and joinwright never overrides one. A default, such as a
-//! chain's policy or a final reject, closes whatever no rule has opened, and joinwright opens ports in it.
+//! A ban drops packets because of the other host's address, and joinwright never overrides one. A default deny, such as
+//! a chain's policy or a final reject, closes whatever no rule has opened, and joinwright opens ports in it.
 
 use std::collections::HashSet;
 
@@ -17,7 +17,8 @@ use crate::firewall::rules::ruleset::{Action, Rule, Statement, StopReason, Table
 /// How many rules at the start of a chain are searched for the first one that does more than log.
 const MAX_LOG_RULES: usize = 8;
 
-/// Whether sending an address to `chain` bans it. It does not if the chain allows some ports, as most zones do.
+/// Whether `chain` is a blocklist, so that a rule which sends an address there bans that address. A chain that allows
+/// some ports, as most firewalld zones do, is not a blocklist.
 pub fn is_blocklist(table: &Table, chain: usize, budget: &StepBudget) -> Result<bool, RulesetTooComplex> {
     let mut start = chain;
     if let Some(zone) = zone_name(table, chain) {
@@ -26,7 +27,7 @@ pub fn is_blocklist(table: &Table, chain: usize, budget: &StepBudget) -> Result<
         }
         // A zone's ports are in its input chain, even if `chain` is the one for forwarding.
         if let Some(input_chain) = zone_input_chain(table, zone) {
-            // A zone with the default target answers pings. One whose administrator chose DROP or REJECT does not.
+            // A zone with the target `default` answers pings. If the administrator chose DROP or REJECT, it does not.
             if table.chains[input_chain].rules.iter().any(accepts_pings) {
                 return Ok(false);
             }
@@ -96,7 +97,8 @@ fn jumps_to(statement: &Statement, chain: usize) -> bool {
     }
 }
 
-/// How `chain` stops packets, if it does nothing but log them and then drop or reject them all. A zone does not count.
+/// Whether `chain` drops or rejects, if it does that to every packet and at most logs them first. `None` for any other
+/// chain, and for the chain of a firewalld zone.
 pub fn unconditional_stop(table: &Table, chain: usize) -> Option<StopReason> {
     let mut first_rules = table.chains[chain].rules.iter().take(MAX_LOG_RULES);
     let rule = first_rules.find(|rule| !rule.has_no_effect())?;
@@ -109,15 +111,16 @@ pub fn unconditional_stop(table: &Table, chain: usize) -> Option<StopReason> {
     Some(reason)
 }
 
-/// Whether a drop in `chain` is the target of the firewalld zone that starts at `zone_chain`.
+/// Whether a drop in `chain` is the target of the firewalld zone that starts at `zone_chain`. A zone's target is its
+/// verdict on the packets that none of its rules match.
 ///
-/// The target is in the zone's own chain or, since firewalld 2.0, follows the jump to the zone in a `_POLICIES` chain.
+/// The target is in the zone's own chain. Since firewalld 2.0, it follows the jump to the zone in a `_POLICIES` chain.
 pub fn is_zone_target(table: &Table, chain: usize, zone_chain: Option<usize>) -> bool {
     zone_chain.is_some_and(|zone_chain| zone_chain == chain || table.chains[chain].name.ends_with("_POLICIES"))
 }
 
-/// Finds a rich rule that bans some of the `pods` in a firewalld zone other than `trusted`. Returns the indexes of its
-/// chain and of the rule.
+/// Finds a firewalld rich rule that bans some of the `pods`, in any zone other than `trusted`. Returns the index of the
+/// chain and the index of the rule.
 pub fn find_ban_on_pods(table: &Table, pods: IpNet) -> Option<(usize, usize)> {
     let pod_addresses = Ranges::from_subnets([pods]);
     let all_addresses = Ranges::all_addresses(pods.family());

@@ -1,7 +1,8 @@
-//! Collects consecutive rules that have the same effect, such as a long list of bans, to evaluate them together.
+//! Collects consecutive rules that have the same effect, such as a long list of bans, to evaluate them together. A ban
+//! drops packets because of the other host's address.
 //!
-//! Taking each rule's packets out of a group one rule at a time would take quadratic time. A batch first joins what its
-//! rules match, and then takes all of that out at once.
+//! Removing the matched packets from a `PacketGroup` rule by rule would take quadratic time. A batch first builds the
+//! union of what its rules match, and then removes that in one step.
 
 use super::ban::{is_zone_target, unconditional_stop};
 use super::flow_result::BatchedRule;
@@ -17,10 +18,13 @@ use crate::firewall::rules::ruleset::{Action, StopReason, Table};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum BatchEffect {
     Accept,
-    /// In the search for bans: notes that a rule of joinwright's accepts the packet, and passes it to the next rule.
+    /// Records that a rule of joinwright's accepts the packet, and passes the packet to the next rule. Only
+    /// `EvaluationMode::FindBans` uses this.
     NoteAccepted,
     Return,
+    /// Drops or rejects the packet because of the other host's address.
     Ban,
+    /// Sends the packet elsewhere, as DNAT or NFQUEUE does.
     Divert,
 }
 
@@ -71,14 +75,15 @@ impl<'c, C: Iterator<Item = &'c Condition> + Clone> SimpleRule<C> {
 pub struct Batch {
     /// `None` while the batch is empty.
     pub effect: Option<BatchEffect>,
-    /// For each group of packets that reaches the batch, in the groups' order: the rules that may match some of it.
+    /// One list for each group of packets that reaches the batch, in the order of the groups. A list has the rules that
+    /// may match some of that group's packets.
     pub rules_by_group: Vec<Vec<BatchedRule>>,
 }
 
 impl Batch {
     /// Adds `rule`, unless it is uncertain which packets it matches. Returns whether it was added.
     ///
-    /// The batch must be empty, or have the same `effect` and `groups`.
+    /// If the batch is not empty, its rules must have been added with the same `effect` and `groups`.
     pub fn try_add<'c>(
         &mut self,
         rule: &SimpleRule<impl Iterator<Item = &'c Condition> + Clone>,
@@ -96,7 +101,7 @@ impl Batch {
             matches_by_group.push(matches.certain);
         }
 
-        // The reason is only read for a rule that stops packets.
+        // The reason is only read for a rule that stops packets, so any value will do for other rules.
         let reason = rule.stop_reason(table).unwrap_or(StopReason::Dropped);
         self.effect = Some(effect);
         self.rules_by_group.resize_with(groups.len(), Vec::new);
@@ -126,7 +131,9 @@ mod tests {
 
     /// A pod's address, in an order that jumps around the subnet as `number` rises.
     fn scattered_address(number: usize) -> String {
-        pod_address(number * 7919 % 60_000)
+        const LARGE_PRIME: usize = 7919;
+        const ADDRESS_COUNT: usize = 60_000;
+        pod_address(number * LARGE_PRIME % ADDRESS_COUNT)
     }
 
     fn address_pair(number: usize) -> String {

@@ -1,4 +1,9 @@
 //! Finds the rules that block required traffic, and picks those that are worth reporting.
+//!
+//! They are of three kinds. A ban drops packets because of the other host's address. A default deny, such as a chain's
+//! policy, drops whatever no rule has accepted. An uncertain rule, such as a rate limit, may or may not match.
+//!
+//! Here, a `stop` is a set of packets together with the rule that stops them, and `remotes` are the other hosts.
 
 use ipnet::IpNet;
 
@@ -9,13 +14,13 @@ use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::Ruleset;
 
-/// How many rules are reported of each kind: bans, defaults, and rules whose effect is uncertain.
+/// How many rules are reported of each kind: bans, default denies and uncertain rules.
 const MAX_BLOCKING_RULES: usize = 32;
 /// This many addresses count as a large part of a subnet, however large the subnet is.
 const LARGE_ADDRESS_COUNT: u128 = 128;
 
 impl RequiredTraffic {
-    /// The rules that block this traffic. Those whose stop has an `uncertain_rule` may or may not block it.
+    /// The rules that block this traffic. If a result has a `stop.uncertain_rule`, it may or may not block the traffic.
     pub fn blocking_rules(&self, ruleset: &Ruleset) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
         if self.remotes.is_empty() {
             self.rule_blocking_everyone(ruleset)
@@ -24,16 +29,16 @@ impl RequiredTraffic {
         }
     }
 
-    /// For traffic whose other hosts are not known. Returns nothing if any address gets through for certain, and
-    /// otherwise the one rule that stops the most addresses.
+    /// Finds the blocking rule for traffic whose other hosts are not known. Returns nothing if any address gets through
+    /// for certain. Otherwise, returns the one rule that stops the most addresses.
     fn rule_blocking_everyone(&self, ruleset: &Ruleset) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
-        let axis = self.remote_axis();
+        let remote_axis = self.remote_axis();
         let mut blocked = Vec::new();
         let mut uncertain = Vec::new();
         for flow in &self.flows {
             let budget = &StepBudget::default();
             let result = ruleset.evaluate(flow, budget)?;
-            if !result.certainly_passing(axis, budget)?.is_empty() {
+            if !result.certainly_passing(remote_axis, budget)?.is_empty() {
                 return Ok(Vec::new());
             }
             blocked.extend(result.blocked);
@@ -42,9 +47,13 @@ impl RequiredTraffic {
 
         // If some packets may get through, it is not certain that everyone is blocked.
         let stops = if uncertain.is_empty() { blocked } else { uncertain };
-        let Some(widest) = stops.iter().max_by_key(|stop| stop.packets.values_on(axis).size()) else {
+        let Some(widest) = stops
+            .iter()
+            .max_by_key(|stop| stop.packets.values_on(remote_axis).size())
+        else {
             return Ok(Vec::new());
         };
+        // One stop can stand for several consecutive rules. Only the first of them is reported.
         let Some(stop) = widest
             .split_by_rule(&PacketSet::All, &StepBudget::default())?
             .into_iter()
@@ -60,7 +69,8 @@ impl RequiredTraffic {
         }])
     }
 
-    /// For traffic whose other hosts are known. Returns the bans, then the defaults, and then the uncertain rules.
+    /// Finds the blocking rules for traffic whose other hosts are known. Returns the bans, then the default denies, and
+    /// then the uncertain rules.
     fn rules_blocking_remotes(&self, ruleset: &Ruleset) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
         let mut blocked = Vec::new();
         let mut uncertain = Vec::new();
@@ -75,9 +85,9 @@ impl RequiredTraffic {
 
         let blocked = self.ignore_blocks_of_few_pods(blocked);
         let uncertain = self.ignore_blocks_of_few_pods(uncertain);
-        let (bans, defaults) = blocked.into_iter().partition(|stop| stop.is_ban);
+        let (bans, default_denies) = blocked.into_iter().partition(|stop| stop.is_ban);
         let mut rules = Vec::new();
-        for stops in [bans, defaults, uncertain] {
+        for stops in [bans, default_denies, uncertain] {
             rules.extend(self.select_significant(stops)?);
         }
         Ok(rules)
@@ -97,12 +107,13 @@ impl RequiredTraffic {
         stops
     }
 
-    /// The rules behind `stops` that matter, each one once. Rules that stop a node come first.
+    /// The rules in `stops` that block a node or a large part of a remote subnet. Each is listed once, and those that
+    /// block a node come first.
     fn select_significant(&self, stops: Vec<StoppedPackets>) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
         let budget = &StepBudget::default();
-        let axis = self.remote_axis();
+        let remote_axis = self.remote_axis();
         let nodes = Ranges::from_subnets(self.nodes.iter().copied());
-        let stopped_addresses = all_stopped_packets(&stops, budget)?.values_on(axis);
+        let stopped_addresses = all_stopped_packets(&stops, budget)?.values_on(remote_axis);
 
         let mut blocked_remotes = self.remotes.clone();
         blocked_remotes.retain(|remote| is_significantly_blocked(*remote, &stopped_addresses, &nodes));
@@ -110,8 +121,9 @@ impl RequiredTraffic {
         let node_addresses = remote_addresses.intersection(&nodes);
 
         let mut stops_by_rule = Vec::new();
+        // The list has a limit, so the nodes go first.
         for addresses in [node_addresses, remote_addresses] {
-            let relevant = PacketSet::with_values_on(axis, &addresses);
+            let relevant = PacketSet::with_values_on(remote_axis, &addresses);
             for stop in &stops {
                 for single_rule_stop in stop.split_by_rule(&relevant, budget)? {
                     merge_by_rule(&mut stops_by_rule, single_rule_stop, budget)?;
@@ -138,7 +150,8 @@ impl RequiredTraffic {
     }
 }
 
-/// Whether `addresses` has more of `whole` than the few addresses that a ban or an exception takes out of a subnet.
+/// Whether `addresses` covers at least half of `whole`, or at least `LARGE_ADDRESS_COUNT` of its addresses. A ban on a
+/// few single hosts covers less.
 fn covers_large_part(addresses: &Ranges, whole: &Ranges) -> bool {
     let half = whole.size().div_ceil(2);
     addresses.intersection(whole).size() >= half.min(LARGE_ADDRESS_COUNT)
@@ -150,7 +163,8 @@ fn is_significantly_blocked(remote: IpNet, stopped_addresses: &Ranges, nodes: &R
     remote.intersection(stopped_addresses).overlaps(nodes) || covers_large_part(stopped_addresses, &remote)
 }
 
-/// Adds the packets of `stop` to the entry for the same rule, phase and zone, or else to a new entry if there is room.
+/// Adds the packets of `stop` to the entry of `stops` that has the same rule, phase and zone. If there is no such
+/// entry, appends `stop`, unless the list is full.
 fn merge_by_rule(
     stops: &mut Vec<StoppedPackets>,
     stop: StoppedPackets,

@@ -23,7 +23,7 @@ pub enum FirewallManager<'a> {
 }
 
 impl Ruleset {
-    /// The program that manages the rule at which `stop` happens.
+    /// The program that manages the rule which stops these packets.
     pub fn manager_of(&self, stop: &StoppedPackets) -> FirewallManager<'_> {
         let table = &self.tables[stop.stopped_at.table];
         let chain_name = &table.chains[stop.stopped_at.chain].name;
@@ -73,7 +73,8 @@ impl Ruleset {
         }
     }
 
-    /// Names the part of firewalld or ufw that causes `stop`. `None` if neither manages the rule.
+    /// Names the firewalld zone or policy, or the ufw setting, that stops these packets. `None` if neither program
+    /// manages the rule.
     fn describe_in_managers_terms(&self, stop: &StoppedPackets) -> Option<String> {
         let table = &self.tables[stop.stopped_at.table];
         let chain = &table.chains[stop.stopped_at.chain];
@@ -108,6 +109,7 @@ fn describe_chain(table: &Table, chain: &Chain) -> String {
     }
 }
 
+/// Names the rule at `index` by its handle or its number, and quotes its text.
 fn describe_rule_in_chain(table: &Table, chain: &Chain, index: usize) -> String {
     let rule = &chain.rules[index];
     if table.origin == TableOrigin::FirewalldFiles {

@@ -1,5 +1,5 @@
-//! Describes an iptables rule that ufw made by what the administrator would recognise: a ufw command, a default policy
-//! or one of ufw's files.
+//! Describes an iptables rule that ufw made, in terms that the administrator would recognise: a ufw command, a default
+//! policy or one of ufw's files.
 
 use joinwright_model::net::Family;
 use joinwright_model::systemd::split_words;
@@ -7,8 +7,10 @@ use joinwright_model::systemd::split_words;
 use crate::firewall::parse::iptables::options::{RuleOption, find_option, parse_options};
 use crate::firewall::parse::ufw;
 
-/// Describes `rule`, which is the text of an iptables rule in `chain`, or `None` for the chain's policy. `base_chain`
-/// is the built-in chain from which packets reached it.
+/// Describes a rule of ufw's in `chain`.
+///
+/// `rule` is the rule's iptables text, or `None` for the chain's policy. `base_chain` is the built-in chain, such as
+/// `INPUT`, through which the packets came.
 pub fn describe_ufw_rule(base_chain: &str, chain: &str, rule: Option<&str>) -> String {
     let Some(rule) = rule else {
         return describe_default_policy(base_chain);
@@ -107,7 +109,8 @@ fn option_value<'a>(options: &[RuleOption<'a>], name: &str) -> Option<&'a str> {
     find_option(options, name)?.values.first().copied()
 }
 
-/// The address or subnet of the option `name`, without a prefix length for a single address.
+/// The address or subnet that the option `name` gives, or `any` if the rule lacks that option. A single address loses
+/// its prefix length.
 fn address_or_any<'a>(options: &[RuleOption<'a>], name: &str) -> &'a str {
     match option_value(options, name) {
         Some(subnet) => subnet.trim_end_matches("/32").trim_end_matches("/128"),

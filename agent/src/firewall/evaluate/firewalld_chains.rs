@@ -17,10 +17,12 @@ fn name_after_direction(chain_name: &str) -> Option<&str> {
 pub fn zone_name(table: &Table, chain: usize) -> Option<&str> {
     let chain_name = &table.chains[chain].name;
     let name = name_after_direction(chain_name)?;
-    // The iptables backend does not put `policy_` before a policy's name, and `allow-host-ipv6` is on every host.
+    // Policies are not zones. The iptables backend does not put `policy_` before a policy's name, so the policy
+    // `allow-host-ipv6`, which every host has, is recognised by its name.
     if name.starts_with("policy_") || name == "allow-host-ipv6" {
         return None;
     }
+    // Only a zone's first chain, such as `filter_IN_public`, has a counterpart that ends in `_allow`.
     let has_allow_chain = table.chain_index(&format!("{chain_name}_allow")).is_some();
     if has_allow_chain { Some(name) } else { None }
 }

@@ -1,4 +1,7 @@
 //! The result of evaluating a flow: which of its packets get through, and which rules stop the others.
+//!
+//! A flow is a set of connections that take the same path through the host. If the rules do not show whether a packet
+//! matches, as with a rate limit, the evaluation follows both cases, and the result may be uncertain.
 
 use std::rc::Rc;
 
@@ -10,10 +13,11 @@ use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::rule_ref::RuleRef;
 use crate::firewall::rules::ruleset::StopReason;
 
-/// How many rules of one batch are reported.
+/// How many rules are reported from one batch, which is a run of consecutive rules that were evaluated together.
 const MAX_REPORTED_RULES: usize = 8;
 
-/// Packets of a flow that are dropped, rejected or diverted, and where that happens.
+/// Packets of a flow that are dropped, rejected or diverted (sent elsewhere, as by DNAT), and where that happens.
+/// Variables of this type are called `stop`.
 #[derive(Debug, Clone)]
 pub struct StoppedPackets {
     pub packets: PacketSet,
@@ -22,7 +26,8 @@ pub struct StoppedPackets {
     pub reason: StopReason,
     /// The rule or the policy that stops them.
     pub stopped_at: RuleRef,
-    /// The rules that stop them, if several were evaluated together. `stopped_at` and `reason` are the first one's.
+    /// The rules that stop them, if several were evaluated together. `stopped_at` and `reason` then describe the first
+    /// of these rules.
     pub batch: Option<Rc<[BatchedRule]>>,
     /// The index of the base chain that they came through.
     pub base_chain: usize,
@@ -30,11 +35,12 @@ pub struct StoppedPackets {
     pub jumps: Vec<RuleRef>,
     /// The index of the chain of their firewalld zone.
     pub zone_chain: Option<usize>,
-    /// A rule whose effect is not known, and because of which they may get through after all.
+    /// If they may get through after all: the rule whose unknown effect makes that possible.
     pub uncertain_rule: Option<RuleRef>,
-    /// Whether they were selected by the other host's address.
+    /// Whether they are stopped by a ban, which selects packets by the other host's address.
     pub is_ban: bool,
-    /// Whether a rule of joinwright's accepts them before they get here. Only the search for bans finds such packets.
+    /// Whether a rule of joinwright's accepts them first, so that they never really reach this rule. Only
+    /// `EvaluationMode::FindBans` follows such packets.
     pub is_bypassed: bool,
 }
 
@@ -48,7 +54,7 @@ pub struct BatchedRule {
 }
 
 impl StoppedPackets {
-    /// Other packets that are stopped in the same way.
+    /// A copy that has `packets` in place of its own.
     pub fn with_packets(&self, packets: PacketSet) -> Self {
         Self {
             packets,
@@ -56,8 +62,8 @@ impl StoppedPackets {
         }
     }
 
-    /// Splits a batch into its single rules, and returns the first few that stop any of the `relevant` packets.
-    /// Without a batch, there is at most one such rule.
+    /// Returns one entry for each rule that stops any of the `relevant` packets, up to `MAX_REPORTED_RULES`. Without a
+    /// `batch`, there is at most one such rule.
     pub fn split_by_rule(&self, relevant: &PacketSet, budget: &StepBudget) -> Result<Vec<Self>, RulesetTooComplex> {
         let mut remaining = self.packets.intersection(relevant, budget)?;
         if remaining.is_empty() {
@@ -163,7 +169,8 @@ impl FlowResult {
         Ok(result)
     }
 
-    /// Adds packets that are dropped or rejected: to `uncertain` if they are also `not_blocked`, or else to `blocked`.
+    /// Adds packets that are dropped or rejected. Those that are also in `not_blocked` go to `uncertain`, and the rest
+    /// to `blocked`.
     fn add_dropped(
         &mut self,
         mut stop: StoppedPackets,
@@ -191,7 +198,8 @@ impl FlowResult {
         Ok(())
     }
 
-    /// The clients or the servers, depending on `axis`, that have passing packets and no uncertain ones.
+    /// The addresses that have passing packets and no uncertain ones. `axis` is `CLIENT_AXIS` for the clients'
+    /// addresses, or `SERVER_AXIS` for the servers'.
     pub fn certainly_passing(&self, axis: usize, budget: &StepBudget) -> Result<Ranges, RulesetTooComplex> {
         let uncertain = all_stopped_packets(&self.uncertain, budget)?.values_on(axis);
         Ok(self.passing.values_on(axis).difference(&uncertain))

@@ -1,5 +1,8 @@
 //! Evaluates a flow against a whole ruleset: passes its packets through every hook on their path, and through every
 //! base chain on each hook, in the kernel's order.
+//!
+//! A flow is a set of connections that take the same path through the host. Its phases are the packets that are
+//! evaluated for each connection: for TCP, the three of the handshake.
 
 use std::cmp::Reverse;
 use std::mem;
@@ -28,8 +31,10 @@ impl Ruleset {
         FlowResult::new(evaluation.passing, evaluation.stops, budget)
     }
 
-    /// Finds where the administrator's bans would stop `flow`, if no default dropped it first and no rule of
-    /// joinwright's accepted it first.
+    /// Finds the bans on `flow`: the rules that drop its packets because of the other host's address.
+    ///
+    /// This includes the bans that the packets never reach, because a default deny (such as a final reject) drops them
+    /// first, or because a rule of joinwright's accepts them first.
     pub(super) fn find_bans(&self, flow: &Flow, budget: &StepBudget) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
         let mut stops = Evaluation::run(self, flow, EvaluationMode::FindBans, budget)?.stops;
         stops.retain(|stop| stop.is_ban);
@@ -79,7 +84,7 @@ impl<'a> Evaluation<'a> {
         Ok(evaluation)
     }
 
-    /// Each phase is a new packet, which keeps only what belongs to the connection.
+    /// Resets the packets' marks for `phase`. Each phase is a new packet, so only the connection's state carries over.
     fn reset_packet_marks(&mut self, phase: FlowPhase) {
         let is_marked_by_kube_proxy = self.flow.is_translated && phase == FlowPhase::First;
         for PacketGroup { marks, .. } in &mut self.passing {
@@ -104,6 +109,7 @@ impl<'a> Evaluation<'a> {
                 };
                 self.run_base_chain(&chain, matcher)?;
             }
+            // Connection tracking runs on prerouting or output. Only the ingress hook comes before those.
             if hook_point.hook != Hook::Ingress {
                 tracked_on_earlier_hook = true;
             }
@@ -113,6 +119,7 @@ impl<'a> Evaluation<'a> {
 
     fn run_base_chain(&mut self, chain: &AttachedChain<'_>, matcher: Matcher<'_>) -> Result<(), RulesetTooComplex> {
         let table = &self.ruleset.tables[chain.table_index];
+        // The CNI adds its own accept rules to this chain, so the chain's policy will not drop the pods' traffic.
         let cni_will_accept =
             chain.base.hook == Hook::Forward && table.name == "filter" && self.flow.cni_backend == Some(table.backend);
         let policy_drops = chain.base.policy_drops && !cni_will_accept && self.mode == EvaluationMode::LikeKernel;
@@ -131,7 +138,7 @@ impl<'a> Evaluation<'a> {
         );
         let mut accepted = traversal.run(entering, policy_drops)?;
 
-        // These two fields only hold within one base chain.
+        // These two fields are only valid within one base chain.
         for group in &mut accepted {
             group.zone_chain = None;
             group.accepted_by_joinwright = false;
@@ -160,7 +167,7 @@ impl<'a> Evaluation<'a> {
             }
         }
 
-        // Of chains with equal priorities, the one that was created later runs first.
+        // If two chains have the same priority, the one that was created later runs first.
         chains.sort_by_key(|chain| {
             let newest_first = Reverse((chain.table_index, chain.chain_index));
             (effective_priority(chain.base), chain.base.priority, newest_first)
@@ -176,6 +183,7 @@ impl<'a> Evaluation<'a> {
         match base.hook {
             Hook::Ingress => is_attached_to(base, hook_point.in_interface),
             Hook::Egress => is_attached_to(base, hook_point.out_interface),
+            // A bridge's forward hook only sees frames that go from one of its ports to another, and no flow does that.
             hook if table.family == "bridge" => hook != Hook::Forward && self.is_on_bridge(hook_point),
             _ if base.is_nat => {
                 // NAT chains see only a connection's first packet. Over loopback, they see it only on its way out.

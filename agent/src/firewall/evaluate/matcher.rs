@@ -1,4 +1,7 @@
 //! Works out which packets of a flow match the conditions of a rule, at one point on their path.
+//!
+//! A flow is a set of connections that take the same path through the host. Its packets differ on three axes: the
+//! client's address, the server's address and the server's port.
 
 use joinwright_model::net::Family;
 
@@ -18,7 +21,12 @@ use crate::firewall::rules::ruleset::{TCP, UDP};
 const TCP_SYN: u128 = 0x02;
 const TCP_ACK: u128 = 0x10;
 
-/// The packets that a condition matches. This may include packets that are not in the group that was asked about.
+/// One part with this answer decides a whole `Condition::All`.
+const DECIDES_ALL: bool = false;
+/// One part with this answer decides a whole `Condition::Any`.
+const DECIDES_ANY: bool = true;
+
+/// The packets that a condition matches. The sets are not limited to the `PacketGroup` that was tested.
 pub struct Matches {
     /// The packets that match for certain.
     pub certain: PacketSet,
@@ -77,7 +85,7 @@ pub struct Matcher<'a> {
     pub is_past_conntrack: bool,
     /// False in a table of the `bridge` family. Rules there see a port of the bridge, and the port is not known.
     pub knows_interfaces: bool,
-    /// Whether a set that rules add to is assumed to hold only what it holds now.
+    /// Whether to assume that an nftables set keeps its present elements, even if rules add to it as packets pass.
     pub assumes_static_sets: bool,
     pub budget: &'a StepBudget,
 }
@@ -163,7 +171,7 @@ impl Matcher<'_> {
         }
     }
 
-    /// The state that connection tracking gives the packet, if it is known.
+    /// The state that connection tracking gives the packet. It is not known if tracking missed an earlier packet.
     fn connection_state(&self, marks: &Marks) -> Option<u128> {
         if marks.is_untracked {
             Some(conntrack_state::UNTRACKED)
@@ -178,7 +186,7 @@ impl Matcher<'_> {
         }
     }
 
-    /// Whether the fast path shows that no packet of `groups` matches all of `conditions`.
+    /// Whether a quick test shows that no packet of `groups` matches all of `conditions`. False proves nothing.
     pub fn matches_nothing<'c>(
         &self,
         conditions: impl Iterator<Item = &'c Condition> + Clone,
@@ -198,8 +206,8 @@ impl Matcher<'_> {
             Condition::Always(answer) => Some(*answer),
             Condition::Unknown => None,
             Condition::Not(inner) => self.uniform_answer(inner, group).map(|answer| !answer),
-            Condition::All(parts) => self.uniform_answer_of_parts(parts, false, group),
-            Condition::Any(parts) => self.uniform_answer_of_parts(parts, true, group),
+            Condition::All(parts) => self.uniform_answer_of_parts(parts, DECIDES_ALL, group),
+            Condition::Any(parts) => self.uniform_answer_of_parts(parts, DECIDES_ANY, group),
             Condition::In(expression, values) => self.uniform_answer_of_comparison(expression, values, group),
             Condition::Interface { .. } if !self.knows_interfaces => None,
             Condition::Interface { side, name, is_prefix } => {
@@ -216,7 +224,8 @@ impl Matcher<'_> {
         }
     }
 
-    /// One part with the answer `decisive` decides the whole condition. That is false for `All`, and true for `Any`.
+    /// Like `uniform_answer`, for the `parts` of an `All` or an `Any`. If any part answers `decisive`, so does the
+    /// whole.
     fn uniform_answer_of_parts(&self, parts: &[Condition], decisive: bool, group: &PacketGroup) -> Option<bool> {
         let mut combined = Some(!decisive);
         for part in parts {
@@ -276,7 +285,7 @@ impl Matcher<'_> {
         let mut certain_sets = Vec::new();
         let mut possible_sets = Vec::new();
         for condition in conditions {
-            // An unknown alternative is how the parser stands in for the elements that rules may add to a set.
+            // For a set that rules add to, the parser adds an `Unknown` alternative, which stands for future elements.
             if self.assumes_static_sets && matches!(condition, Condition::Unknown) {
                 continue;
             }
@@ -358,7 +367,7 @@ impl Matcher<'_> {
         Ok(split)
     }
 
-    /// Whether `condition` tells the address of one other host from that of another, as a ban does.
+    /// Whether `condition` selects packets by the other host's address, as a rule that bans a host does.
     pub fn selects_by_remote_address(&self, condition: &Condition, group: &PacketGroup) -> bool {
         match condition {
             Condition::Not(inner) => self.selects_by_remote_address(inner, group),
@@ -373,7 +382,8 @@ impl Matcher<'_> {
         }
     }
 
-    /// Whether `expression` depends on the address of another host. In a forwarded packet, both addresses are such.
+    /// Whether `expression` depends on the address of another host. In a forwarded packet, both the source and the
+    /// destination are other hosts.
     fn reads_remote_address(&self, expression: &Expression, group: &PacketGroup) -> bool {
         if let Expression::Bitwise(_, operands) = expression {
             return operands.iter().any(|operand| self.reads_remote_address(operand, group));

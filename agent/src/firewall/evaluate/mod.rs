@@ -1,9 +1,10 @@
 //! Works out what a `Ruleset` does with traffic, without sending any.
 //!
-//! All the packets of a flow go through the rules at once, as a set. A rule that matches some of them splits the set.
-//! Where the rules do not show whether a packet matches, as with a rate limit, both possibilities are followed.
+//! A flow is a set of connections that take the same path through the host. All its packets go through the rules
+//! together, as a set. A rule that matches some of them splits the set. Where the rules do not show whether a packet
+//! matches, as with a rate limit, both possibilities are followed.
 
-/// Tells a ban on an address from a default that closes a port.
+/// Tells a ban, which drops packets by the other host's address, from a default deny, which closes a port.
 pub mod ban;
 /// Evaluates consecutive rules that have the same effect together.
 mod batch;

@@ -4,7 +4,7 @@ use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::rule_ref::RuleRef;
 
-/// The marks that rules have put on packets, and whether they have exempted them from connection tracking.
+/// The marks that rules have put on packets, and whether the packets are exempt from connection tracking.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Marks {
     /// The packet's mark, or `None` if a rule has set it to a value that is not known.
@@ -26,8 +26,8 @@ pub struct PacketGroup {
     pub uncertain_rule: Option<RuleRef>,
     /// The index of the last chain of a firewalld zone that they entered.
     pub zone_chain: Option<usize>,
-    /// Whether a rule of joinwright's has accepted them in the current base chain. Only the search for bans sets this,
-    /// because it follows such packets further.
+    /// Whether a rule of joinwright's has accepted them in the current base chain. Only `EvaluationMode::FindBans` sets
+    /// this: it follows such packets further, to see whether a later rule would have dropped them.
     pub accepted_by_joinwright: bool,
 }
 
@@ -48,7 +48,7 @@ impl PacketGroup {
         }
     }
 
-    /// A group of other packets that have been treated in the same way.
+    /// A copy that has `packets` in place of its own.
     pub fn with_packets(&self, packets: PacketSet) -> Self {
         Self { packets, ..*self }
     }
@@ -80,8 +80,8 @@ pub fn merge_into(
     Ok(())
 }
 
-/// Whether the `parts` into which a rule split `original` are as it was, except that all may have entered one zone.
-/// False if there are no parts.
+/// Whether a rule that split `original` into `parts` left their state unchanged. Entering a firewalld zone does not
+/// count as a change, if all the parts entered the same one. False if there are no parts.
 pub fn are_unchanged(parts: &[PacketGroup], original: &PacketGroup) -> bool {
     let Some(first) = parts.first() else {
         return false;

@@ -18,18 +18,19 @@ const MAX_LISTED_ADDRESSES: usize = 3;
 pub struct RequiredTraffic {
     /// Its name in messages, such as `10250/tcp (kubelet)`.
     pub label: String,
-    /// The rule that would allow it, without the other hosts' addresses.
+    /// The rule that would allow it, with the other hosts' addresses still to be filled in.
     pub rule_template: AllowRule,
-    /// The other hosts' addresses. If they are not known, this is empty, and any one address that gets through will do.
+    /// The other hosts' addresses. Empty if they are not known: the traffic then passes if any one address gets
+    /// through.
     pub remotes: Vec<IpNet>,
-    /// If `remotes` are subnets with room for more nodes: the addresses of the nodes that are in them today.
+    /// The addresses of the present nodes, if `remotes` are subnets that have room for more nodes.
     pub nodes: Vec<IpAddr>,
     /// For forwarded traffic, the pod subnet. A rule about only a few of its pods does not count as blocking.
     pub pod_subnet: Option<IpNet>,
-    /// The flows that make up the traffic.
+    /// The connections that make up the traffic, grouped by the path that they take through the host.
     pub flows: Vec<Flow>,
-    /// For traffic that is forwarded to pods: the same clients' connections to this host's node ports. A client that is
-    /// banned from those is not to be forwarded either.
+    /// For traffic that is forwarded to pods: the same clients' connections to this host's NodePorts. If the
+    /// administrator drops a client's connections to all of those, joinwright must not allow forwarding for it either.
     pub node_port_flows: Vec<Flow>,
     /// Whether a cluster can form without it.
     pub is_optional: bool,
@@ -40,7 +41,7 @@ pub struct RequiredTraffic {
 pub struct BlockingRule {
     /// The rule, and the packets that it stops.
     pub stop: StoppedPackets,
-    /// The smallest ranges that hold those packets.
+    /// The smallest ranges of clients, servers and ports that hold those packets.
     pub bounds: PacketRanges,
     /// Those of the traffic's `remotes` that it affects.
     pub remotes: Vec<IpNet>,
@@ -49,7 +50,7 @@ pub struct BlockingRule {
 }
 
 impl RequiredTraffic {
-    /// The axis that has the other hosts' addresses.
+    /// The index in a `PacketRanges` of the other hosts' addresses: `CLIENT_AXIS` or `SERVER_AXIS`.
     pub fn remote_axis(&self) -> usize {
         self.rule_template.direction.remote_axis()
     }
@@ -84,7 +85,7 @@ impl RequiredTraffic {
         }
     }
 
-    /// The label, narrowed to the phase or the single port that is blocked.
+    /// The label, narrowed to what is blocked: the reply, the later packets, or one port of a range.
     fn describe_packets(&self, blocking: &BlockingRule) -> String {
         let label = &self.label;
         let is_port_range = self.rule_template.ports.is_some_and(|(first, last)| first != last);
@@ -111,7 +112,8 @@ impl RequiredTraffic {
         names
     }
 
-    /// Names what is `blocked` of `subnet`: the whole subnet, the nodes in it, or just "part of" it.
+    /// Names the `blocked` addresses of `subnet`. If most of them are blocked, and all its nodes, it names the subnet.
+    /// Otherwise it names the blocked nodes, or says "part of" the subnet if there are none.
     fn name_blocked_addresses(&self, subnet: IpNet, blocked: &Ranges) -> Vec<String> {
         if subnet.prefix_len() == subnet.max_prefix_len() {
             return vec![subnet.addr().to_string()];

@@ -1,4 +1,7 @@
 //! Finds the administrator's bans on required traffic, and keeps joinwright's rules from bypassing them.
+//!
+//! A ban drops packets because of the other host's address. A default deny, such as a chain's policy, drops whatever no
+//! rule has accepted. A flow is a set of connections that take the same path through the host.
 
 use super::flow_result::{BatchedRule, StoppedPackets, all_stopped_packets};
 use super::required_traffic::RequiredTraffic;
@@ -12,14 +15,14 @@ use crate::firewall::rules::ruleset::{Hook, Ruleset};
 
 /// How many rules one rule may be split into, to leave out banned addresses.
 const MAX_SPLIT_RULES: usize = 256;
-/// How the tables and chains of kube-proxy and Calico start. They drop by address too, but those drops are not bans.
+/// The prefixes of kube-proxy's and Calico's tables and chains. These drop by address too, but that is not a ban.
 const CLUSTER_CHAIN_PREFIXES: &[&str] = &["KUBE-", "kube-proxy", "cali-"];
 /// Building a `PacketSet` costs about as much as this many steps of the budget.
 const STEPS_PER_PACKET_SET: usize = 20;
 
 impl RequiredTraffic {
-    /// Where a default drops packets that a later rule also bans, attributes them to the ban. That is the rule to
-    /// report, because opening the port would not let them in.
+    /// Reassigns `blocked` packets from a default deny to a later ban that would drop them too. The ban is the rule to
+    /// report, because opening the port would not let those packets in.
     pub(super) fn reveal_hidden_bans(
         &self,
         mut blocked: Vec<StoppedPackets>,
@@ -30,7 +33,7 @@ impl RequiredTraffic {
         if blocked.iter().all(|stop| stop.is_ban) {
             return Ok(blocked);
         }
-        let dropped_by_default = all_stopped_packets(blocked.iter().filter(|stop| !stop.is_ban), budget)?;
+        let denied_by_default = all_stopped_packets(blocked.iter().filter(|stop| !stop.is_ban), budget)?;
         let mut bans = self.bans_on_flow(flow, ruleset, budget)?;
         bans.retain(|ban| ban.uncertain_rule.is_none());
         let banned = all_stopped_packets(&bans, budget)?;
@@ -39,7 +42,7 @@ impl RequiredTraffic {
             stop.packets = stop.packets.difference(&banned, budget)?;
         }
         for mut ban in bans {
-            ban.packets = ban.packets.intersection(&dropped_by_default, budget)?;
+            ban.packets = ban.packets.intersection(&denied_by_default, budget)?;
             blocked.push(ban);
         }
         blocked.retain(|stop| !stop.packets.is_empty());
@@ -60,7 +63,7 @@ impl RequiredTraffic {
         Ok(bypassed)
     }
 
-    /// Widens `flow` to all that joinwright's rule for it allows. A forwarded flow only has examples of the pods'
+    /// Widens `flow` to everything that joinwright's rule for it allows. A forwarded flow is only a sample of the pods'
     /// traffic, while the rule covers every port, and often every destination.
     fn widen_to_allow_rule(&self, flow: &Flow) -> Flow {
         let mut flow = flow.clone();
@@ -74,6 +77,9 @@ impl RequiredTraffic {
     }
 
     /// Whether a rule of joinwright's for this traffic, in the table with the index `table`, could bypass `ban`.
+    ///
+    /// An accept only skips the rest of its own table. The exception is a rule that allows forwarding: from any table,
+    /// it lets a client reach NodePorts without passing the input chains.
     pub fn can_bypass_ban_from_table(&self, table: usize, ban: &StoppedPackets, ruleset: &Ruleset) -> bool {
         ban.stopped_at.table == table
             || (self.rule_template.direction == Direction::Forward && is_on_input_hook(ban, ruleset))
@@ -81,7 +87,8 @@ impl RequiredTraffic {
 
     /// Splits `rule` into rules that leave out the addresses of `banned`.
     ///
-    /// If that takes too many rules, they only cover today's nodes. If that still takes too many, there are none.
+    /// If that takes more than `MAX_SPLIT_RULES`, it covers only the present nodes. If that still takes too many, it
+    /// returns no rules.
     pub fn split_around_bans(
         &self,
         rule: &AllowRule,
@@ -115,8 +122,8 @@ impl RequiredTraffic {
 
     /// The bans on `flow`, which is one of this traffic's flows.
     ///
-    /// A connection to a node port is forwarded, and so never meets a ban in an input chain. Such a ban is meant to
-    /// stop it all the same, so it counts as a ban on the forwarded flow.
+    /// A connection to a NodePort is forwarded, and so never meets a ban in an input chain. The administrator still
+    /// means such a ban to stop the connection, so it counts as a ban on the forwarded flow.
     fn bans_on_flow(
         &self,
         flow: &Flow,
@@ -146,19 +153,20 @@ impl RequiredTraffic {
         let mut input_bans = find_administrators_bans(node_port_flow, ruleset, budget)?;
         input_bans.retain(|ban| ban.uncertain_rule.is_none() && is_on_input_hook(ban, ruleset));
 
-        // A forwarded packet does not show which node port it came to, so only a ban from all of them carries over.
+        // A forwarded packet does not show which NodePort it came to, so only a ban from all NodePorts carries over.
         let still_open = PacketSet::from_ranges(&node_port_flow.ranges)
             .difference(&all_stopped_packets(&input_bans, budget)?, budget)?;
-        let of_fully_banned_clients = forwarded.difference(&all_packets_of_clients_in(&still_open), budget)?;
+        let from_fully_banned_clients = forwarded.difference(&all_packets_of_clients_in(&still_open), budget)?;
         let allowed_by_joinwright =
             PacketSet::with_values_on(CLIENT_AXIS, &self.clients_forwarded_by_joinwright(ruleset));
 
         let mut bans = Vec::new();
         for mut ban in input_bans {
-            let packets = of_fully_banned_clients.intersection(&all_packets_of_clients_in(&ban.packets), budget)?;
+            let packets = from_fully_banned_clients.intersection(&all_packets_of_clients_in(&ban.packets), budget)?;
             if let Some(batch) = &mut ban.batch {
                 *batch = batch.iter().map(widen_to_clients).collect();
             }
+            // The ban is bypassed only for the clients that joinwright's rules forward.
             bans.push(StoppedPackets {
                 is_bypassed: true,
                 ..ban.with_packets(packets.intersection(&allowed_by_joinwright, budget)?)

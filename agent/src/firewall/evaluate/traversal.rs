@@ -1,4 +1,7 @@
 //! Passes packets through one base chain, and through the chains that it jumps to.
+//!
+//! For each drop, it records whether a ban or a default deny caused it. A ban drops packets because of the other host's
+//! address. A default deny, such as a chain's policy, drops whatever no rule has accepted.
 
 use std::collections::HashMap;
 use std::mem;
@@ -22,8 +25,8 @@ const MAX_JUMP_DEPTH: usize = 64;
 pub enum EvaluationMode {
     /// Treats packets as the kernel would.
     LikeKernel,
-    /// Searches for bans. Packets go on past a default that drops them, and past a rule of joinwright's that accepts
-    /// them, so that they reach any ban which comes later.
+    /// Searches for bans. Packets go on past a default deny, and past a rule of joinwright's that accepts them,
+    /// so that they reach any ban which comes later.
     FindBans,
 }
 
@@ -35,7 +38,7 @@ struct MatchedRule {
     by_remote_address: bool,
 }
 
-/// One pass of a flow's packets through one base chain.
+/// One pass of some packets through one base chain.
 pub struct Traversal<'a> {
     table: &'a Table,
     table_index: usize,
@@ -49,7 +52,8 @@ pub struct Traversal<'a> {
     left_early: Vec<(RuleRef, PacketGroup)>,
     /// The jumps that led to the current chain.
     jumps: Vec<RuleRef>,
-    /// Whether one of those jumps bans the packets' address.
+    /// Whether one of those jumps sent the packets to a blocklist chain because of their address. Every drop from there
+    /// on is a ban.
     is_within_ban: bool,
     /// The answer of `is_blocklist` for each chain that it was asked about.
     blocklist_cache: HashMap<usize, bool>,
@@ -107,7 +111,7 @@ impl<'a> Traversal<'a> {
         self.stops.push(stop);
     }
 
-    /// Describes `group` as stopped at `rule_ref`, by something that is not a ban.
+    /// Builds the record that `group` is stopped at `rule_ref`. The caller sets `is_ban` if that rule is a ban.
     fn new_stop(&self, group: PacketGroup, reason: StopReason, rule_ref: RuleRef) -> StoppedPackets {
         StoppedPackets {
             packets: group.packets,
@@ -158,7 +162,8 @@ impl<'a> Traversal<'a> {
         Ok(undecided.returning)
     }
 
-    /// Takes the next rule of a chain: skips it, adds it to the batch, or passes the continuing packets through it.
+    /// Handles the next rule of a chain. A rule that cannot affect the packets is skipped. Any other rule joins the
+    /// batch (the consecutive rules with the same effect, which are evaluated together) or else runs by itself.
     fn batch_or_run_rule(
         &mut self,
         rule: &Rule,
@@ -212,8 +217,8 @@ impl<'a> Traversal<'a> {
         self.mode == EvaluationMode::FindBans && rule_ref.rule.is_some_and(|index| rules[index].added_by_joinwright)
     }
 
-    /// Adds `rule` to the batch, after flushing a batch that has another effect. Returns false if the rule has to be
-    /// evaluated by itself.
+    /// Adds `rule` to the batch. If the batch has another effect, it is flushed first. Returns false if the rule has to
+    /// be evaluated by itself.
     fn try_to_batch<'c>(
         &mut self,
         rule: &SimpleRule<impl Iterator<Item = &'c Condition> + Clone>,
@@ -425,7 +430,8 @@ impl<'a> Traversal<'a> {
         Ok(())
     }
 
-    /// Stops `group`, and records whether a ban or a default did that. In the search for bans, a default lets it go on.
+    /// Stops `group`, and records whether a ban or a default deny did that. In `FindBans` mode, the packets go on past
+    /// a default deny.
     fn drop_or_reject(
         &mut self,
         reason: StopReason,
@@ -437,12 +443,13 @@ impl<'a> Traversal<'a> {
         let is_ban = if self.is_within_ban {
             true
         } else if is_at_zone_target && let Some(zone_chain) = group.zone_chain {
+            // A zone's target is its final verdict. It is only a ban if the zone is a blocklist.
             rule.by_remote_address && self.is_blocklist(zone_chain)?
         } else {
             rule.by_remote_address
         };
 
-        // A firewalld zone's target stops packets even in that search, because they never go on to another zone's bans.
+        // A zone's target stops packets even in `FindBans` mode, because they never go on to another zone's bans.
         if self.mode == EvaluationMode::FindBans && !is_ban && !is_at_zone_target {
             return merge_into(&mut after_rule.continuing, [group], self.matcher.budget);
         }
@@ -470,7 +477,7 @@ impl<'a> Traversal<'a> {
         came_back
     }
 
-    /// Whether sending an address to `chain` bans it. The answer is cached.
+    /// Whether a rule that sends an address to `chain` bans that address. The answer is cached.
     fn is_blocklist(&mut self, chain: usize) -> Result<bool, RulesetTooComplex> {
         if let Some(cached) = self.blocklist_cache.get(&chain) {
             return Ok(*cached);

@@ -20,8 +20,8 @@ struct Ipset {
 impl Ipsets {
     /// Parses `saved`, the output of `ipset save`. `rules` is the text of the iptables rules that use the sets.
     ///
-    /// A set is left out if its entries do not tell what it matches: if it has a mask or `nomatch` entries, or if
-    /// `rules` add to it. A match on such a set is unknown.
+    /// A set is left out if its entries alone do not show what it matches. That is so if it has a mask or a `nomatch`
+    /// entry, and also if `rules` add to it. A match on such a set becomes `Condition::Unknown`.
     pub fn parse(saved: &str, rules: &str) -> Self {
         let mut sets = HashMap::new();
         for line in saved.lines() {
@@ -57,6 +57,7 @@ impl Ipsets {
         };
         let data_types: Vec<_> = set.data_types.split(',').collect();
         let sides: Vec<_> = sides.split(',').collect();
+        // The kernel matches nothing if the rule gives fewer sides than an entry has parts.
         if set.entries.is_empty() || sides.len() < data_types.len() {
             return Condition::Always(false);
         }
@@ -106,7 +107,7 @@ fn match_any_value(data_type: &str, side: &str, values: &[&str]) -> Condition {
     }
 }
 
-/// Matches a value such as `80` or `tcp:80`.
+/// Matches a port such as `80`, or a protocol and a port such as `tcp:80`.
 fn match_port(field: PacketField, value: &str) -> Condition {
     let (protocol, port) = value.split_once(':').unwrap_or(("", value));
     let has_protocol = match parse_number_or_name(protocol, PROTOCOLS) {

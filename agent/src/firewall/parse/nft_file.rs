@@ -12,7 +12,7 @@ const MAX_HEADER_CHARACTERS: usize = 600;
 pub struct Line<'a> {
     /// The whole line, with its line ending.
     pub text: &'a [u8],
-    /// If the line starts a statement in a chain's block: that chain, such as `inet filter input`.
+    /// The chain, such as `inet filter input`, in whose block this line starts a statement. `None` for other lines.
     pub chain: Option<String>,
     /// The line without quoted text and comments.
     code: String,
@@ -120,6 +120,7 @@ pub fn administrators_rules<'a>(content: &'a [u8], chain: &str) -> Option<Vec<&'
         if has_only_settings || joinwright_comment(line.text).is_some() {
             continue;
         }
+        // With several statements on a line, or rules in an included file, lines and rules do not correspond.
         if first_words.len() > 1 || first_words == ["include"] {
             return None;
         }

@@ -5,7 +5,7 @@ use joinwright_model::net::Family;
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::ruleset::Table;
 
-/// The directions that ufw has chains and a default policy for, as they end the names of those chains.
+/// The directions for which ufw has chains and a default policy. They are the last word in those chains' names.
 pub const DIRECTIONS: [&str; 3] = ["input", "output", "forward"];
 
 /// The rules, in `iptables-restore` form, with which ufw shuts IPv6 off when it has `IPV6=no`.
@@ -39,29 +39,29 @@ pub fn is_enabled_in(table: &Table) -> bool {
 
 /// The rules that ufw loads at boot, in `iptables-restore` form.
 ///
-/// `policies` are the default policies, in the order of `DIRECTIONS`. `files` are the texts of the before, after and
-/// user rules.
+/// `policies` are the default policies, in the order of `DIRECTIONS`. `files` are the texts of `before.rules`,
+/// `after.rules` and `user.rules`, in that order.
 pub fn boot_rules(family: Family, policies: &[String; 3], files: &[String; 3]) -> String {
     let prefix = chain_prefix(family);
     // ufw adds its own chains and jumps around the rules from its files.
-    let mut before_files = format!("*filter\n:{prefix}-logging-deny -\n:{prefix}-logging-allow -\n");
-    let mut after_files = "*filter\n".to_owned();
+    let mut preamble = format!("*filter\n:{prefix}-logging-deny -\n:{prefix}-logging-allow -\n");
+    let mut postamble = "*filter\n".to_owned();
     for (direction, policy) in DIRECTIONS.iter().zip(policies) {
         let built_in_chain = direction.to_uppercase();
-        before_files += &format!(":{prefix}-user-{direction} -\n");
-        before_files += &format!("-A {prefix}-skip-to-policy-{direction} -j {policy}\n");
+        preamble += &format!(":{prefix}-user-{direction} -\n");
+        preamble += &format!("-A {prefix}-skip-to-policy-{direction} -j {policy}\n");
         for purpose in ["before", "after", "reject"] {
             let chain = format!("{prefix}-{purpose}-{direction}");
-            before_files += &format!(":{chain} -\n-A {built_in_chain} -j {chain}\n");
+            preamble += &format!(":{chain} -\n-A {built_in_chain} -j {chain}\n");
         }
 
-        after_files += &format!("-A {prefix}-before-{direction} -j {prefix}-user-{direction}\n");
+        postamble += &format!("-A {prefix}-before-{direction} -j {prefix}-user-{direction}\n");
         // A chain's policy cannot be REJECT, so that takes a rule.
         if policy == "REJECT" {
-            after_files += &format!("-A {prefix}-reject-{direction} -j REJECT\n");
+            postamble += &format!("-A {prefix}-reject-{direction} -j REJECT\n");
         } else {
-            after_files += &format!("-P {built_in_chain} {policy}\n");
+            postamble += &format!("-P {built_in_chain} {policy}\n");
         }
     }
-    format!("{before_files}{}\n{after_files}", files.join("\n"))
+    format!("{preamble}{}\n{postamble}", files.join("\n"))
 }

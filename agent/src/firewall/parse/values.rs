@@ -77,7 +77,7 @@ pub fn parse_ports(text: &str, separator: char) -> Option<Span> {
         return None;
     }
     let (first, last) = text.split_once(separator).unwrap_or((text, text));
-    Some((parse_port_or(first, 0)?, parse_port_or(last, 65535)?))
+    Some((parse_port_or(first, 0)?, parse_port_or(last, u16::MAX.into())?))
 }
 
 /// Parses a port, or returns `default` if `text` is empty.
@@ -94,7 +94,7 @@ pub struct AddressRange {
     pub span: Span,
 }
 
-/// Parses an address, a subnet with a prefix length or a mask, or `FIRST-LAST`.
+/// Parses an address, a range `FIRST-LAST`, or a subnet. A subnet can have a prefix length or a mask.
 pub fn parse_addresses(text: &str) -> Option<AddressRange> {
     if let Some((address, suffix)) = text.split_once('/') {
         let subnet = parse_subnet(address, suffix)?;

@@ -17,7 +17,7 @@ pub const RULE_COMMENT: &str = "joinwright";
 
 /// The traffic that a rule of joinwright's allows. A field that is `None` matches anything.
 ///
-/// It is stored on hosts, so a new field needs a default.
+/// It is stored as JSON on hosts, so a new field needs `#[serde(default)]`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AllowRule {
@@ -38,7 +38,8 @@ pub struct AllowRule {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum AllowRuleKind {
-    /// Rejects traffic that a wider rule of joinwright's would let through. Only firewalld needs this.
+    /// Rejects traffic that a wider rule of joinwright's would let through. Only firewalld needs this: trusting the pod
+    /// subnet there would also open etcd's ports to the pods.
     Exception,
     /// Accepts the packets from the clients to the servers.
     Requests,
@@ -94,7 +95,8 @@ impl AllowRule {
         }
     }
 
-    /// The fewest values for `clients` or `servers` that together cover `addresses`.
+    /// The fewest subnets that together cover `addresses`, as values for `clients` or `servers`. `None` stands for
+    /// every address.
     fn addresses_to_subnets(&self, addresses: &Ranges) -> Vec<Option<IpNet>> {
         let to_field = |subnet: IpNet| if subnet.prefix_len() == 0 { None } else { Some(subnet) };
         addresses.subnets(self.family).map(to_field).collect()
@@ -168,7 +170,7 @@ impl AllowRule {
         }
     }
 
-    /// Converts it to a rule of a `Ruleset`, so that its effect can be evaluated before it is added to the firewall.
+    /// Converts this to a rule of a `Ruleset`, so that its effect can be evaluated before it is added to the firewall.
     pub fn to_ruleset_rule(&self) -> Rule {
         let mut conditions = vec![Condition::is_family(self.family)];
         if let Some(source) = self.source() {

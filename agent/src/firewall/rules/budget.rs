@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-/// The limit for one flow. A step is one rule tried, or one range of addresses or ports compared.
+/// The limit for one evaluation. A step is one rule tried, or one range of addresses or ports compared.
 const MAX_STEPS: usize = 10_000_000;
 
 /// The evaluation was given up, because it reached a limit on its steps, its memory or the depth of jumps.

@@ -9,6 +9,9 @@ use super::ranges::Ranges;
 /// The IP protocol number of ICMP.
 pub const ICMP: u128 = 1;
 
+/// The character that ends a pattern for interface names in iptables, as in `eth+`.
+pub const IPTABLES_WILDCARD: char = '+';
+
 /// The kernel's numbers for the types of address that evaluated packets have.
 pub mod address_type {
     /// An address of another host.
@@ -31,7 +34,7 @@ pub mod conntrack_state {
 pub enum Condition {
     /// The answer is the same for every packet that is evaluated.
     Always(bool),
-    /// The answer depends on something that the rules do not show, such as a rate or a user.
+    /// The answer depends on something that the rules do not show, such as a rate limit or a socket's owner.
     Unknown,
     Not(Box<Condition>),
     All(Vec<Condition>),

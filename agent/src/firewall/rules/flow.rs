@@ -11,7 +11,7 @@ use super::ruleset::{Backend, Hook, TCP};
 /// One port is enough: a rule about a few such ports does not stop a client, which tries another.
 pub const CLIENT_PORT: u128 = 49_999;
 
-/// Which way the first packet of a flow goes, as seen from this host.
+/// Which way the first packet of a connection goes, as seen from this host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Direction {
@@ -22,21 +22,23 @@ pub enum Direction {
 }
 
 impl Direction {
-    /// The axis that has the other host's address. A forwarded packet has two other hosts, and this gives the client.
+    /// The index in a `PacketRanges` of the other host's address. A forwarded packet has two other hosts, and this
+    /// returns the client's index.
     pub fn remote_axis(self) -> usize {
         if self == Self::Out { SERVER_AXIS } else { CLIENT_AXIS }
     }
 }
 
-/// Client addresses, server addresses and server ports, in that order. It stands for every combination of them.
+/// Client addresses, server addresses and server ports, in that order. These are called the three axes. The value
+/// stands for every combination of them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PacketRanges(pub [Ranges; 3]);
 
 /// The index of the client addresses in a `PacketRanges`, and their level in a `PacketSet`.
 pub const CLIENT_AXIS: usize = 0;
-/// The same for the server addresses.
+/// The index and the level of the server addresses.
 pub const SERVER_AXIS: usize = 1;
-/// The same for the server ports.
+/// The index and the level of the server ports.
 pub const PORT_AXIS: usize = 2;
 
 /// Connections that take the same path through the host, and so can be evaluated together.
@@ -55,7 +57,8 @@ pub struct Flow {
     pub bridges: Vec<String>,
     /// Whether kube-proxy has already translated the destination to a pod's address.
     pub is_translated: bool,
-    /// The backend to whose FORWARD chain the CNI will add its own accept rules. That chain's policy is ignored.
+    /// The iptables backend in which the CNI adds accept rules that the ruleset does not show. The policy of that
+    /// backend's FORWARD chain is ignored.
     pub cni_backend: Option<Backend>,
     /// Tables and chains whose names start with one of these are skipped.
     pub ignored_prefixes: &'static [&'static str],
@@ -80,6 +83,9 @@ pub struct HookPoint<'a> {
     pub out_interface: &'a str,
 }
 
+/// The name that a `HookPoint` has for a missing interface.
+const NO_INTERFACE: &str = "";
+
 fn hook_points<'a>(hooks: &[Hook], in_interface: &'a str, out_interface: &'a str) -> Vec<HookPoint<'a>> {
     let to_point = |&hook| HookPoint {
         hook,
@@ -90,22 +96,27 @@ fn hook_points<'a>(hooks: &[Hook], in_interface: &'a str, out_interface: &'a str
 }
 
 fn receive_path(interface: &str) -> Vec<HookPoint<'_>> {
-    hook_points(&[Hook::Ingress, Hook::Prerouting, Hook::Input], interface, "")
+    hook_points(&[Hook::Ingress, Hook::Prerouting, Hook::Input], interface, NO_INTERFACE)
 }
 
 fn send_path(interface: &str) -> Vec<HookPoint<'_>> {
-    hook_points(&[Hook::Output, Hook::Postrouting, Hook::Egress], "", interface)
+    hook_points(
+        &[Hook::Output, Hook::Postrouting, Hook::Egress],
+        NO_INTERFACE,
+        interface,
+    )
 }
 
 /// The hooks that a forwarded packet passes after prerouting.
 fn forward_path<'a>(in_interface: &'a str, out_interface: &'a str) -> Vec<HookPoint<'a>> {
     let mut path = hook_points(&[Hook::Forward, Hook::Postrouting], in_interface, out_interface);
-    path.extend(hook_points(&[Hook::Egress], "", out_interface));
+    path.extend(hook_points(&[Hook::Egress], NO_INTERFACE, out_interface));
     path
 }
 
 impl Flow {
-    /// The packets to evaluate. Anything but TCP goes one way only: each end of a tunnel sends to the other's port.
+    /// The packets to evaluate for each connection. Any protocol but TCP is evaluated one way only, because a tunnel
+    /// has no replies: each end sends to the other's port.
     pub fn phases(&self) -> &'static [FlowPhase] {
         if self.protocol == TCP {
             &[FlowPhase::First, FlowPhase::Reply, FlowPhase::Later]
@@ -129,10 +140,10 @@ impl Flow {
             Direction::Out if is_reply => receive_path(in_interface),
             Direction::Out => send_path(out_interface),
             Direction::Loopback => [send_path("lo"), receive_path("lo")].concat(),
-            // The flow has the translated addresses, which a client's packet only gets during prerouting.
+            // The client's packet only has the flow's addresses after DNAT, so the hooks up to prerouting are left out.
             Direction::Forward if self.is_translated && !is_reply => forward_path(in_interface, out_interface),
             Direction::Forward => {
-                let arrival = hook_points(&[Hook::Ingress, Hook::Prerouting], in_interface, "");
+                let arrival = hook_points(&[Hook::Ingress, Hook::Prerouting], in_interface, NO_INTERFACE);
                 [arrival, forward_path(in_interface, out_interface)].concat()
             }
         }

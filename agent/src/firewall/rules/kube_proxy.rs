@@ -1,7 +1,7 @@
 //! Recognises the chains that kube-proxy creates for each Service and for each of its pods.
 //!
 //! They can be nearly all of a host's rules, and every packet that enters one is sent on to a pod. So the parsers
-//! leave them out, and treat a jump to one as diverting the packet.
+//! leave them out, and treat a jump to one as sending the packet elsewhere (`StopReason::Diverted`).
 
 /// The name of kube-proxy's table in nftables mode.
 pub const TABLE: &str = "kube-proxy";
@@ -19,13 +19,13 @@ pub fn is_service_chain(table: &str, chain: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use crate::firewall::test_fixtures::{inbound_verdict, iptables_ruleset, nft_ruleset};
+    use crate::firewall::test_fixtures::{NO_IPSETS, NO_LISTING, inbound_verdict, iptables_ruleset, nft_ruleset};
 
     #[test]
     fn in_iptables_a_service_chain_is_left_out_and_the_rule_that_jumps_to_it_is_named() {
         let text =
             "*nat\n:KUBE-SVC-A -\n-A PREROUTING -p tcp --dport 80 -j KUBE-SVC-A\n-A KUBE-SVC-A -j KUBE-SEP-B\nCOMMIT";
-        let ruleset = iptables_ruleset(text, "");
+        let ruleset = iptables_ruleset(text, NO_IPSETS);
 
         assert_eq!(ruleset.tables[0].chains.len(), 1);
         assert_eq!(ruleset.tables[0].omitted_rule_count, 1);
@@ -47,7 +47,7 @@ mod tests {
                 {"rule": {"family": "ip", "table": "kube-proxy", "chain": "in", "expr": [{"jump": {"target": chain}}]}},
                 {"rule": {"family": "ip", "table": "kube-proxy", "chain": chain, "expr": [{"drop": null}]}},
             ]});
-            let ruleset = nft_ruleset(&json.to_string(), "");
+            let ruleset = nft_ruleset(&json.to_string(), NO_LISTING);
 
             assert_eq!(ruleset.tables[0].chains.len(), chain_count);
             let verdict = inbound_verdict(&ruleset, 22);

@@ -15,6 +15,8 @@ use super::ranges::{Ranges, Span};
 const MAX_BRANCHES: usize = 1_000_000;
 /// A list of up to this many branches is quicker to process again than to look up in a cache.
 const MAX_UNCACHED_BRANCHES: usize = 4;
+/// The first axis of a tree or a subtree.
+const TOP_LEVEL: usize = 0;
 
 /// A set of packets, or a subtree of one.
 #[derive(Debug, Clone, Default)]
@@ -152,7 +154,7 @@ impl PacketSet {
         PacketRanges(std::array::from_fn(|axis| self.values_on(axis)))
     }
 
-    /// Keeps the packets of each client for whose servers `keep` returns true.
+    /// Keeps only the clients that pass `keep`, which is given the addresses of a client's servers.
     pub fn filter_clients(&self, keep: impl Fn(&Ranges) -> bool) -> Self {
         let Self::Branches(clients) = self else {
             return self.clone();
@@ -160,8 +162,8 @@ impl PacketSet {
         let mut cache = HashMap::new();
         let mut kept = Vec::new();
         for client in clients.iter() {
-            // Below a client, the servers are on the top axis.
-            let decide = || keep(&client.below.values_on(0));
+            // In a client's subtree, the servers are the top level.
+            let decide = || keep(&client.below.values_on(TOP_LEVEL));
             let is_kept = match &client.below {
                 Self::Branches(servers) if servers.len() > MAX_UNCACHED_BRANCHES => {
                     *cache.entry(servers.as_ptr()).or_insert_with(decide)
@@ -288,7 +290,7 @@ impl<'a> Merger<'a> {
             let (below_right, right_last) = advance_to(&mut right, first);
             let shared_last = left_last.min(right_last);
             let (below, last) = match (below_left, below_right) {
-                // In these two cases the result is empty whatever the other side has, so the whole gap is skipped.
+                // In the first two cases, the result is empty whatever the other side has, so the whole gap is skipped.
                 (None, _) if self.operation != SetOperation::Union => (PacketSet::Empty, left_last),
                 (_, None) if self.operation == SetOperation::Intersection => (PacketSet::Empty, right_last),
                 (None, None) => (PacketSet::Empty, shared_last),
@@ -312,8 +314,8 @@ impl<'a> Merger<'a> {
     }
 }
 
-/// Drops the branches that end before `value`. Returns the subtree below `value`, if there is one, and the last value
-/// for which the answer is the same.
+/// Drops the branches that end before `value`. Returns the subtree for `value`, or `None` if it is in a gap between
+/// branches. Also returns the last value of that branch or gap.
 fn advance_to<'a>(branches: &mut &'a [Branch], value: u128) -> (Option<&'a PacketSet>, u128) {
     let ends_before_value = |branch: &Branch| branch.last < value;
     // One step is usually enough, and is quicker than a binary search.

@@ -1,5 +1,6 @@
-//! Where a rule of joinwright's is: in which firewall and chain, at which position, and whether live or saved for the
-//! next boot. These types are stored on hosts, in the record of added rules and in the undo logs.
+//! Where a rule of joinwright's is: its firewall, chain and position, and whether it is live (in the kernel) or saved
+//! for the next boot. These types are stored on hosts, in the record of added rules and in the logs that `rollback`
+//! reads.
 
 use std::fmt;
 
@@ -10,11 +11,14 @@ use super::allow_rule::AllowRule;
 use super::flow::Direction;
 use super::ruleset::Backend;
 
-/// Where a rule of joinwright's is among the administrator's. The later it is, the more of their bans come before it.
+/// Where a rule of joinwright's is among the administrator's rules.
+///
+/// Later is safer, because the administrator's bans (rules that drop packets by the other host's address) only stay in
+/// force if they come first.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum RulePosition {
-    /// The position was chosen without checking the administrator's bans. Such a rule is first, and `apply` moves it.
+    /// The rule was put first without checking the bans. `apply` looks for a better position for it.
     #[default]
     Unchecked,
     First,
@@ -70,10 +74,10 @@ pub struct PlacedRule {
 }
 
 impl PlacedRule {
-    /// The live rule that a boot or a reload makes of this saved rule. `None` if this rule is live itself.
+    /// The live rule that this saved rule becomes after a boot or a reload. `None` if this rule is already live.
     ///
-    /// It is also `None` for a source of a firewalld zone, which is how forwarding is allowed there. A source has no
-    /// mark of joinwright's, so the live one may be the administrator's.
+    /// It is also `None` for a forwarding rule in firewalld. Such a rule is a source address of a zone, which cannot be
+    /// marked as joinwright's, so the live source may be the administrator's.
     pub fn live_copy(&self) -> Option<Self> {
         let mut copy = self.clone();
         match &mut copy.location {
@@ -86,7 +90,8 @@ impl PlacedRule {
         if copy == *self { None } else { Some(copy) }
     }
 
-    /// The saved rule that `iptables-save` or `nft list ruleset` makes of this live rule, in the file at `path`.
+    /// The saved rule that this live rule becomes if the output of `iptables-save` or `nft list ruleset` is written to
+    /// `path`. `None` unless this is a live nftables or iptables rule.
     pub fn saved_copy(&self, path: &str) -> Option<Self> {
         let mut copy = self.clone();
         match &mut copy.location {
@@ -98,8 +103,8 @@ impl PlacedRule {
         }
     }
 
-    /// A key that is equal for rules which the firewall cannot tell apart, so that adding one of them moves the other.
-    /// It is the rule without its position.
+    /// This rule without its position, for use as a key. The firewall cannot tell two rules with the same key apart, so
+    /// adding one of them moves the other.
     pub fn identity(&self) -> Self {
         let mut identity = self.clone();
         match &mut identity.location {
@@ -127,6 +132,7 @@ impl RuleLocation {
     }
 
     /// Whether the rule is saved in an nftables or iptables file.
+    //@rename is_in_file
     pub fn is_file(&self) -> bool {
         self.file().is_some()
     }

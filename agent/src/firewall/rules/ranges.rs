@@ -66,7 +66,7 @@ fn split_into_subnets((first, last): Span, family: Family) -> impl Iterator<Item
 }
 
 impl FromIterator<Span> for Ranges {
-    /// Takes spans in any order. A span that ends before it starts is empty.
+    /// Sorts the spans, and joins those that overlap or touch. A span that ends before it starts is empty.
     fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
         let mut spans: Vec<_> = spans.into_iter().filter(|(first, last)| first <= last).collect();
         spans.sort_unstable();
@@ -189,7 +189,7 @@ impl Ranges {
     pub fn difference(&self, other: &Self) -> Self {
         let mut remaining = Vec::new();
         for &(first, last) in &self.0 {
-            // This becomes `None` after a hole that ends at the largest number.
+            // A hole is a span of `other`. `next_start` becomes `None` after a hole that ends at `u128::MAX`.
             let mut next_start = Some(first);
             for &(hole_first, hole_last) in other.spans_overlapping((first, last)) {
                 if let Some(start) = next_start

@@ -1,4 +1,4 @@
-//! Tables, chains and rules: the one form into which the rules of every firewall are parsed. It follows nftables.
+//! Tables, chains and rules: the one form, modelled on nftables, into which the rules of every firewall are parsed.
 
 use std::collections::HashMap;
 
@@ -56,7 +56,7 @@ pub enum TableOrigin {
 pub struct Table {
     pub backend: Backend,
     pub origin: TableOrigin,
-    /// The family by nft's name for it: `ip`, `ip6`, `inet`, `netdev` or `bridge`.
+    /// The table's family, as nft names it: `ip`, `ip6`, `inet`, `netdev` or `bridge`.
     pub family: String,
     pub name: String,
     /// Whether the table has nftables' flag `owner`, with which only the process that created it may change it.
@@ -130,7 +130,7 @@ pub struct Chain {
 #[derive(Debug, Clone)]
 pub struct BaseChain {
     pub hook: Hook,
-    /// Of the chains on one hook, the one with the lowest priority runs first.
+    /// The chain with the lowest priority runs first on its hook.
     pub priority: i64,
     pub is_nat: bool,
     /// Whether the policy is to drop, not to accept.
@@ -177,7 +177,7 @@ pub struct Rule {
     pub comment: Option<String>,
     /// What the rule does, in order. Counters and logging are left out.
     pub statements: Vec<Statement>,
-    /// Whether `apply` added the rule.
+    /// Whether joinwright's `apply` command added the rule.
     pub added_by_joinwright: bool,
 }
 
@@ -268,6 +268,7 @@ pub enum Action {
 pub enum StopReason {
     Dropped,
     Rejected,
-    /// The packet is sent to another address, or is handed to something whose decision the rules do not show.
+    /// The packet is sent to another address, as by DNAT, or to something whose decision the rules do not show, as by
+    /// NFQUEUE.
     Diverted,
 }

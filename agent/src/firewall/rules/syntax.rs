@@ -80,6 +80,7 @@ impl AllowRule {
         if self.kind != AllowRuleKind::Requests || self.direction == Direction::Loopback {
             return None;
         }
+        // A protocol without ports is one that ufw may not know, such as IP in IP.
         if self.protocol.is_some() != self.ports.is_some() {
             return None;
         }
@@ -100,13 +101,13 @@ impl AllowRule {
         Some(arguments.join(" "))
     }
 
-    /// Whether ufw has this rule with joinwright's comment. `user_rules` is the text of ufw's file of user rules.
+    /// Whether ufw has this rule with joinwright's comment. `user_rules` is the text of ufw's `user.rules`.
     pub fn is_in_ufw(&self, user_rules: &str) -> bool {
         self.ufw_tuples(user_rules).any(has_joinwright_comment)
     }
 
-    /// Whether the administrator has a ufw rule for exactly the same traffic. If this rule were added, ufw would change
-    /// that one. `user_rules` is the text of ufw's file of user rules.
+    /// Whether the administrator has a ufw rule for exactly the same traffic. Adding this rule would then overwrite the
+    /// administrator's. `user_rules` is the text of ufw's `user.rules`.
     pub fn conflicts_with_ufw_rule(&self, user_rules: &str) -> bool {
         self.ufw_tuples(user_rules).any(|tuple| !has_joinwright_comment(tuple))
     }
@@ -118,6 +119,7 @@ impl AllowRule {
         let ports = self.format_ports(':').unwrap_or("any".into());
         let servers = format_subnet_or(self.servers, any_address);
         let clients = format_subnet_or(self.clients, any_address);
+        // A tuple has the protocol, the destination's port and address, and the source's port and address.
         let traffic = format!(" {protocol} {ports} {servers} any {clients} ");
 
         user_rules
@@ -141,6 +143,7 @@ impl AllowRule {
     }
 
     fn firewalld_rich_rule(&self, source: IpNet, position: &RulePosition) -> Option<String> {
+        // firewalld runs rich rules in the order of their priorities, which are 16-bit numbers.
         let priority = if *position == RulePosition::Last {
             i16::MAX
         } else {

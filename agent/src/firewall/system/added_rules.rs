@@ -1,4 +1,4 @@
-//! The record of the firewall rules that joinwright added. It never removes a rule that is not in this record.
+//! The record of the firewall rules that joinwright added. joinwright never removes a rule that is not in this record.
 
 use std::collections::BTreeSet;
 
@@ -12,6 +12,7 @@ use crate::host::versioned_json;
 
 /// The file that holds the record.
 pub const ADDED_RULES_FILE: &str = "/var/lib/joinwright/firewall.json";
+/// The version of the file's format.
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -35,7 +36,8 @@ pub fn to_json(rules: &BTreeSet<PlacedRule>) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec_pretty(&file)?)
 }
 
-/// Marks the rules of `ruleset` that joinwright added. If the record is damaged, none is marked; `apply` reports that.
+/// Marks the rules of `ruleset` that joinwright added. If the record is damaged, this marks none, and leaves it to
+/// `apply` to report the damage.
 pub fn mark_recorded_rules(ruleset: &mut Ruleset) {
     let recorded = read().unwrap_or_default();
     let found = joinwright_rules::find(ruleset, &recorded);

@@ -13,18 +13,20 @@ use crate::host::network::cni_links::is_cni_link;
 use crate::host::systemd::{Unit, flag_value};
 use crate::host::{exec, files};
 
-/// How many of the host's interfaces are imitated in the namespace in which an nftables file is loaded.
+/// The most stand-ins for the host's interfaces that are created in the namespace which loads an nftables file.
 const MAX_IMITATED_INTERFACES: usize = 64;
-/// For how many interfaces firewalld is asked for the zone. Each takes a run of `firewall-cmd`.
+/// The most interfaces whose zone is looked up. Each lookup runs `firewall-cmd`.
 const MAX_ZONE_LOOKUPS: usize = 8;
 
 const UFW_DEFAULTS: &str = "/etc/default/ufw";
 const FIREWALLD_CONF: &str = "/etc/firewalld/firewalld.conf";
+/// A file of `KEY=value` lines has no `[Section]` headers.
+const NO_SECTION: &str = "";
 
 /// Reads one variable from a file of `KEY=value` lines. It is empty if the file or the variable does not exist.
 pub fn read_variable(path: &str, key: &str) -> Result<String> {
     let variables = parse_environment_file(&files::read_text(path)?.unwrap_or_default());
-    match last_setting(&variables, "", key) {
+    match last_setting(&variables, NO_SECTION, key) {
         Some(variable) => Ok(variable.value.clone()),
         None => Ok(String::new()),
     }
@@ -42,7 +44,7 @@ pub fn find_nftables_file(nftables_service: &Unit) -> Result<String> {
     if let Some(path) = flag_value(&command, "f").or(flag_value(&command, "file")) {
         return Ok(path.to_owned());
     }
-    // As in `nft 'flush ruleset; include "/etc/nftables.conf"'`.
+    // Otherwise the path is in quotes, as in `nft 'flush ruleset; include "/etc/nftables.conf"'`.
     let quoted_path = command.iter().find_map(|argument| argument.split('"').nth(1));
     let path = quoted_path.context("cannot tell from nftables.service's command which file it loads")?;
     Ok(path.to_owned())
@@ -51,7 +53,7 @@ pub fn find_nftables_file(nftables_service: &Unit) -> Result<String> {
 /// Reads the tables of an nftables file. Only nft can resolve its includes and variables, so nft loads the file into a
 /// temporary network namespace, and lists the result.
 pub fn read_nftables_file(path: &str, host_interfaces: &[String]) -> Result<Vec<Table>> {
-    // A file that names an interface may load only where that interface exists.
+    // A file that names an interface may fail to load without it, so a second attempt creates stand-ins.
     let output = load_in_new_namespace(path, &[])
         .or_else(|_| load_in_new_namespace(path, &interfaces_to_imitate(host_interfaces)))
         .with_context(|| format!("cannot load {path} into a temporary network namespace to read its rules"))?;
@@ -146,7 +148,7 @@ fn read_ufw_default_policy(direction: &str) -> Result<String> {
     read_variable(UFW_DEFAULTS, &format!("DEFAULT_{}_POLICY", direction.to_uppercase()))
 }
 
-/// Reads the tables that firewalld will make of its permanent configuration.
+/// Reads the tables that firewalld will create from its permanent configuration.
 ///
 /// `runs_with_network_manager` says that both firewalld and NetworkManager are running. `iptables_backend` is called
 /// only if there is a direct.xml, whose rules are iptables rules.
@@ -218,8 +220,8 @@ fn read_firewalld_definition(kind: &str, name: &str) -> Option<String> {
     None
 }
 
-/// Each interface that has a permanent zone, with that zone. firewalld's files may not have them: NetworkManager keeps
-/// an interface's zone in its own files, and passes it to firewalld at each start.
+/// Each interface that has a permanent zone, with that zone. firewalld's files may lack this information:
+/// NetworkManager keeps an interface's zone in its own files, and passes it to firewalld at each start.
 fn read_network_manager_zones() -> Result<Vec<(String, String)>> {
     let active_zones = exec::output("firewall-cmd", &["--get-active-zones"])?;
     let interfaces = active_zones

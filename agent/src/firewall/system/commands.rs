@@ -1,7 +1,7 @@
 //! Adds and removes joinwright's rules by running firewall-cmd, ufw, nft or iptables.
 //!
-//! Each change can safely be repeated. Adding a rule that already exists moves it to the given position, and the port
-//! stays open meanwhile.
+//! Each change can safely be repeated. Adding a rule that already exists moves it to the given position. The port stays
+//! open meanwhile, unless an iptables rule moves towards the start of its chain.
 
 use std::collections::BTreeSet;
 
@@ -22,6 +22,8 @@ use crate::host::{exec, files, systemd};
 const FIREWALLD_NOT_FOUND_ERRORS: [&str; 3] = ["NOT_ENABLED", "UNKNOWN_SOURCE", "INVALID_ZONE"];
 /// The exit code of iptables when another process holds its lock.
 const IPTABLES_LOCK_BUSY: i32 = 4;
+/// Selects iptables itself, not a companion such as `iptables-save`.
+const NO_SUFFIX: &str = "";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum RuleEdit {
@@ -32,7 +34,7 @@ enum RuleEdit {
 impl RuleLocation {
     /// Adds `rules` at this location, or removes them from it if `remove` is true.
     pub fn add_or_remove_rules(&self, rules: &[AllowRule], remove: bool) -> Result<()> {
-        // A rule in a file needs no command. Writing the file is a change of its own.
+        // A rule in a file needs no command. The file is written in a separate step.
         if self.is_file() {
             return Ok(());
         }
@@ -52,7 +54,7 @@ impl RuleLocation {
                 chain,
                 ..
             } => {
-                let program = &program_name(*backend, *family, "")?;
+                let program = &program_name(*backend, *family, NO_SUFFIX)?;
                 IptablesChain { program, table, chain }.edit(edit, rules, position)
             }
         }
@@ -68,6 +70,7 @@ fn edit_firewalld_zone(
 ) -> Result<()> {
     let units = systemd::show_units(&["firewalld.service"])?;
     let is_running = units.iter().any(systemd::Unit::is_active);
+    // A stopped firewalld has no runtime configuration to edit.
     if !is_running && !permanent {
         return Ok(());
     }
@@ -77,8 +80,9 @@ fn edit_firewalld_zone(
         "firewall-offline-cmd"
     };
 
-    // firewalld takes only one kind of option in a command. The rich rules are added first and removed last, so that a
-    // source is never trusted without the rules that limit it.
+    // A forwarding rule is a source of the zone `trusted`, and any other rule is a rich rule. firewalld takes only one
+    // of these kinds in a command. The rich rules are added first and removed last, so that a source is never trusted
+    // without the rules that limit it.
     let (sources, rich_rules): (Vec<_>, Vec<_>) = rules.iter().partition(|rule| rule.direction == Direction::Forward);
     let batches = match edit {
         RuleEdit::Add => [rich_rules, sources],
@@ -135,6 +139,7 @@ fn edit_ufw_rule(edit: RuleEdit, rule: &AllowRule, position: &RulePosition) -> R
     was_found(edit_temporary_rule("--append", rule))?;
     run_with_verb("delete")?;
     run_with_verb(add_verb)?;
+    // Delete every temporary copy, including any that an interrupted run left behind.
     while was_found(edit_temporary_rule("--delete", rule))? {}
     Ok(())
 }
@@ -230,7 +235,8 @@ impl NftChain<'_> {
                 let next_rule = existing_rules.iter().find(|rule| rule.text_without_counters() == *text);
                 match next_rule.and_then(|rule| rule.handle) {
                     Some(handle) => format!("insert rule {family} {table} {chain} position {handle}"),
-                    // That rule is gone. At the end of the chain, the new rule cannot bypass a ban.
+                    // That rule is gone. At the end of the chain, the new rule cannot bypass any of the
+                    // administrator's.
                     None => append,
                 }
             }
@@ -273,13 +279,14 @@ impl IptablesChain<'_> {
         let lines: Vec<_> = listing.lines().filter(|line| line.starts_with("-A ")).collect();
         let index = match position {
             RulePosition::Unchecked | RulePosition::First => Some(0),
-            // If that rule is gone, the new one goes to the end of the chain, where it cannot bypass a ban.
+            // If that rule is gone, the new one goes last, where it cannot bypass any of the administrator's.
             RulePosition::Before(text) => lines.iter().position(|line| line.trim() == text),
             RulePosition::Last => None,
         };
 
         let earlier_lines = &lines[..index.unwrap_or(lines.len())];
         let earlier_copies = earlier_lines.iter().filter(|line| self.is_copy(line, rule)).count();
+        // iptables deletes the earliest copy, which would be the new one. So here the old copies have to go first.
         if earlier_copies == 0 {
             self.delete_all_copies(rule)?;
             return self.insert(rule, index);

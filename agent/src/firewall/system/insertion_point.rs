@@ -1,6 +1,9 @@
 //! Finds the place in a table at which a rule of joinwright's gets packets past the rule that blocks them.
 //!
-//! The place is as late as possible, so that the administrator's bans still come first.
+//! The place is as late as possible, so that any ban still comes first. A ban is an administrator's rule that drops
+//! packets because of the other host's address.
+//!
+//! Throughout, `stop` has the blocked packets, the rule that blocks them, and the jumps that led to that rule.
 
 use anyhow::Result;
 
@@ -26,9 +29,10 @@ pub struct InsertionPoint {
     pub index: usize,
 }
 
-/// The place for `rule` as a rich rule of the firewalld zone that causes `stop`.
+/// The place for `rule` as a rich rule of the firewalld zone that blocks the packets.
 ///
-/// If the zone's target stops the packets, the rule goes last. If another rule of the zone does, it goes first.
+/// If they are blocked by the zone's target (its verdict on packets that no rule matches), the rule goes last. If
+/// another rule of the zone blocks them, it goes first.
 pub fn in_firewalld_zone(table: &Table, zone: &str, stop: &StoppedPackets, rule: &AllowRule) -> Option<InsertionPoint> {
     let position = if is_zone_target(table, stop.stopped_at.chain, stop.zone_chain) {
         RulePosition::Last
@@ -43,7 +47,7 @@ pub fn in_firewalld_zone(table: &Table, zone: &str, stop: &StoppedPackets, rule:
     at_start_or_end_of_chain(table, location, rule)
 }
 
-/// The place for `rule` when ufw causes `stop`.
+/// The place for `rule` when ufw blocks the packets.
 ///
 /// It is among ufw's user rules where that is possible, and otherwise in ufw's `before.rules` or `after.rules`.
 pub fn in_ufw(table: &Table, stop: &StoppedPackets, rule: &AllowRule) -> Result<Option<InsertionPoint>> {
@@ -110,8 +114,8 @@ struct PlaceInChain {
 
 /// The place for `rule` in a table that neither firewalld nor ufw manages.
 ///
-/// At best it is just before the rule that causes `stop`, in that rule's own chain. Failing that, it is before one of
-/// the jumps that lead there, or else at the start or the end of the base chain.
+/// The first choice is just before the blocking rule, in that rule's own chain. The second is before one of the jumps
+/// that lead there. The last resort is the start or the end of the base chain.
 pub fn in_unmanaged_table(table: &Table, stop: &StoppedPackets, rule: &AllowRule) -> InsertionPoint {
     let candidates = rules_to_insert_before(table, stop);
     let place = candidates
@@ -160,7 +164,7 @@ fn rules_to_insert_before(table: &Table, stop: &StoppedPackets) -> Vec<RuleRef> 
         .count();
     path.truncate(1 + usable_subchains);
 
-    // Going into another chain is only of use if the new rule then comes after something that may be a ban.
+    // A place in a subchain is only better than one before the jump if it comes after a possible ban.
     let last_useful = path.iter().rposition(|step| follows_possible_ban(table, step));
     path.truncate(1 + last_useful.unwrap_or(0));
     path
@@ -192,8 +196,10 @@ fn may_be_ban(rule: &Rule) -> bool {
     !rule.has_no_effect() && rule.sole_action() != Some(Action::Accept)
 }
 
-/// The place just before a rule or a policy, and if possible also before the rules that log what it drops. `None` if
-/// there is no rule at that place that can be found again by its text.
+/// The place just before a rule or a policy. If log rules directly precede it, the place is before those where
+/// possible, so that accepted packets are not logged as dropped.
+///
+/// The place is recorded by the text of the rule that follows it. Returns `None` if no such text identifies a rule.
 fn place_before(table: &Table, rule_ref: &RuleRef) -> Option<PlaceInChain> {
     let chain = &table.chains[rule_ref.chain];
     if let Some(index) = first_log_rule_before(chain, rule_ref.rule)
@@ -204,8 +210,8 @@ fn place_before(table: &Table, rule_ref: &RuleRef) -> Option<PlaceInChain> {
     place_before_index(table, rule_ref.chain, rule_ref.rule?)
 }
 
-/// The index of the first of the rules that only log or count, and that come directly before the rule at `index`. If
-/// `index` is `None`, they come before the chain's policy. joinwright's own rules are skipped.
+/// Finds the run of rules that only log or count directly before the rule at `index`, and returns the index at which
+/// the run starts. An `index` of `None` stands for the chain's policy. joinwright's own rules are skipped.
 fn first_log_rule_before(chain: &Chain, index: Option<usize>) -> Option<usize> {
     let earlier_rules = &chain.rules[..index.unwrap_or(chain.rules.len())];
     let mut first_log_rule = None;
@@ -241,8 +247,8 @@ fn place_before_index(table: &Table, chain_index: usize, index: usize) -> Option
     })
 }
 
-/// The text of the iptables rule at `index`, unless an earlier rule has the same. The rule must have been appended,
-/// because only then does the order of the lines match the order of the rules.
+/// The text of the iptables rule at `index`, or `None` if an earlier rule has the same text. Also `None` unless the
+/// rule was added with `-A`, because only then does the order of the lines match the order of the rules.
 fn unique_iptables_text(chain: &Chain, index: usize) -> Option<String> {
     let text = &chain.rules[index].text;
     // Counters may come before the option.
@@ -254,7 +260,7 @@ fn unique_iptables_text(chain: &Chain, index: usize) -> Option<String> {
     Some(text.clone())
 }
 
-/// The text of the live nftables rule at `index`, unless an earlier rule has the same.
+/// The text of the live nftables rule at `index`, or `None` if an earlier rule has the same text.
 fn unique_nft_text(chain: &Chain, index: usize) -> Option<String> {
     let text = chain.rules[index].text_without_counters();
     if chain.rules[..index]

@@ -1,7 +1,7 @@
 //! Reads the firewall rules that are in the kernel: those of nftables, iptables-nft and iptables-legacy.
 //!
 //! The tables of iptables-nft are nftables tables too, but nft does not show the details of iptables' own matches. So
-//! such a table is read with `iptables-save`, and with nft only as far as iptables cannot show it.
+//! such a table is read with `iptables-save`. nft is only used for the parts that iptables cannot show.
 
 use anyhow::{Context, Result};
 use joinwright_model::net::Family;
@@ -77,7 +77,7 @@ fn run_iptables_save(backend: Backend, family: Family) -> Result<(Vec<Table>, St
 #[derive(Default)]
 struct IptablesNftTables {
     tables: Vec<Table>,
-    /// The comments in which they warn that they cannot show all of a table.
+    /// The comments in which those programs warn that they cannot show all of a table.
     warnings: Vec<(Family, String)>,
 }
 
@@ -114,7 +114,8 @@ impl IptablesNftTables {
     }
 }
 
-/// Takes the base chains that `iptables_table` has too off their hooks in `nft_table`, so that none is evaluated twice.
+/// Detaches each base chain of `nft_table` from its hook if `iptables_table` has it too, so that no chain is evaluated
+/// twice.
 fn detach_duplicate_base_chains(nft_table: &mut Table, iptables_table: &Table) {
     for chain in &mut nft_table.chains {
         if let Some(index) = iptables_table.chain_index(&chain.name)
@@ -136,7 +137,7 @@ fn read_with_nft(kernel_table: &KernelTable) -> Result<Vec<Table>> {
     let (json, text) = list_as_json_and_text(kernel_table).with_context(error_context)?;
     let mut tables = nft::parse_tables(&json, &text, &TableOrigin::Kernel)?;
 
-    // The text may be the older of the two listings, and lack what was added in between.
+    // The two listings are not atomic. If a rule was added between them, the text may lack it, so list that again.
     let mut chains = tables.iter().flat_map(|table| &table.chains);
     if !text.is_empty() && chains.any(is_partly_missing_from_text) {
         let newer_text = list_as_text(kernel_table).with_context(error_context)?;
@@ -161,7 +162,8 @@ fn list_as_json_and_text(table: &KernelTable) -> Result<(String, String)> {
     })
 }
 
-/// The text listing. It is left empty for kube-proxy's table, which is large and is never the one to fix.
+/// Lists a table as text. Returns nothing for kube-proxy's table, which is large, and whose rules the administrator
+/// never has to edit.
 fn list_as_text(table: &KernelTable) -> Result<String> {
     if table.name == kube_proxy::TABLE {
         return Ok(String::new());

@@ -1,7 +1,7 @@
 //! joinwright's own nftables file, which the administrator's file includes in its last line.
 //!
-//! It holds the saved rules that go at the start or the end of a chain. A rule that goes just before one of the
-//! administrator's is written into their file instead.
+//! It holds the rules that are to be added at boot to the start or the end of a chain. A rule that goes just before one
+//! of the administrator's rules is written into the administrator's file instead.
 
 use std::collections::BTreeSet;
 
@@ -19,8 +19,8 @@ pub(super) fn can_hold(placed: &PlacedRule) -> bool {
         && !matches!(placed.location.position(), RulePosition::Before(_))
 }
 
-/// Those of `rules` that joinwright's own file has to load. That leaves out any that are in the administrator's files
-/// already, as happens when they save the output of `nft list ruleset`.
+/// Selects the `rules` that joinwright's own file has to load. A rule is left out if the administrator's files already
+/// have it, as happens when the administrator saves the output of `nft list ruleset`.
 pub(super) fn select_rules_to_load<'a>(rules: impl Iterator<Item = &'a PlacedRule>) -> Vec<&'a PlacedRule> {
     let mut rules: Vec<_> = rules.filter(|placed| can_hold(placed)).collect();
 
@@ -40,8 +40,8 @@ fn including_files<'a>(rules: &[&'a PlacedRule]) -> BTreeSet<&'a str> {
     rules.iter().filter_map(|placed| placed.location.file()).collect()
 }
 
-/// Those of `rules` that joinwright's own file loads, where the administrator has added statements after its include.
-/// The include has to go last again, which moves these rules.
+/// Selects the `rules` that joinwright's own file loads, if the line that includes it is no longer last in the
+/// administrator's file. That line has to move to the end again, and these rules move with it.
 pub fn rules_whose_include_is_not_last<'a>(rules: impl Iterator<Item = &'a PlacedRule>) -> BTreeSet<PlacedRule> {
     let rules = select_rules_to_load(rules);
     let mut extended_files = including_files(&rules);
@@ -70,7 +70,8 @@ pub(super) fn render(rules: &[&PlacedRule]) -> String {
             continue;
         };
 
-        // Declaring a table and a chain that exist changes nothing. If they are ever renamed, the file still loads.
+        // Adding a table or a chain that exists changes nothing. These lines keep the file loadable if the
+        // administrator renames either.
         if previous_location != Some(&placed.location) {
             text += &format!("add table {family} {table}\nadd chain {family} {table} {chain}\n");
             previous_location = Some(&placed.location);

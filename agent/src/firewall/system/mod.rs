@@ -20,5 +20,5 @@ pub mod netfilter;
 mod nft_includes;
 /// Works out the new content of the files that are loaded at boot.
 pub mod saved_files;
-/// Inserts and removes joinwright's lines in the text of such a file.
+/// Inserts and removes joinwright's lines in the text of a file that is loaded at boot.
 pub mod saved_lines;

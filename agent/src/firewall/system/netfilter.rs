@@ -15,7 +15,7 @@ const NLM_F_DUMP: u16 = 0x300;
 // From linux/netfilter/nf_tables.h. The high byte of a message type is the nftables subsystem.
 const NFT_MSG_GETTABLE: u16 = 0xa01;
 const NFT_MSG_GETSET: u16 = 0xa0a;
-/// A message about a set has its table's name in the attribute with the same number.
+/// The attribute for a table's name. A message about a set uses the same number for the name of the set's table.
 const NFTA_TABLE_NAME: u16 = 1;
 const NFTA_TABLE_FLAGS: u16 = 2;
 const NFT_TABLE_F_DORMANT: u32 = 1;
@@ -23,10 +23,14 @@ const NFT_TABLE_F_OWNER: u32 = 2;
 
 /// The size of `struct nlmsghdr`: a length of four bytes, a type and flags of two each, and two more fields.
 const MESSAGE_HEADER_SIZE: usize = 16;
+/// The offset of the type in `struct nlmsghdr`. The length is at the start.
+const MESSAGE_TYPE_OFFSET: usize = 4;
 /// The size of `struct nfgenmsg`, with which each message's body starts. Its first byte is the family.
 const NETFILTER_HEADER_SIZE: usize = 4;
 /// The size of `struct nlattr`: a length and a type of two bytes each.
 const ATTRIBUTE_HEADER_SIZE: usize = 4;
+/// The offset of the type in `struct nlattr`. The length is at the start.
+const ATTRIBUTE_TYPE_OFFSET: usize = 2;
 /// Messages and attributes are padded to a multiple of this size.
 const ALIGNMENT: usize = 4;
 const RECEIVE_BUFFER_SIZE: usize = 64 * 1024;
@@ -34,7 +38,7 @@ const RECEIVE_BUFFER_SIZE: usize = 64 * 1024;
 /// An nftables table in the kernel, without its chains and rules.
 #[derive(Debug)]
 pub struct KernelTable {
-    /// The family by nft's name for it, such as `inet`.
+    /// The table's family, as nft names it, such as `inet`.
     pub family: &'static str,
     pub name: String,
     /// Whether the table is switched off, so that no packet passes through it.
@@ -52,7 +56,7 @@ pub fn list_tables() -> io::Result<Vec<KernelTable>> {
         Err(error) => match error.raw_os_error().map(Errno::from_raw) {
             // This kernel has no nftables.
             Some(Errno::EPROTONOSUPPORT | Errno::EINVAL | Errno::EOPNOTSUPP) => return Ok(Vec::new()),
-            // EACCES reads "Permission denied", for which the report advises running as root.
+            // The agent's report advises running as root when it sees "Permission denied", which is EACCES.
             Some(Errno::EPERM) => return Err(Errno::EACCES.into()),
             _ => return Err(error),
         },
@@ -97,7 +101,7 @@ fn request_dump(message_type: u16) -> io::Result<Vec<Vec<u8>>> {
         let mut messages = &buffer[..received];
         while !messages.is_empty() {
             let length = u32::from_ne_bytes(bytes_at(messages, 0)) as usize;
-            let reply_type = u16::from_ne_bytes(bytes_at(messages, 4));
+            let reply_type = u16::from_ne_bytes(bytes_at(messages, MESSAGE_TYPE_OFFSET));
             if reply_type == NLMSG_DONE {
                 return Ok(bodies);
             }
@@ -119,7 +123,7 @@ fn encode_dump_request(message_type: u16) -> Vec<u8> {
     request.extend((LENGTH as u32).to_ne_bytes());
     request.extend(message_type.to_ne_bytes());
     request.extend((NLM_F_REQUEST | NLM_F_DUMP).to_ne_bytes());
-    // The other fields are zero. As a family, that means all of them.
+    // The other fields are zero. The family 0 asks for every family.
     request.resize(LENGTH, 0);
     request
 }
@@ -157,7 +161,7 @@ fn find_attribute(body: &[u8], wanted_type: u16) -> &[u8] {
         if length < ATTRIBUTE_HEADER_SIZE {
             return &[];
         }
-        let attribute_type = u16::from_ne_bytes(bytes_at(attributes, 2));
+        let attribute_type = u16::from_ne_bytes(bytes_at(attributes, ATTRIBUTE_TYPE_OFFSET));
         if attribute_type == wanted_type {
             return attributes.get(ATTRIBUTE_HEADER_SIZE..length).unwrap_or_default();
         }

@@ -5,6 +5,7 @@ use std::path::Path;
 use crate::firewall::parse::nft_file;
 use crate::host::files;
 
+/// The most files that are listed. Any further includes are ignored.
 const MAX_FILES: usize = 256;
 /// Where nft looks for a relative path that is not in the including file's directory.
 const DEFAULT_INCLUDE_DIR: &str = "/etc";

@@ -28,13 +28,13 @@ impl SavedFile {
     }
 }
 
-/// The edits to the saved files for one set of added and removed rules.
+/// The edits to the files that are loaded at boot, for one set of added and removed rules.
 ///
-/// Only the lines of those rules are touched. Any other rule of joinwright's stays where it is, because that is the
-/// position in which it was checked against the bans.
+/// Only the lines of those rules are touched. Any other rule of joinwright's stays where it is, because that position
+/// is known not to bypass the administrator's rules that drop an address.
 pub struct SavedFileEdits<'a> {
     added: &'a BTreeSet<PlacedRule>,
-    /// The saved rules that are added, moved or removed. Their present lines are deleted.
+    /// The rules in files that are added, moved or removed. Any lines that they have now are deleted.
     changed: Vec<&'a PlacedRule>,
     changed_nft_ids: BTreeSet<NftRuleId>,
     /// The rules that joinwright's own nftables file will have, sorted.
@@ -43,7 +43,7 @@ pub struct SavedFileEdits<'a> {
 }
 
 impl<'a> SavedFileEdits<'a> {
-    /// `resulting` has all the rules that joinwright will have afterwards, including the `added` ones.
+    /// Plans the edits. `resulting` has all the rules that joinwright will have afterwards, including the `added` ones.
     pub fn new(
         added: &'a BTreeSet<PlacedRule>,
         removed: &'a BTreeSet<PlacedRule>,
@@ -73,7 +73,7 @@ impl<'a> SavedFileEdits<'a> {
         &self.files
     }
 
-    /// Whether any of those is an nftables file. Only then may joinwright's own nftables file be written or deleted.
+    /// Whether any of `files` is an nftables file. Only then may joinwright's own nftables file be written or deleted.
     pub fn has_nftables_files(&self) -> bool {
         self.files.iter().any(|file| file.syntax == FileSyntax::Nftables)
     }
@@ -122,7 +122,7 @@ impl<'a> SavedFileEdits<'a> {
             return content;
         }
 
-        // Moving the include moves its rules. So one that is not last stays, unless it has to load an added rule.
+        // Moving the include line reorders the rules that it loads. So it only moves if it has to load an added rule.
         let loads_added_rule = self.rules_added_to(file).any(managed_nft_file::can_hold);
         if !loads_added_rule && saved_lines::has_include(&content) {
             return content;

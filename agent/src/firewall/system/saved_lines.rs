@@ -7,8 +7,8 @@ use crate::firewall::parse::nft_file::{self, joinwright_comment};
 use crate::firewall::rules::allow_rule::RULE_COMMENT;
 use crate::firewall::rules::placement::{PlacedRule, RuleLocation, RulePosition};
 
-/// The line by which the administrator's nftables file includes joinwright's. It has a pattern, because nft would load
-/// no rules at all if a file that is included by its exact name were missing.
+/// The line by which the administrator's nftables file includes joinwright's own file. It uses a wildcard, because nft
+/// loads no rules at all if a file that is included by its exact name is missing.
 const INCLUDE_LINE: &str = "include \"/etc/joinwright/nftables/*.nft\"";
 /// The line that ends a table in an iptables file.
 const COMMIT_LINE: &[u8] = b"COMMIT";
@@ -85,6 +85,7 @@ impl LineInsertion {
             RuleLocation::Iptables {
                 table, chain, position, ..
             } => {
+                // Just before `COMMIT`, `-A` makes the rule the last of its chain, and `-I` makes it the first.
                 let (option, next_line) = match position {
                     RulePosition::Before(next_line) => ("-A", next_line.as_bytes()),
                     RulePosition::Last => ("-A", COMMIT_LINE),
@@ -105,8 +106,8 @@ impl LineInsertion {
     }
 }
 
-/// Returns `content` without the lines for which `should_remove` is true, and with the `insertions`. Each of those is
-/// indented like the line that follows it, and is left out if the file has no such line.
+/// Returns `content` without the lines for which `should_remove` is true, and with the `insertions`. An insertion is
+/// indented like its `next_line`, and is left out if the file has no such line.
 pub(super) fn edit_lines(
     content: &[u8],
     syntax: FileSyntax,

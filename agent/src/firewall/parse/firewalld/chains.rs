@@ -3,8 +3,10 @@
 use anyhow::{Context, Result};
 
 use super::config::{PermanentConfig, ZoneOrPolicy, children, number_attribute};
-use super::elements::{PrioritisedRule, match_address_element, new_rule, parse_action, parse_rules};
-use crate::firewall::rules::condition::{Condition, Expression, ICMP, InterfaceSide, PacketField, conntrack_state};
+use super::elements::{PrioritisedRule, match_address_element, new_rule, parse_action, parse_rules, rule_without_text};
+use crate::firewall::rules::condition::{
+    Condition, Expression, ICMP, IPTABLES_WILDCARD, InterfaceSide, PacketField, conntrack_state,
+};
 use crate::firewall::rules::ruleset::{Action, Backend, BaseChain, Hook, Rule, Table, TableOrigin};
 
 /// The priority of firewalld's base chains.
@@ -28,10 +30,10 @@ const FILTER_HOOKS: [FilterHook; 3] = [
     FilterHook { hook: Hook::Output, base_chain: "OUTPUT", prefix: "filter_OUT" },
 ];
 
-/// Builds the table that firewalld will make of `config`.
+/// Builds the table that firewalld will create from `config`.
 ///
-/// With the iptables backend, the zones share a table with the direct rules, and come after them. Pass that table as
-/// `shared_table`.
+/// With the iptables backend, the zones share a table with the direct rules (the raw iptables rules of `direct.xml`),
+/// and come after them. Pass that table as `shared_table`.
 pub fn build_table(config: &PermanentConfig<'_>, shared_table: Option<Table>) -> Result<Table> {
     let zones: Vec<_> = config.zones.iter().map(ZoneOrPolicy::parse).collect::<Result<_>>()?;
     let policies: Vec<_> = config.policies.iter().map(ZoneOrPolicy::parse).collect::<Result<_>>()?;
@@ -86,7 +88,7 @@ impl TableBuilder<'_> {
 
         let index = self.table.ensure_chain(filter_hook.base_chain);
         let chain = &mut self.table.chains[index];
-        // Any rules that the chain has by now are direct rules, which go between these two parts.
+        // Any rules that the chain already has are direct rules. They stay between the built-in accept and `dispatch`.
         chain.rules.insert(0, built_in_accept_rule(filter_hook.hook));
         chain.rules.extend(dispatch);
         chain.base = Some(BaseChain {
@@ -103,10 +105,10 @@ impl TableBuilder<'_> {
         let mut dispatch = Vec::new();
         for binding in self.zone_bindings(InterfaceSide::In) {
             let chain = self.ensure_zone_chain(filter_hook, binding.zone);
-            dispatch.push(new_rule("", binding.condition, Action::Goto(chain)));
+            dispatch.push(rule_without_text(binding.condition, Action::Goto(chain)));
         }
         let default_chain = self.ensure_zone_chain(filter_hook, self.default_zone);
-        dispatch.push(new_rule("", Condition::Always(true), Action::Goto(default_chain)));
+        dispatch.push(rule_without_text(Condition::Always(true), Action::Goto(default_chain)));
         dispatch
     }
 
@@ -130,21 +132,21 @@ impl TableBuilder<'_> {
         let mut jumps = self.add_policy_chains(filter_hook, Some(zone.name));
         jumps.push(PrioritisedRule {
             priority: 0,
-            rule: new_rule("", Condition::Always(true), Action::Jump(allow_chain)),
+            rule: rule_without_text(Condition::Always(true), Action::Jump(allow_chain)),
         });
         jumps.sort_by_key(|jump| jump.priority);
         let mut rules: Vec<_> = jumps.into_iter().map(|jump| jump.rule).collect();
 
         let target = zone.root().attribute("target").unwrap_or("default");
         if is_input && target == "default" {
-            rules.push(new_rule("", PacketField::Protocol.equals(ICMP), Action::Accept));
+            rules.push(rule_without_text(PacketField::Protocol.equals(ICMP), Action::Accept));
         }
         let text = format!("nothing in {} allows it", zone.path);
         rules.push(new_rule(text, Condition::Always(true), parse_action(target)));
         self.add_chain(&chain_name, rules)
     }
 
-    /// The rules for a zone's `<forward/>`, which accepts packets that leave for the zone from which they came.
+    /// The rules for a zone's `<forward/>`, which accepts packets that are forwarded within the zone.
     fn rules_for_forwarding_within(&self, zone_index: usize) -> Vec<Rule> {
         if !self.zones[zone_index].has_element("forward") {
             return Vec::new();
@@ -152,7 +154,7 @@ impl TableBuilder<'_> {
         self.zone_bindings(InterfaceSide::Out)
             .into_iter()
             .filter(|binding| binding.zone == zone_index)
-            .map(|binding| new_rule("", binding.condition, Action::Accept))
+            .map(|binding| rule_without_text(binding.condition, Action::Accept))
             .collect()
     }
 
@@ -177,7 +179,7 @@ impl TableBuilder<'_> {
             };
             jumps.push(PrioritisedRule {
                 priority: number_attribute(policy.root(), "priority").unwrap_or(DEFAULT_POLICY_PRIORITY),
-                rule: new_rule("", condition, Action::Jump(chain)),
+                rule: rule_without_text(condition, Action::Jump(chain)),
             });
         }
         jumps.sort_by_key(|jump| jump.priority);
@@ -201,7 +203,8 @@ impl TableBuilder<'_> {
         condition
     }
 
-    /// What decides the zone that a packet comes from (`In`) or goes to (`Out`), in the order that firewalld tries.
+    /// The sources and interfaces that assign packets to zones, in the order in which firewalld tries them. `side` is
+    /// `In` for the zone that a packet comes from, and `Out` for the zone that it goes to.
     fn zone_bindings(&self, side: InterfaceSide) -> Vec<ZoneBinding> {
         let (address_field, priority_attribute) = match side {
             InterfaceSide::In => (PacketField::Source, "ingress-priority"),
@@ -219,8 +222,10 @@ impl TableBuilder<'_> {
                 });
             }
             for interface in self.interfaces_of(zone) {
+                // firewalld takes either `*` or `+` as the wildcard.
+                let pattern = interface.replace('*', "+");
                 bindings.push(ZoneBinding {
-                    condition: Condition::interface(side, &interface.replace('*', "+"), '+'),
+                    condition: Condition::interface(side, &pattern, IPTABLES_WILDCARD),
                     zone: zone_index,
                     priority,
                     is_interface: true,
@@ -232,7 +237,8 @@ impl TableBuilder<'_> {
         bindings
     }
 
-    /// The interfaces that the file of `zone` lists, and those that NetworkManager has put in it and no file lists.
+    /// The interfaces in `zone`: those that its file lists, and those that NetworkManager has put in it. If any zone's
+    /// file lists an interface, NetworkManager's choice is ignored.
     fn interfaces_of<'s>(&'s self, zone: &'s ZoneOrPolicy<'_>) -> Vec<&'s str> {
         let listed = children(zone.root(), "interface");
         let mut interfaces: Vec<_> = listed.filter_map(|element| element.attribute("name")).collect();
@@ -252,7 +258,7 @@ impl TableBuilder<'_> {
     }
 }
 
-/// firewalld's first rule on each hook, which accepts established connections, translated ones, and loopback.
+/// firewalld's first rule on each hook. It accepts established connections, DNAT connections and loopback traffic.
 fn built_in_accept_rule(hook: Hook) -> Rule {
     let side = if hook == Hook::Output {
         InterfaceSide::Out
@@ -262,9 +268,9 @@ fn built_in_accept_rule(hook: Hook) -> Rule {
     let accepted = vec![
         Expression::Field(PacketField::ConnectionState).has_any_bit_of(conntrack_state::ESTABLISHED),
         PacketField::IsTranslated.equals(true),
-        Condition::interface(side, "lo", '+'),
+        Condition::interface(side, "lo", IPTABLES_WILDCARD),
     ];
-    new_rule("", Condition::Any(accepted), Action::Accept)
+    rule_without_text(Condition::Any(accepted), Action::Accept)
 }
 
 /// Whether `policy` is enabled and covers traffic on `hook` from `ingress_zone`, or from the host if that is `None`.
@@ -273,7 +279,7 @@ fn policy_applies(policy: &ZoneOrPolicy<'_>, hook: Hook, ingress_zone: Option<&s
         Some(zone) => policy.lists("ingress-zone", "ANY") || policy.lists("ingress-zone", zone),
         None => policy.lists("ingress-zone", "HOST"),
     };
-    // A policy for traffic to the host belongs on the input hook, and no other policy does.
+    // The input hook has the policies for traffic to the host, and the other hooks have the rest.
     let is_to_host = policy.lists("egress-zone", "HOST");
     covers_source && is_to_host == (hook == Hook::Input) && !policy.has_element("disable")
 }

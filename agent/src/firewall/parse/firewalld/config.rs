@@ -7,13 +7,14 @@ use roxmltree::{Document, Node};
 /// The files and options from which firewalld makes its rules when it starts.
 pub struct PermanentConfig<'a> {
     pub default_zone: String,
-    /// Sorted by file name.
+    /// The zones' XML files, sorted by file name.
     pub zones: Vec<TextFile>,
-    /// Sorted by file name.
+    /// The policies' XML files, sorted by file name.
     pub policies: Vec<TextFile>,
     /// The interfaces that NetworkManager has put in a zone, each with the name of that zone.
     pub network_manager_zones: Vec<(String, String)>,
-    /// Takes `services` or `ipsets` and a name, and returns the XML that defines that service or ipset.
+    /// Returns the XML that defines a service or an ipset. Its arguments are the kind (`services` or `ipsets`) and the
+    /// name.
     pub read_definition: &'a dyn Fn(&str, &str) -> Option<String>,
 }
 

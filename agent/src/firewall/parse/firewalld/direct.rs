@@ -20,6 +20,7 @@ pub fn direct_rules(file: &TextFile, family: Family) -> Result<String> {
 /// Converts an element to two lines: one that selects the table, and the command.
 fn convert_element(element: Node<'_, '_>) -> String {
     let table = element.attribute("table").unwrap_or("filter");
+    // firewalld runs a chain such as `INPUT_direct` from `INPUT`, so its rules are treated as being in `INPUT`.
     let chain = element
         .attribute("chain")
         .unwrap_or_default()

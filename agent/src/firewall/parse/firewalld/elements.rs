@@ -9,8 +9,10 @@ use crate::firewall::rules::condition::{Condition, PacketField};
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::{Action, Rule, Statement, StopReason};
 
-/// How deep services may include other services. It ends a loop of includes.
+/// How deep services may include other services. The limit stops a loop of includes.
 const MAX_INCLUDE_DEPTH: usize = 8;
+/// The include depth of an element that is in a zone or a policy, not in a service.
+const TOP_LEVEL: usize = 0;
 /// The elements of a rich rule that decide what happens to a packet.
 const ACTION_TAGS: &[&str] = &["accept", "drop", "reject", "forward-port"];
 
@@ -27,6 +29,11 @@ pub fn new_rule(text: impl Into<String>, condition: Condition, action: Action) -
         statements: vec![Statement::Match(condition), Statement::Verdict(action)],
         ..Rule::default()
     }
+}
+
+/// A rule with no text for messages to quote. It is for rules that only accept or jump.
+pub fn rule_without_text(condition: Condition, action: Action) -> Rule {
+    new_rule(String::new(), condition, action)
 }
 
 /// Parses the target of a zone or a policy, or the action of a rich rule. A zone's target `default` rejects.
@@ -50,7 +57,7 @@ pub fn parse_rules(config: &PermanentConfig<'_>, file: &ZoneOrPolicy<'_>) -> Vec
     rules.into_iter().map(|entry| entry.rule).collect()
 }
 
-/// Returns `None` if `element` decides about no packets.
+/// Parses one child of a zone or a policy. Returns `None` if it is not a rule about packets, such as `<description>`.
 fn parse_element(
     config: &PermanentConfig<'_>,
     file: &ZoneOrPolicy<'_>,
@@ -59,7 +66,7 @@ fn parse_element(
     if element.has_tag_name("rule") {
         return parse_rich_rule(config, file, element);
     }
-    let traffic = match_traffic(config, element, 0)?;
+    let traffic = match_traffic(config, element, TOP_LEVEL)?;
     let text = file.location_of(element);
     if element.has_tag_name("forward-port") {
         // A port is forwarded before any filtering.
@@ -74,7 +81,7 @@ fn parse_element(
     })
 }
 
-/// Returns `None` for a rich rule that has no action, such as one that only logs.
+/// Parses a `<rule>`. Returns `None` if it has no action, such as a rule that only logs.
 fn parse_rich_rule(
     config: &PermanentConfig<'_>,
     file: &ZoneOrPolicy<'_>,
@@ -94,7 +101,12 @@ fn parse_rich_rule(
     for destination in children(element, "destination") {
         conditions.push(match_address_element(config, PacketField::Destination, destination));
     }
-    conditions.extend(element.children().filter_map(|child| match_traffic(config, child, 0)));
+    conditions.extend(
+        element
+            .children()
+            .filter_map(|child| match_traffic(config, child, TOP_LEVEL)),
+    );
+    // Whether a packet is within a rate limit is not known.
     for _limit in children(action_element, "limit") {
         conditions.push(Condition::Unknown);
     }
@@ -126,7 +138,7 @@ pub fn match_address_element(config: &PermanentConfig<'_>, field: PacketField, e
     condition.negated_if(invert == "yes" || invert == "true")
 }
 
-/// Returns `None` if the ipset's file is missing or malformed.
+/// Matches the packets whose `field` is in the ipset `name`. Returns `None` if its file is missing or malformed.
 fn match_ipset(config: &PermanentConfig<'_>, field: PacketField, name: &str) -> Option<Condition> {
     let xml = (config.read_definition)("ipsets", name)?;
     let document = Document::parse(&xml).ok()?;
@@ -155,13 +167,13 @@ fn match_addresses(field: PacketField, texts: &[&str]) -> Condition {
 }
 
 /// Matches the traffic that an element such as `<port>` or `<service>` names. Returns `None` for any other element.
-/// `depth` is the number of services that `element` is within.
+/// `depth` is the number of nested services that led to `element`.
 fn match_traffic(config: &PermanentConfig<'_>, element: Node<'_, '_>, depth: usize) -> Option<Condition> {
     Some(match element.tag_name().name() {
         "port" | "forward-port" => match_port(PacketField::DestinationPort, element),
         "source-port" => match_port(PacketField::SourcePort, element),
         "protocol" => match_protocol(element.attribute("value")),
-        // These decide about none of the packets that are evaluated.
+        // These affect the verdict on none of the packets that are evaluated.
         "icmp-block" | "icmp-type" | "masquerade" | "tcp-mss-clamp" => Condition::Always(false),
         "service" | "include" => match_service(config, element, depth).unwrap_or(Condition::Unknown),
         _ => return None,

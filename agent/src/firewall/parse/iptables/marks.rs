@@ -8,7 +8,7 @@ use crate::firewall::rules::ruleset::Statement;
 /// The mask that covers all of a mark's 32 bits.
 const FULL_MASK: u128 = 0xffff_ffff;
 
-/// `VALUE[/MASK]`.
+/// A mark as iptables writes it: `VALUE[/MASK]`.
 pub struct MaskedMark {
     pub value: u128,
     pub mask: u128,
@@ -67,7 +67,7 @@ fn find_mark(options: &[RuleOption<'_>], name: &str) -> Option<MaskedMark> {
     MaskedMark::parse(find_option(options, name)?.value())
 }
 
-/// The value of the option `name`, or else of `--mask`, or else the full mask.
+/// The mask that the option `name` gives. Without that option, `--mask` applies. The default is the full mask.
 fn find_mask(options: &[RuleOption<'_>], name: &str) -> u128 {
     let option = find_option(options, name).or(find_option(options, "--mask"));
     option

@@ -7,7 +7,7 @@ use crate::firewall::parse::values::{
     ADDRESS_TYPES, CONNTRACK_STATES, PROTOCOLS, TCP_FLAGS, parse_address_span, parse_flags, parse_number_or_name,
     parse_ports,
 };
-use crate::firewall::rules::condition::{Condition, Expression, InterfaceSide, PacketField};
+use crate::firewall::rules::condition::{Condition, Expression, IPTABLES_WILDCARD, InterfaceSide, PacketField};
 use crate::firewall::rules::ranges::Ranges;
 
 /// Match modules that test nothing by themselves. Only their options do.
@@ -34,8 +34,8 @@ pub fn parse_match(
         "-p" => PacketField::Protocol.equals(parse_number_or_name(value, PROTOCOLS)?),
         "-s" => PacketField::Source.within(parse_address_list(value)?),
         "-d" => PacketField::Destination.within(parse_address_list(value)?),
-        "-i" => Condition::interface(InterfaceSide::In, value, '+'),
-        "-o" => Condition::interface(InterfaceSide::Out, value, '+'),
+        "-i" => Condition::interface(InterfaceSide::In, value, IPTABLES_WILDCARD),
+        "-o" => Condition::interface(InterfaceSide::Out, value, IPTABLES_WILDCARD),
         "--sport" => PacketField::SourcePort.within(parse_port_list(value)?),
         "--dport" => PacketField::DestinationPort.within(parse_port_list(value)?),
         "--ports" => Condition::Any(vec![
@@ -45,31 +45,36 @@ pub fn parse_match(
         "--syn" => match_tcp_flags("FIN,SYN,RST,ACK", "SYN")?,
         "--tcp-flags" => match_tcp_flags(value, option.values.get(1)?)?,
         "--ctstate" => Condition::Any(value.split(',').map(match_conntrack_state).collect::<Option<_>>()?),
-        "--ctdir" => return if_tracked(option, PacketField::IsReply.equals(value == "REPLY")),
-        "--ctorigsrc" => return if_tracked(option, PacketField::OriginalSource.within(parse_address_list(value)?)),
+        "--ctdir" => return require_tracking(option, PacketField::IsReply.equals(value == "REPLY")),
+        "--ctorigsrc" => {
+            return require_tracking(option, PacketField::OriginalSource.within(parse_address_list(value)?));
+        }
         "--ctorigdst" => {
-            return if_tracked(
+            return require_tracking(
                 option,
                 PacketField::OriginalDestination.within(parse_address_list(value)?),
             );
         }
         "--ctorigdstport" => {
-            return if_tracked(
+            return require_tracking(
                 option,
                 PacketField::OriginalDestinationPort.within(parse_port_list(value)?),
             );
         }
-        "--mark" if module == "connmark" => return if_tracked(option, match_mark(PacketField::ConnectionMark, value)?),
+        "--mark" if module == "connmark" => {
+            return require_tracking(option, match_mark(PacketField::ConnectionMark, value)?);
+        }
         "--mark" => match_mark(PacketField::Mark, value)?,
         "--src-type" => PacketField::SourceType.within(parse_address_types(value)?),
         "--dst-type" => PacketField::DestinationType.within(parse_address_types(value)?),
         "--pkt-type" => Condition::Always(value == "unicast" || value == "host"),
         "--match-set" => ipsets.to_condition(value, option.values.get(1)?),
-        // No evaluated packet uses IPsec, is a fragment, stays on one bridge, or has an extension header.
+        // The evaluation assumes plain packets: no IPsec, no fragments, no extension headers, and none that stay on one
+        // bridge.
         "--pol" => Condition::Always(value == "none"),
         "-f" | "--physdev-is-bridged" => Condition::Always(false),
         "-m" if EXTENSION_HEADER_MODULES.contains(&value) => Condition::Always(false),
-        // Every evaluated packet arrives on the interface that leads back to its source.
+        // It also assumes that a packet arrives on the interface that leads back to its source.
         "-m" if value == "rpfilter" => Condition::Always(find_option(all_options, "--invert").is_none()),
         "-m" if MODULES_WITHOUT_OWN_TEST.contains(&value) => Condition::Always(true),
         "--comment" | "--nfacct-name" | "--dir" | "--limit-iface-in" | "--limit-iface-out" => Condition::Always(true),
@@ -79,8 +84,9 @@ pub fn parse_match(
     Some(condition.negated_if(option.is_negated))
 }
 
-/// Completes a condition on the packet's connection. An untracked packet fails it even if `option` is negated.
-fn if_tracked(option: &RuleOption<'_>, condition: Condition) -> Option<Condition> {
+/// Negates `condition` if `option` is negated, and requires that the connection is tracked. An untracked packet fails a
+/// test of its connection even if the test is negated.
+fn require_tracking(option: &RuleOption<'_>, condition: Condition) -> Option<Condition> {
     let condition = condition.negated_if(option.is_negated);
     Some(Condition::All(vec![Condition::is_tracked(), condition]))
 }
@@ -102,7 +108,7 @@ fn parse_address_types(list: &str) -> Option<Ranges> {
     Some(spans.into_iter().collect())
 }
 
-/// Matches the packets in which, of the `examined` flags, exactly the `expected` ones are set.
+/// Matches the packets that have the `expected` flags set, and the rest of the `examined` flags clear.
 fn match_tcp_flags(examined: &str, expected: &str) -> Option<Condition> {
     let examined = parse_flags(examined, TCP_FLAGS)?;
     let expected = parse_flags(expected, TCP_FLAGS)?;

@@ -21,7 +21,8 @@ use rule::parse_rule;
 /// How many characters of a line an error quotes.
 const MAX_QUOTED_CHARACTERS: usize = 200;
 
-/// Parses the tables in `text`. A table that occurs twice is added to, as with `iptables-restore --noflush`.
+/// Parses the tables in `text`. If a table occurs twice, the second part adds to the first, as with `iptables-restore
+/// --noflush`.
 pub fn parse_tables(
     text: &str,
     backend: Backend,
@@ -56,9 +57,10 @@ pub fn parse_tables(
 
 /// Changes `table` as the command on `line` would. Returns `None` if the line is not understood.
 fn apply_line(table: &mut Table, line: &str, ipsets: &Ipsets) -> Option<()> {
-    // This comes before the line is split into words, because such lines can be nearly all of the text.
-    if let Some(from_chain_name) = line.strip_prefix("-A ").or(line.strip_prefix(':'))
-        && is_service_chain(&table.name, from_chain_name)
+    // Skip kube-proxy's chains for single Services and pods. They can be nearly all of the text, so this is done before
+    // the line is split into words.
+    if let Some(starting_at_chain_name) = line.strip_prefix("-A ").or(line.strip_prefix(':'))
+        && is_service_chain(&table.name, starting_at_chain_name)
     {
         if line.starts_with("-A ") {
             table.omitted_rule_count += 1;
@@ -78,6 +80,7 @@ fn apply_line(table: &mut Table, line: &str, ipsets: &Ipsets) -> Option<()> {
         "-I" | "--insert" => insert_rule(table, line, arguments, ipsets)?,
         "-P" | "--policy" | "-N" | "--new-chain" => {
             let chain = declare_chain(table, arguments.first()?);
+            // Only a built-in chain has a policy. `iptables-save` prints `-` for the others.
             if let Some(base) = &mut table.chains[chain].base
                 && let Some(policy) = arguments.get(1)
                 && policy != "-"

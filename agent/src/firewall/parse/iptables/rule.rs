@@ -23,6 +23,7 @@ pub fn parse_rule(table: &Table, line: &str, words: &[String], ipsets: &Ipsets) 
         ..Rule::default()
     };
 
+    // The match module that the latest `-m` named.
     let mut module = "";
     for option in &options {
         // `-c` sets the rule's counters.
@@ -34,8 +35,8 @@ pub fn parse_rule(table: &Table, line: &str, words: &[String], ipsets: &Ipsets) 
             "--comment" => rule.comment = option.values.first().map(|text| (*text).to_owned()),
             _ => {}
         }
-        // In a file that someone wrote, a match may follow the target. So a known match counts as one there too, and
-        // only an unknown option there is taken to be the target's.
+        // In a hand-written file, a match may follow the target. So a known option after the target still counts as a
+        // match, and only an unknown one is taken to belong to the target.
         match parse_match(option, module, &options, ipsets) {
             Some(Condition::Always(true)) => {}
             Some(condition) => rule.statements.push(Statement::Match(condition)),
@@ -56,6 +57,7 @@ pub fn parse_rule(table: &Table, line: &str, words: &[String], ipsets: &Ipsets) 
 fn parse_target(table: &Table, target: &RuleOption<'_>, options: &[RuleOption<'_>]) -> Vec<Statement> {
     let verdict = |action| vec![Statement::Verdict(action)];
     let name = target.value();
+    // kube-proxy's chain for a single Service or pod is not parsed. It sends every packet on to a pod.
     if is_service_chain(&table.name, name) {
         return verdict(Action::Stop(StopReason::Diverted));
     }
@@ -79,7 +81,7 @@ fn parse_target(table: &Table, target: &RuleOption<'_>, options: &[RuleOption<'_
         ],
         _ if name == "NOTRACK" || find_option(options, "--notrack").is_some() => vec![Statement::NoTrack],
         _ if TARGETS_WITHOUT_EFFECT.contains(&name) => Vec::new(),
-        // Such as DNAT or NFQUEUE.
+        // Any other target, such as DNAT or NFQUEUE, sends the packet where the rules cannot follow it.
         _ => verdict(Action::Stop(StopReason::Diverted)),
     }
 }

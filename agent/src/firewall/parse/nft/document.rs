@@ -22,7 +22,7 @@ pub struct NftRule<'a> {
     pub chain: String,
     pub handle: Option<u64>,
     pub comment: Option<String>,
-    /// The statements stay text until they are needed. As a tree, JSON takes twenty times the memory of its text.
+    /// The rule's statements. They stay text until they are needed, because parsed JSON takes twenty times the memory.
     #[serde(borrow)]
     expr: Option<&'a RawValue>,
 }
@@ -33,7 +33,7 @@ struct TopLevel<'a> {
     nftables: Vec<&'a RawValue>,
 }
 
-/// As much of an object as shows whether it is a rule, and which chain it is or belongs to.
+/// The few fields of an object that show whether it is a rule or a chain, and which chain that concerns.
 #[derive(Deserialize)]
 struct PartialObject<'a> {
     #[serde(borrow)]

@@ -40,7 +40,7 @@ pub fn element_value(element: &Json) -> &Json {
     }
 }
 
-/// Parses a number, one of `names`, an address, or a combination of flags.
+/// Parses a constant into a number. The constant can be a number, one of `names`, an address, or a set of flags.
 pub fn parse_constant(json: &Json, names: NamedNumbers) -> Option<u128> {
     match json {
         Json::Number(number) => number.as_u64().map(u128::from),
@@ -60,6 +60,7 @@ pub fn parse_constant(json: &Json, names: NamedNumbers) -> Option<u128> {
             }
             Some(bits)
         }
+        // Flags can also be printed as `{"|": [...]}`.
         _ => parse_constant(json.get("|")?, names),
     }
 }

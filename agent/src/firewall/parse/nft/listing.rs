@@ -1,4 +1,5 @@
-//! Reads from the text of `nft --handle list` what nft's JSON lacks: the text of each rule, and the devices of a chain.
+//! Reads the text of each rule, and the devices of a chain, from the output of `nft --handle list`. nft's JSON lacks
+//! them.
 //!
 //! A table is identified here by its family and name together, such as `inet filter`.
 

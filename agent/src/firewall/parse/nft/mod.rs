@@ -68,7 +68,7 @@ fn add_chains(table: &mut Table, document: &NftDocument<'_>, listing: &str) {
     }
 }
 
-/// Returns `None` if `chain` is a regular chain.
+/// Parses the hook, priority and policy of `chain`. Returns `None` for a regular chain, which has none.
 fn parse_base_chain(chain: &Json, table: &Table, listing: &str) -> Option<BaseChain> {
     let hook = Hook::from_name(chain["hook"].as_str()?)?;
     let devices = match list_items(&chain["dev"]) {

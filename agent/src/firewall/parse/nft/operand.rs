@@ -1,7 +1,7 @@
 //! Parses the expressions that an nftables rule compares, such as `ip saddr` or `meta mark & 0x1`.
 //!
 //! Reading a field often implies a condition: `tcp dport` only matches TCP. nft adds such conditions by itself, and
-//! leaves them out of what it prints. The functions here add them to their argument `implied`.
+//! leaves them out of what it prints. The functions here push these conditions onto their argument `implied`.
 
 use joinwright_model::net::Family;
 use serde_json::Value as Json;
@@ -15,24 +15,33 @@ use crate::firewall::rules::ruleset::{TCP, Table};
 
 /// The values of `meta nfproto`, as IP versions.
 const NETFILTER_PROTOCOLS: NamedNumbers = &[("ipv4", 4), ("ipv6", 6)];
-/// The values of `meta protocol` and `ether type`, as IP versions. No evaluated packet has the version 0.
+/// The values of `meta protocol` and `ether type`, as IP versions. 0 stands for the types that are not IP.
 const ETHER_TYPES: NamedNumbers = &[("ip", 4), ("ip6", 6), ("arp", 0), ("vlan", 0)];
-/// The values of `meta pkttype`. Every evaluated packet is a unicast to this host.
+/// The values of `meta pkttype`. Every packet that is evaluated has the type `host`.
 const PACKET_TYPES: NamedNumbers = &[
-    ("host", 0),
-    ("unicast", 0),
+    ("host", PACKET_TYPE_HOST),
+    ("unicast", PACKET_TYPE_HOST),
     ("broadcast", 1),
     ("multicast", 2),
     ("other", 3),
 ];
-/// The bits of `ct status`. The others are left out, which makes a test of them unknown.
+/// The one bit of `ct status` that is modelled. A test of any other bit becomes `Condition::Unknown`.
 const CONNTRACK_STATUSES: NamedNumbers = &[("dnat", 1)];
 /// The values of `ct direction`.
 const CONNTRACK_DIRECTIONS: NamedNumbers = &[("original", 0), ("reply", 1)];
 
+/// The packet type of a unicast to this host.
+const PACKET_TYPE_HOST: u128 = 0;
+/// The value of an expression for which nft's test `exists` is true.
+const EXISTS: u128 = 1;
+/// The value of an expression for which nft's test `missing` is true.
+const MISSING: u128 = 0;
+/// The character that ends a pattern for interface names.
+const NFT_WILDCARD: char = '*';
+
 /// The left side of a comparison.
 pub enum Operand {
-    /// A number, with the names that its values can have.
+    /// A number, with the names that nft may print for its values, such as `tcp` for 6.
     Numeric(Expression, NamedNumbers),
     Interface(InterfaceSide),
     Concatenation(Vec<Operand>),
@@ -68,6 +77,7 @@ impl Operand {
     }
 }
 
+/// The condition that `expression` is in one of `elements`. An element that cannot be parsed may or may not match.
 fn match_numbers(expression: &Expression, names: NamedNumbers, elements: &[&Json]) -> Condition {
     let spans: Vec<_> = elements
         .iter()
@@ -84,7 +94,7 @@ fn match_numbers(expression: &Expression, names: NamedNumbers, elements: &[&Json
 
 fn match_interface(side: InterfaceSide, name: &Json) -> Condition {
     match name.as_str() {
-        Some(pattern) => Condition::interface(side, pattern, '*'),
+        Some(pattern) => Condition::interface(side, pattern, NFT_WILDCARD),
         None => Condition::Unknown,
     }
 }
@@ -120,7 +130,7 @@ pub fn parse_operand(json: &Json, table: &Table, implied: &mut Vec<Condition>) -
             implied.push(Condition::Always(false));
             Operand::UNKNOWN
         }
-        "exthdr" => Operand::constant(0),
+        "exthdr" => Operand::constant(MISSING),
         "&" => parse_bitwise(|left, right| left & right, body, table, implied),
         "|" => parse_bitwise(|left, right| left | right, body, table, implied),
         "^" => parse_bitwise(|left, right| left ^ right, body, table, implied),
@@ -136,7 +146,8 @@ pub fn parse_expression(json: &Json, table: &Table, implied: &mut Vec<Condition>
     }
 }
 
-/// Applies `operation` to `operands` from left to right. The first operand decides which names the others can use.
+/// Applies `operation` to `operands` from left to right. The later operands may use the first one's named values, as in
+/// `tcp flags & syn`.
 fn parse_bitwise(
     operation: fn(u128, u128) -> u128,
     operands: &Json,
@@ -200,7 +211,7 @@ fn parse_meta(key: &str, table: &Table) -> Operand {
         "nfproto" if is_ip_table => Operand::field_with_names(PacketField::IpVersion, NETFILTER_PROTOCOLS),
         "protocol" => Operand::field_with_names(PacketField::IpVersion, ETHER_TYPES),
         "mark" => Operand::field(PacketField::Mark),
-        "pkttype" => Operand::Numeric(Expression::Number(0), PACKET_TYPES),
+        "pkttype" => Operand::Numeric(Expression::Number(PACKET_TYPE_HOST), PACKET_TYPES),
         _ => Operand::UNKNOWN,
     }
 }
@@ -235,7 +246,7 @@ fn parse_route_lookup(body: &Json) -> Operand {
         "type" if is_for_source => Operand::field_with_names(PacketField::SourceType, ADDRESS_TYPES),
         "type" => Operand::field_with_names(PacketField::DestinationType, ADDRESS_TYPES),
         // Every evaluated packet arrives on the interface that leads back to its source, so such a route exists.
-        "oif" | "check" if is_for_source => Operand::constant(1),
+        "oif" | "check" if is_for_source => Operand::constant(EXISTS),
         _ => Operand::UNKNOWN,
     }
 }

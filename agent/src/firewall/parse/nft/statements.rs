@@ -16,6 +16,9 @@ use crate::firewall::rules::ruleset::{Action, Statement, StopReason, TCP, Table}
 /// Stands for a statement that sends the packet elsewhere, or whose effect is not known.
 const DIVERT: Statement = Statement::Verdict(Action::Stop(StopReason::Diverted));
 
+/// The operator for a lookup in a set or a map, which nft prints without one.
+const NO_OPERATOR: &str = "";
+
 /// Statements that change nothing that the evaluation models.
 #[rustfmt::skip]
 const STATEMENTS_WITHOUT_EFFECT: &[&str] = &[
@@ -79,7 +82,8 @@ impl StatementParser<'_> {
         statements
     }
 
-    /// Returns `None` for a statement without effect. Conditions that nft adds without printing them go into `implied`.
+    /// Parses one statement, or returns `None` if it has no effect. The conditions that nft adds without printing them,
+    /// such as TCP for `reject with tcp reset`, go into `implied`.
     fn parse_statement(&mut self, json: &Json, implied: &mut Vec<Condition>) -> Option<Statement> {
         let Some((tag, body)) = tag_and_body(json) else {
             return Some(DIVERT);
@@ -101,10 +105,10 @@ impl StatementParser<'_> {
                 self.imply_nat_conditions(body, implied);
                 Some(Statement::Verdict(Action::Accept))
             }
-            // Adding to a set only acts as a match if it has a statement, such as a rate limit, for each element.
+            // Adding to a set has no effect on the packet, unless each element has a statement such as a rate limit.
             "set" | "map" if body.get("stmt").is_none() => None,
             "set" | "map" | "limit" | "quota" | "meter" | "ct count" => Some(Statement::Match(Condition::Unknown)),
-            // This is a match of iptables', which nft cannot print.
+            // An iptables match, whose details nft cannot print.
             "xt" if body["type"] == "match" => Some(Statement::Match(Condition::Unknown)),
             _ if STATEMENTS_WITHOUT_EFFECT.contains(&tag) => None,
             _ => Some(self.parse_verdict(json).map_or(DIVERT, Statement::Verdict)),
@@ -122,7 +126,7 @@ impl StatementParser<'_> {
         Condition::All(conditions)
     }
 
-    /// Returns `None` if `json` is not a verdict.
+    /// Parses a verdict such as `accept` or `jump CHAIN`. Returns `None` if `json` is anything else.
     fn parse_verdict(&mut self, json: &Json) -> Option<Action> {
         let (tag, body) = tag_and_body(json)?;
         Some(match tag {
@@ -130,6 +134,7 @@ impl StatementParser<'_> {
             "drop" => Action::Stop(StopReason::Dropped),
             "return" => Action::Return,
             "continue" => Action::Continue,
+            // kube-proxy's chain for a single Service or pod is not parsed. It sends every packet on to a pod.
             "jump" | "goto" if is_service_chain(&self.table.name, text(&body["target"])) => {
                 Action::Stop(StopReason::Diverted)
             }
@@ -139,7 +144,7 @@ impl StatementParser<'_> {
         })
     }
 
-    /// Returns `None` if the map's entries are not all known.
+    /// Parses a `vmap`. Returns `None` if its entries are not all known.
     fn parse_verdict_map(&mut self, body: &Json, implied: &mut Vec<Condition>) -> Option<Statement> {
         let operand = parse_operand(&body["key"], self.table, implied);
         let map = self.sets.resolve(&body["data"])?;
@@ -147,7 +152,7 @@ impl StatementParser<'_> {
             return None;
         }
 
-        // Each item is a key and a verdict. The key `*` takes what no other does, so it goes last.
+        // Each item is a key and a verdict. The key `*` matches what no other key does, so it goes last.
         let (wildcards, others): (Vec<_>, Vec<_>) = map.items.iter().partition(|item| element_value(&item[0]) == "*");
         let mut entries = Vec::new();
         for item in others {
@@ -178,11 +183,12 @@ impl StatementParser<'_> {
     /// Adds the conditions under which a NAT statement applies.
     fn imply_nat_conditions(&self, body: &Json, implied: &mut Vec<Condition>) {
         imply_header(text(&body["family"]), implied);
-        // An address from a map only applies to the map's keys. A key from `numgen` does not depend on the packet.
+        // If the new address comes from a map, the statement only applies to packets whose key is in the map. A key
+        // from `numgen` does not depend on the packet, and so implies no condition.
         if let Some(map) = body["addr"].get("map")
             && map["key"].get("numgen").is_none()
         {
-            implied.push(self.parse_match(&map["key"], "", &map["data"]));
+            implied.push(self.parse_match(&map["key"], NO_OPERATOR, &map["data"]));
         }
     }
 }
@@ -229,8 +235,10 @@ fn compare(left: &Operand, operator: &str, right: &Json) -> Condition {
     }
 }
 
-/// nft 1.1 prints the two comparisons `< 9` and `> 5` as `!= 9-5`. No rule can be written with such a range, so it
-/// always stands for the numbers strictly between its ends. Returns `None` if `right` is not a reversed range.
+/// Matches the numbers strictly between the ends of a reversed range. Returns `None` if `right` is not such a range.
+///
+/// nft 1.1 prints the two comparisons `< 9` and `> 5` as `!= 9-5`. No rule can be written with a reversed range, so it
+/// never means anything else.
 fn match_reversed_range(left: &Operand, right: &Json) -> Option<Condition> {
     let Operand::Numeric(expression, names) = left else {
         return None;
@@ -248,6 +256,7 @@ fn compare_number(left: Expression, operator: &str, right: &Json, names: NamedNu
         return Condition::Unknown;
     };
     match operator {
+        // `in` tests that any of the flags is set, and `!` that none is.
         "in" | "!" => left.has_any_bit_of(right).negated_if(operator == "!"),
         "<=" | ">" => left.within(Ranges::between(0, right)).negated_if(operator == ">"),
         ">=" | "<" => left
@@ -259,7 +268,7 @@ fn compare_number(left: Expression, operator: &str, right: &Json, names: NamedNu
 
 #[cfg(test)]
 mod tests {
-    use crate::firewall::test_fixtures::{inbound_verdict, nft_ruleset};
+    use crate::firewall::test_fixtures::{NO_LISTING, inbound_verdict, nft_ruleset};
 
     #[test]
     fn two_comparisons_that_nft_prints_as_a_reversed_range_match_what_lies_between() {
@@ -270,7 +279,7 @@ mod tests {
             {"rule": {"family": "ip", "table": "t", "chain": "in", "expr": [
                 {"match": {"op": "!=", "left": port, "right": {"range": [8472, 2380]}}}, {"drop": null}]}},
         ]});
-        let ruleset = nft_ruleset(&json.to_string(), "");
+        let ruleset = nft_ruleset(&json.to_string(), NO_LISTING);
 
         for (port, is_open) in [(80, true), (2380, true), (2381, false), (8471, false), (8472, true)] {
             assert_eq!(inbound_verdict(&ruleset, port) == "open", is_open, "port {port}");
