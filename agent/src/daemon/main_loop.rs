@@ -65,10 +65,12 @@ pub async fn run(options: &Options) -> Result<()> {
     let checker_failure = feed_watchdog_until_checker_fails(&checker_thread, &state.reports);
     tokio::pin!(checker_failure);
 
-    // Each pass serves one bundle. Leaving `select!` drops both servers, and the next pass starts them again.
+    // Each iteration serves one bundle. Leaving `select!` stops the agent's server and the metrics server, and the next
+    // iteration starts them again.
     let result = loop {
         let manifest = &loaded.bundle.manifest;
-        // The first run of the checks sends requests to this agent too, so it must not start before the server does.
+        // The checks start only after the server has tried to bind its port, because they send requests to this agent
+        // too.
         let start_checks = || {
             let config = checker_config(&loaded.bundle, options);
             let _ = commands.send(CheckerCommand::Configure(Box::new(config)));
@@ -142,7 +144,9 @@ async fn feed_watchdog_until_checker_fails(checker_thread: &JoinHandle<()>, repo
     }
 }
 
-/// Tells systemd that the service is stopping, and sets the Node's condition to unknown, as nothing will update it.
+/// Tells systemd that the service is stopping, and sets the Node's condition to `Unknown`.
+///
+/// The condition's last value would mislead, because nothing updates it any more.
 async fn announce_stop(bundle: Bundle, publisher: Publisher) {
     notify_systemd(NotifyState::Stopping);
     let publishing = tokio::task::spawn_blocking(move || {

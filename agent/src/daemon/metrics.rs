@@ -28,14 +28,14 @@ const BIND_RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Serves on `address`, and never returns. Without an address it does nothing.
 ///
-/// `generation` is that of the bundle in use.
+/// `generation` is the revision number of the bundle in use, which is one of the metrics.
 pub async fn serve(address: Option<SocketAddr>, reports: &ReportCache, generation: u64) {
     let Some(address) = address else {
         return std::future::pending().await;
     };
     let listener = bind_when_free(address).await;
     let reports = reports.clone();
-    accept::serve(listener, CONNECTION_LIMITS, move |stream, _, _| {
+    accept::serve(listener, CONNECTION_LIMITS, move |stream, _address, _progress| {
         serve_connection(stream, reports, generation)
     })
     .await;
@@ -172,7 +172,8 @@ impl MetricsText {
     /// Adds a metric that has one sample and no labels.
     fn add_metric(&mut self, name: &str, help: &str, value: f64) {
         self.add_header(name, help);
-        self.add_sample(name, "", value);
+        let no_labels = "";
+        self.add_sample(name, no_labels, value);
     }
 
     fn add_header(&mut self, name: &str, help: &str) {

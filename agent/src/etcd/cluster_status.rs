@@ -11,14 +11,15 @@ use super::endpoint_status::{EndpointReply, EndpointStatus, successful_replies};
 use super::id::Id;
 use super::member::Member;
 
-/// How many raft entries a member may be behind. A member that is merely busy stays within this.
+/// How many raft entries a member may lag and still count as caught up. A member that is merely busy stays within this.
 pub const MAX_LAG: u64 = 1000;
 
 /// A listed member, with the reply from its endpoint.
 #[derive(Debug, Clone)]
 pub struct MemberStatus {
     pub member: Member,
-    /// `None` if the member was not queried: it has no client URL yet, or none of them is among this host's endpoints.
+    /// `None` if the member was not queried: it has no client URL yet, or none of its client URLs is among this host's
+    /// endpoints.
     pub reply: Option<EndpointReply>,
 }
 
@@ -35,7 +36,7 @@ pub struct ClusterStatus {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ClusterStatusError {
     NoReply,
-    /// The endpoints belong to different clusters. Has a line for each endpoint that names its cluster.
+    /// The endpoints belong to different clusters. Each string says which cluster one endpoint is in.
     Split(Vec<String>),
     NoMemberList,
 }
@@ -274,8 +275,8 @@ fn is_in_another_cluster(reference: &EndpointStatus, other: &EndpointStatus) -> 
         return false;
     }
 
-    // A member that was removed is unlisted too. But it is never ahead, apart from the entries that were committed
-    // between the two replies.
+    // `other` may be unlisted only because it was removed. But a removed member is never ahead of its cluster, except
+    // by the entries that were committed between the two replies.
     let allowed_lead = if other.term > reference.term { 0 } else { MAX_LAG };
     let is_ahead = other.committed_index > reference.committed_index + allowed_lead;
     let has_separate_quorum = other.has_quorum() && other.leader_id != reference.leader_id;
@@ -310,7 +311,8 @@ mod tests {
         build_cluster_status(&members, live_ids).failure_tolerance()
     }
 
-    /// Whether a member without a leader, which a one-member cluster at term 2 and index 5 does not list, is a split.
+    /// Whether these two replies count as a split: one from a one-member cluster at term 2 and index 5, and one from an
+    /// unlisted member that has no leader and is at `term` and `committed_index`.
     fn is_split_by_unlisted_member(term: u64, committed_index: u64) -> bool {
         let only_member = edit_status(healthy_reply(11, &voters(1)), |status| status.committed_index = 5);
         let unlisted_member = edit_status(leaderless_reply(12, &voters(2)), |status| {

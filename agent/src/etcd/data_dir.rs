@@ -55,7 +55,7 @@ impl DataDirs {
         Ok(Some(ids))
     }
 
-    /// Returns a raft index that the member has reached at least, from the names of its WAL and snapshot files.
+    /// Returns a lower bound for the member's raft index, from the names of its WAL and snapshot files.
     pub fn raft_index_lower_bound(&self) -> Result<u64> {
         let mut names = files::list_names(&self.wal)?;
         names.extend(files::list_names(&format!("{}/member/snap", self.data))?);
@@ -73,7 +73,8 @@ fn raft_index_in_file_name(name: &str) -> Option<u64> {
 
 /// Lists the directories in which an earlier start of etcd has left files.
 ///
-/// A separate WAL directory comes last, so that an interrupted move leaves the WAL and is seen to be unfinished.
+/// A separate WAL directory is listed last, and so is moved last. If the move is interrupted, the WAL is still in
+/// place, which shows the next run that the host still has old data.
 pub fn list_old_data(dirs: &DataDirs) -> Result<Vec<String>> {
     let member_dir = format!("{}/member", dirs.data);
     let has_separate_wal = !dirs.wal.starts_with(&member_dir) && !files::list_names(&dirs.wal)?.is_empty();

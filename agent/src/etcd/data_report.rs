@@ -22,7 +22,7 @@ pub struct EtcdDataReport {
     pub is_joining: bool,
 }
 
-/// A data directory, and the member whose data it has.
+/// A data directory, and the ids of the cluster and the member that its data belongs to.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DataLocation {
     pub folder: String,

@@ -22,7 +22,7 @@ pub struct EndpointStatus {
     pub cluster_id: Option<Id>,
     pub version: String,
     pub is_learner: bool,
-    /// Whether the member knows a leader. Without the gateway, this can be true while the leader's id is unknown.
+    /// Whether the member knows a leader. With the gateway off, this can be true although `leader_id` is `None`.
     pub has_leader: bool,
     pub leader_id: Option<Id>,
     /// The raft term.
@@ -38,7 +38,7 @@ pub struct EndpointStatus {
     pub alarms: Option<Vec<Alarm>>,
     /// Why the member did not serve a linearizable read. `None` means that it did.
     pub read_error: Option<RequestError>,
-    /// The member list as of that read. A learner does not give one.
+    /// The member list, fetched with that read. A learner does not serve the list through the gateway.
     pub members: Option<Vec<Member>>,
     pub metrics: Option<Metrics>,
     /// Why the JSON gateway cannot be used. `None` means that it works.

@@ -1,4 +1,6 @@
-//! A client for etcd's JSON gateway, with the requests that membership changes and their lock need.
+//! A client for etcd's JSON gateway, the HTTP form of its gRPC API.
+//!
+//! It has only the requests for changing members, and for the lock that allows one such change at a time.
 
 use std::time::Duration;
 
@@ -37,10 +39,10 @@ pub struct StoredValue {
 }
 
 impl Gateway {
-    /// Creates a client for the live voters. Changes go to the leader, which knows best whether one is safe.
+    /// Creates a client for the live voters. Changes go to the leader, which knows best whether a change is safe.
     pub fn new(status: &ClusterStatus, credentials: &Credentials) -> Self {
         let mut voters: Vec<_> = status.live_voters().collect();
-        // The leader's key is `false`, which sorts first.
+        // Put the leader first: its sort key is `false`, which sorts before `true`.
         voters.sort_by_key(|voter| Some(voter.member.id) != status.leader_id);
         Self {
             urls: voters.iter().filter_map(|voter| voter.url()).cloned().collect(),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::id::Id;
 
-/// Deserialises a 64-bit number. The gateway writes one as a decimal string, and the peer port as a JSON number.
+/// Deserialises a 64-bit number. The gateway writes it as a decimal string, but etcd's peer port as a JSON number.
 pub fn deserialize_u64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     let value = serde_json::Value::deserialize(deserializer)?;
     value

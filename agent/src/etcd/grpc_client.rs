@@ -1,7 +1,7 @@
 //! A gRPC client for the two requests that every check of etcd makes: the status, and a linearizable read.
 //!
-//! etcd's JSON gateway serves both too. But where clients need a certificate, etcd logs a warning each time one of
-//! them comes through the gateway.
+//! etcd's JSON gateway serves both too. But if etcd requires client certificates, it logs a warning each time that
+//! either request comes through the gateway.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -72,14 +72,17 @@ pub struct GrpcClient {
 impl GrpcClient {
     /// Connects to `endpoint` at `address`. Returns `None` if there is no client certificate, or on any failure.
     ///
-    /// The caller then uses the gateway, which either works or gives the error to report.
+    /// No error is returned, because the caller then tries the gateway, and reports that attempt's error if it fails
+    /// too.
     pub async fn connect(endpoint: &Endpoint, address: SocketAddr, credentials: &Credentials) -> Option<Self> {
         let connector = tokio_rustls::TlsConnector::from(Arc::new(tls_config(credentials)?));
         let server_name = ServerName::try_from(endpoint.host.to_string()).ok()?;
         let base_url = format!("https://{endpoint}/etcdserverpb");
 
         let open_channel = async {
-            let tcp_stream = tcp::connect(None, address, None).await.ok()?;
+            let source_address = None;
+            let max_segment_size = None;
+            let tcp_stream = tcp::connect(source_address, address, max_segment_size).await.ok()?;
             tcp_stream.set_nodelay(true).ok()?;
             let tls_stream = connector.connect(server_name, tcp_stream).await.ok()?;
             Channel::open(tls_stream, &base_url).await.ok()

@@ -74,7 +74,7 @@ impl LocalMember {
         Self::read(source_file, supervisor, &pod.command, &pod.variables, minor_version).map(Some)
     }
 
-    /// Reads the settings from etcd's command line and environment, and from the config file if those name one.
+    /// Reads the settings from etcd's command line and environment, and from a config file if `config-file` is set.
     fn read(
         source_file: String,
         supervisor: Supervisor,
@@ -151,7 +151,9 @@ pub fn find_unit() -> Result<Option<Unit>> {
     Ok(units.into_iter().find(|unit| unit.exists() && !unit.is_masked()))
 }
 
-/// Reads the cluster's and the member's id for a data directory, even if etcd.service has a separate `wal-dir`.
+/// Reads the cluster's and the member's id from the write-ahead log (WAL) that belongs to `data_dir`.
+///
+/// If `data_dir` has a database but no WAL, the WAL is looked for in the `wal-dir` of etcd.service.
 pub fn read_stored_ids_in(data_dir: &str) -> Result<Option<StoredIds>> {
     let default_dirs = DataDirs::with_default_wal(data_dir);
     let has_database_without_wal =
@@ -195,12 +197,13 @@ fn missing_environment_files(settings: &[Setting]) -> Vec<ConfigProblem> {
     failures
 }
 
-/// Asks the program that a unit starts for its minor version, if that program is etcd itself.
+/// Returns the minor version from `etcd --version`. Returns `None` if `command` starts any program other than etcd.
 fn installed_minor_version(command: &[LocatedText]) -> Option<u32> {
     let program = command.first()?.text.as_str();
     if program != "etcd" && !program.ends_with("/etcd") {
         return None;
     }
-    let output = exec_cache::output(program, &["--version"], &[]).ok()?;
+    let no_input_files: &[String] = &[];
+    let output = exec_cache::output(program, &["--version"], no_input_files).ok()?;
     Version::find_in(&output).map(|version| version.minor)
 }

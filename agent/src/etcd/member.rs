@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::gateway_json::deserialize_decimal_id;
 use super::id::Id;
 
-/// A member as etcd lists it. Every field has a default, because the gateway omits what is zero, false or empty.
+/// A member as etcd lists it. Every field has a default, because etcd's JSON omits what is zero, false or empty.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Member {

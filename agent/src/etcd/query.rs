@@ -95,7 +95,7 @@ pub fn query_endpoints(urls: &[EtcdUrl], credentials: &Credentials) -> std::io::
 async fn query_endpoint(url: &EtcdUrl, credentials: &Credentials) -> Result<EndpointStatus, RequestError> {
     let client = HttpClient::connect(&url.endpoint, url.tls, credentials).await?;
 
-    // This request shows whether the gateway is on, and etcd does not log it.
+    // Test whether the gateway is on. The member list is used for that, because etcd does not log that request.
     let gateway_probe = match client.post(MEMBER_LIST_PATH, &json!({})).await {
         Err(RequestError::Closed) => return Err(explain_closed_connection(url, credentials).await),
         result => result?,
@@ -124,7 +124,8 @@ async fn query_endpoint(url: &EtcdUrl, credentials: &Credentials) -> Result<Endp
 
 /// Finds out why an endpoint closed the connection without a response.
 ///
-/// etcd does that when a client uses the wrong one of http and https, so the other is tried, without credentials.
+/// etcd does that when a client uses the wrong one of http and https, so this tries the other scheme, without
+/// credentials.
 async fn explain_closed_connection(url: &EtcdUrl, credentials: &Credentials) -> RequestError {
     let with_other_scheme = match HttpClient::connect(&url.endpoint, !url.tls, &Credentials::default()).await {
         Ok(client) => client.get("/version").await,
@@ -136,7 +137,7 @@ async fn explain_closed_connection(url: &EtcdUrl, credentials: &Credentials) -> 
         _ => {}
     }
 
-    // If the URL is a member's client URL all the same, that member serves only gRPC there.
+    // The scheme was not the cause. If etcd lists the URL as a client URL, it serves only gRPC there.
     if let Some(list) = fetch_members_from_peer_port(url, credentials).await
         && list.members.iter().any(|member| member.has_client_url(url))
     {

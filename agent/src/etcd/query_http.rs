@@ -22,7 +22,7 @@ pub struct PeerPortMembers {
 /// What `/health` reports.
 enum Health {
     Healthy,
-    /// Has etcd's reason, which etcd 3.4 leaves empty.
+    /// The string is etcd's reason, which etcd 3.4 leaves empty.
     Unhealthy(String),
 }
 
@@ -50,7 +50,7 @@ pub async fn query_without_gateway(
     let is_leader = metric("etcd_server_is_leader") == 1;
     let has_leader = metric("etcd_server_has_leader") == 1;
 
-    // Another etcd on the same host may own the peer port. Its list would not have this member.
+    // Ignore a list that lacks this member: it comes from another etcd on the same host, which owns the peer port.
     let peer_port = peer_port.filter(|list| list.members.iter().any(|member| member.id == member_id));
 
     Some(EndpointStatus {
@@ -73,7 +73,7 @@ pub async fn query_without_gateway(
     })
 }
 
-/// Returns the alarms that `/health` shows, or `None` if it fails for a reason that does not name one.
+/// Returns the alarms that `/health` shows, or `None` (unknown) if the member is unhealthy for another reason.
 fn alarms_from_health(health: Health) -> Option<Vec<Alarm>> {
     match health {
         Health::Healthy => Some(Vec::new()),
@@ -84,7 +84,7 @@ fn alarms_from_health(health: Health) -> Option<Vec<Alarm>> {
     }
 }
 
-/// Takes `/health` as the result of a linearizable read, because etcd makes one to answer it.
+/// Returns why a linearizable read failed, if it did. `/health` shows that, because etcd makes such a read to answer.
 fn read_error_from_health(health: Result<Health, RequestError>) -> Option<RequestError> {
     match health {
         Ok(Health::Healthy) => None,

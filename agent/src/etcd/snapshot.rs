@@ -50,7 +50,7 @@ pub struct SnapshotSeries {
 pub struct SavedSnapshot {
     pub path: PathBuf,
     pub bytes: u64,
-    /// The hash of the database, which is the file without its last 32 bytes.
+    /// The hash of the database, which is the whole file except the 32-byte hash at its end.
     pub database_sha256: String,
     /// The member from which it was downloaded.
     pub member: Id,
@@ -59,7 +59,7 @@ pub struct SavedSnapshot {
 }
 
 impl SnapshotSeries {
-    /// Takes the folder and the number to keep from the cluster file's `etcd.snapshots`, or uses the defaults.
+    /// Creates a series. Its folder and `keep` come from the cluster file's `etcd.snapshots`, or else are the defaults.
     pub fn new(etcd: &Etcd, node_name: &str, purpose: &str) -> Self {
         let settings = etcd.snapshots.as_ref();
         let safe_name = node_name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");

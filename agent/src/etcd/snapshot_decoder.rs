@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
 const HASH_BYTES: usize = 32;
-/// Far above the 32 KiB of data that etcd sends in a line.
+/// The longest line that is accepted. It is far above the 32 KiB of data that etcd sends in a line.
 const MAX_LINE_BYTES: usize = 4 << 20;
 const NOT_A_SNAPSHOT: &str = "the response is not a snapshot";
 
@@ -37,7 +37,7 @@ pub struct SnapshotDecoder<W> {
     output: W,
     /// The part of the current line that has arrived.
     line: Vec<u8>,
-    /// The last decoded bytes. They may be the hash itself, so they are hashed only when more bytes follow.
+    /// The last `HASH_BYTES` decoded bytes. They are not hashed until more follow, because they may be the hash itself.
     tail: Vec<u8>,
     hasher: digest::Context,
     bytes_written: u64,

@@ -7,7 +7,7 @@ use super::id::Id;
 
 /// The `record_type` of the record whose data is a [`Metadata`].
 const METADATA_RECORD_TYPE: i64 = 1;
-/// Selects a record's length from the eight bytes before the record. Their highest byte describes the padding.
+/// Masks the eight-byte length field before each record. The field's highest byte describes the padding instead.
 const LENGTH_MASK: u64 = u64::MAX >> 8;
 
 /// The ids that are stored in a member's WAL.
@@ -37,8 +37,8 @@ struct Metadata {
 
 /// Finds the ids in the first bytes of a WAL file. Returns `None` if the bytes are not those of a WAL.
 ///
-/// Every WAL file begins with a checksum record and a metadata record. Each record follows its length, and is padded
-/// to a multiple of eight bytes.
+/// Every WAL file begins with a checksum record and a metadata record. Each record is preceded by its length, and is
+/// padded to a multiple of eight bytes.
 pub fn parse_ids(mut bytes: &[u8]) -> Option<StoredIds> {
     loop {
         let (length_field, rest) = bytes.split_first_chunk::<8>()?;

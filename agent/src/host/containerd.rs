@@ -12,7 +12,8 @@ pub const GENERATED_HEADER: &str = "# Begun by `joinwright-agent bootstrap`. You
 /// What some releases of containerd import by default.
 const DEFAULT_IMPORT: &str = "/etc/containerd/conf.d/*.toml";
 
-/// In version 2, one plugin has all the CRI settings. Version 3 divides them between the next two.
+/// In version 2, one plugin has all the CRI settings. Version 3 divides them between a runtime plugin and an images
+/// plugin.
 const CRI_PLUGIN_V2: &str = "io.containerd.grpc.v1.cri";
 const RUNTIME_PLUGIN_V3: &str = "io.containerd.cri.v1.runtime";
 const IMAGES_PLUGIN_V3: &str = "io.containerd.cri.v1.images";
@@ -29,7 +30,8 @@ pub fn cgroup_driver_name(systemd_cgroup: bool) -> &'static str {
 /// The settings that containerd would use if it were started now, from `containerd config dump`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EffectiveConfig {
-    /// The cgroup driver of the default runtime. `None` if that does not use runc's shim, so its options are unknown.
+    /// The cgroup driver of the default runtime. `None` if that runtime does not use runc's shim, whose options are the
+    /// only ones known here.
     pub cgroup_driver: Option<&'static str>,
     /// The name of the default runtime, usually `runc`.
     pub default_runtime: String,
@@ -85,8 +87,8 @@ impl EffectiveConfig {
 
     /// Whether image pulls use the hosts.toml files in `folder`.
     ///
-    /// From containerd 2.1 on, a pull treats a list of folders, such as the default `config_path`, as the name of one
-    /// folder. So with version 3, `folder` must be the only one.
+    /// With version 3, `folder` must be the only folder in `config_path`. From containerd 2.1 on, a pull mistakes a
+    /// list of folders, even the default list, for the name of one folder.
     pub fn uses_registry_folder(&self, folder: &str) -> bool {
         let is_listed = self.registry_folders.iter().any(|listed| listed == folder);
         is_listed && (!self.is_v3 || self.registry_folders.len() == 1)
@@ -165,7 +167,8 @@ pub fn import_patterns(config: &str) -> Option<Vec<String>> {
     Some(patterns)
 }
 
-/// Whether `config` is in a version before 3. This is false if it is empty, or cannot be edited as version 2.
+/// Whether `config` is in a format version before 3. Returns false for an empty file, and for one that cannot be
+/// edited.
 pub fn is_before_v3(config: &str) -> bool {
     !config.is_empty() && ConfigEditor::parse(config).is_ok_and(|editor| !editor.is_v3)
 }
@@ -173,8 +176,8 @@ pub fn is_before_v3(config: &str) -> bool {
 /// Returns the config file for a containerd that is about to be installed. It is in version 2, which containerd 2 also
 /// reads.
 ///
-/// The packages' own files do not work: Docker's disables CRI, and Debian's looks for CNI plugins in a folder that no
-/// plugin installs itself in.
+/// The packages' own files do not work: Docker's disables CRI, and Debian's looks for CNI plugins in a folder to which
+/// no plugin is installed.
 pub fn initial_config(systemd_cgroup: bool) -> Result<String> {
     with_cgroup_driver(&format!("{GENERATED_HEADER}version = 2\n"), "runc", systemd_cgroup)
 }
@@ -223,9 +226,11 @@ struct ConfigEditor {
 }
 
 impl ConfigEditor {
-    /// Parses a config file. One in version 1, or without a version, becomes version 2 if that keeps its meaning.
+    /// Parses a config file. A file in version 1, or without a version, is upgraded to version 2. That fails if it
+    /// would change the file's meaning.
     ///
-    /// Version 1 cannot be edited as it is, because it ignores sections that have a plugin's full name.
+    /// Version 1 cannot be edited as it is, because containerd then ignores the sections that an edit adds, which have
+    /// a plugin's full name.
     fn parse(config: &str) -> Result<Self> {
         let mut document: DocumentMut = config.parse().ok().context("it is not valid TOML")?;
         let version = document.get("version").and_then(Item::as_integer).unwrap_or(1);

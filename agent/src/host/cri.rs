@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::network::grpc::Channel;
 
-/// The time limit for reading the runtime's status, and again for listing its images.
+/// The time limit for reading the runtime's status. Listing its images gets the same time again.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a container runtime reports about itself.

@@ -1,4 +1,4 @@
-//! Runs other programs. Each has a time limit, and is killed when it is reached.
+//! Runs other programs. Each has a time limit, and is killed if it runs longer.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use tokio::process::Command;
 
 use super::async_runtime::block_on;
 
-/// The folders that are searched after `PATH`, which often lacks the sbin folders under cron, sudo or a normal user.
+/// The folders that are searched after `PATH`. Under cron, sudo or a normal user, `PATH` often lacks the sbin folders.
 pub const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 const OUTPUT_TIMEOUT: Duration = Duration::from_secs(8);
@@ -86,7 +86,7 @@ pub fn stream_with_env(
 
     block_on(async {
         let mut child = command.spawn().with_context(|| format!("cannot run {name}"))?;
-        // `command` holds the pipe's write end open, so the reader would never reach the end of the output.
+        // Close our copies of the pipe's write end, which `command` holds. Otherwise the output would never end.
         drop(command);
 
         let mut lines = BufReader::new(pipe::Receiver::from_owned_fd(reader.into())?).split(b'\n');

@@ -1,6 +1,6 @@
 //! Caches the output of slow programs, for as long as the program and its input files do not change.
 //!
-//! The agent's service also writes its cache to a file, from which commands such as `check` start.
+//! The agent's service also writes its cache to a file, which commands such as `check` load as their initial cache.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -91,7 +91,8 @@ fn read_stamp(path: &Path) -> FileStamp {
 
 /// Whether `path` is an ELF binary, and not a symlink to a binary with another name.
 ///
-/// A script, or a launcher such as snap's, cannot be cached: it stays the same when the program behind it changes.
+/// Only such a binary's output is cached. A script, or a launcher such as snap's, stays the same when the program
+/// behind it changes.
 fn is_real_binary(path: &Path) -> bool {
     let mut magic = [0; 4];
     let read_result = File::open(path).and_then(|mut file| file.read_exact(&mut magic));

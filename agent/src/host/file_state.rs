@@ -1,6 +1,6 @@
 //! The state of one path on the host: absent, a symlink, or a file with its content, mode and owner.
 //!
-//! A state can be read from the host, stored in the undo log, and written back.
+//! A state can be read from the host, stored, and written back. That is how the agent undoes its changes.
 
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
@@ -137,7 +137,8 @@ impl FileState {
         }
     }
 
-    /// Returns a file with new content, and the same mode and owner. If this is not a file, it is world-readable.
+    /// Returns a file with new content, and the mode and owner of `self`. If `self` is not a file, the result is
+    /// world-readable.
     pub fn with_content(&self, content: Vec<u8>) -> Self {
         match self {
             Self::File { access, .. } => Self::File {
@@ -148,7 +149,7 @@ impl FileState {
         }
     }
 
-    /// Returns a short string by which to detect later that someone else has changed the content or the link's target.
+    /// Returns a short string that changes with the content or the link's target. It reveals edits by someone else.
     pub fn fingerprint(&self) -> String {
         match self {
             Self::Absent => "absent".to_owned(),

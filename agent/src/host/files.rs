@@ -48,7 +48,7 @@ pub fn search_paths(name: &str) -> Vec<String> {
 /// Reads the files in `folders` whose names end in `suffix`, sorted by name.
 ///
 /// If two folders have a file of the same name, the earlier folder's is used. A symlink to /dev/null reads as an empty
-/// file, and so masks the other.
+/// file, and so masks the later folder's file.
 pub fn read_drop_ins(folders: &[String], suffix: &str) -> Result<Vec<TextFile>> {
     let mut files_by_name = BTreeMap::new();
     for folder in folders {

@@ -10,7 +10,7 @@ pub fn is_same_name(first: &str, second: &str) -> bool {
     first.replace('-', "_") == second.replace('-', "_")
 }
 
-/// Finds the setting that loads `module` at boot: in `files`, which are modules-load.d's, or on the command line.
+/// Finds the setting that loads `module` at boot, in the modules-load.d `files` or on the kernel command line.
 pub fn find_loading_setting(module: &str, files: &[TextFile], command_line: &[String]) -> Option<FileLocation> {
     for (location, line) in files.iter().flat_map(TextFile::content_lines) {
         if is_same_name(line, module) {
@@ -20,8 +20,9 @@ pub fn find_loading_setting(module: &str, files: &[TextFile], command_line: &[St
     find_on_command_line(command_line, &["modules_load"], module)
 }
 
-/// Finds the setting that keeps `module` from loading, both at boot and on demand: in `files`, which are modprobe.d's,
-/// or on the command line.
+/// Finds the setting that keeps `module` from loading, both at boot and on demand.
+///
+/// It searches the modprobe.d `files`, and then the kernel command line.
 pub fn find_blocking_setting(module: &str, files: &[TextFile], command_line: &[String]) -> Option<FileLocation> {
     for (location, line) in files.iter().flat_map(TextFile::content_lines) {
         if is_blocking_line(line, module) {
@@ -36,7 +37,7 @@ fn is_blocking_line(line: &str, module: &str) -> bool {
     let words: Vec<_> = line.split_whitespace().collect();
     match words.as_slice() {
         ["blacklist", name, ..] => is_same_name(name, module),
-        // `install` runs a command instead of loading the module, but that command may load it.
+        // `install` runs a command instead of loading the module. That blocks it, unless the command itself loads it.
         ["install", name, ..] => is_same_name(name, module) && !line.contains("modprobe") && !line.contains("insmod"),
         ["alias", name, "off" | "null"] => is_same_name(name, module),
         _ => false,

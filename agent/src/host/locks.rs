@@ -1,7 +1,7 @@
 //! The two file locks that keep commands from changing this host at the same time.
 //!
-//! The lock files are in /run, so that they can be created when the disk is full. Only root can open them, so that no
-//! other user can hold a lock.
+//! The files to lock are in /run, so that they can be created even when the disk is full. Only root can open them, so
+//! that no other user can hold a lock.
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;

@@ -11,7 +11,7 @@ pub const FSTAB: &str = "/etc/fstab";
 const PROCESS_MOUNTS: &str = "/proc/self/mounts";
 /// The mounts that systemd sees, outside any sandbox.
 const HOST_MOUNTS: &str = "/proc/1/mounts";
-/// systemd's limit.
+/// The longest unit name that systemd accepts.
 const MAX_UNIT_NAME_LENGTH: usize = 255;
 
 /// A line of /etc/fstab or /proc/PID/mounts, which have the same format.
@@ -93,7 +93,7 @@ pub fn find_missing_disk(path: &str) -> Result<Option<String>> {
         return Ok(Some(format!("the sandbox of the agent's systemd unit hides {folder}")));
     }
 
-    // The folders from `path` up to, but not including, the root on which nothing is mounted.
+    // `path` and its parent folders, except the root and those on which something is mounted.
     let unmounted_folders: Vec<_> = resolved
         .ancestors()
         .filter(|folder| folder.parent().is_some() && !is_mounted(folder, &mounts))
@@ -117,7 +117,7 @@ fn is_mounted(folder: &Path, mounts: &[Mount]) -> bool {
         .any(|mount| Path::new(&mount.mount_point) == folder && mount.fs_type != "autofs")
 }
 
-/// Finds a folder at or above `path` that systemd's sandbox has covered with an empty one.
+/// Finds a folder at or above `path` that systemd's sandbox has hidden by mounting an empty folder over it.
 fn find_folder_hidden_by_sandbox<'a>(mount_info: &'a str, path: &Path) -> Option<&'a str> {
     for line in mount_info.lines() {
         let fields: Vec<_> = line.split(' ').collect();

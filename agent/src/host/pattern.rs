@@ -1,6 +1,7 @@
 //! Matches names against shell patterns, such as `cali*` or `net/ipv4/conf/{all,lo}/forwarding`.
 
-/// In a pattern with more opening braces than this, braces are ordinary characters. Each pair multiplies the work.
+/// The most pairs of braces that are expanded, because each multiplies the work. In a pattern with more opening braces,
+/// all braces are ordinary characters.
 const MAX_BRACES: usize = 4;
 
 /// Whether `name` matches a shell pattern, in which `*` does not match a slash and `{a,b}` lists alternatives.

@@ -148,7 +148,7 @@ pub fn show_units(names: &[&str]) -> Result<Vec<Unit>> {
         .collect())
 }
 
-/// Returns `services` without those that are certainly neither active nor enabled.
+/// Returns those of `services` that may be active or enabled.
 ///
 /// This only looks at the symlinks that systemd keeps, and does not run `systemctl`. If they cannot be read, all the
 /// services are returned.
@@ -163,7 +163,7 @@ pub fn filter_possibly_used<'a>(services: &[&'a str]) -> Vec<&'a str> {
         .collect()
 }
 
-/// Returns a set of names that includes every running and every enabled service.
+/// Returns a set of names that includes every running and every enabled service, and may include others.
 fn list_linked_units(root: &Path) -> io::Result<BTreeSet<OsString>> {
     let mut names = list_running_units(root)?;
     // journald always runs, so an empty list means that this systemd does not keep the links.

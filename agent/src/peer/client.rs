@@ -10,7 +10,7 @@ use super::connection::{Connection, PacketSize};
 use super::tls::AgentTls;
 use crate::host::network::request_error::RequestError;
 
-/// Sends requests to the agent of `peer`. The methods that check in and probe the network are in `probing`.
+/// Sends requests to the agent of `peer`. More methods, which exchange host ids and test the network, are in `probing`.
 pub struct PeerClient<'a> {
     pub tls: &'a AgentTls,
     /// This node's plan.
@@ -21,8 +21,8 @@ pub struct PeerClient<'a> {
 impl PeerClient<'_> {
     /// Sends one request on a new connection.
     ///
-    /// The connection comes from this node's primary address, because a control plane checks the caller's address. The
-    /// kernel might choose another.
+    /// The connection comes from this node's primary address, because a control plane checks the caller's address. Left
+    /// to itself, the kernel might choose another source address.
     pub async fn call<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, RequestError> {
         let source = self.plan.node.addresses.primary();
         let mut connection = self.connect(Some(source), PacketSize::Small).await?;
@@ -38,7 +38,7 @@ impl PeerClient<'_> {
         let address = SocketAddr::new(self.peer.addresses.primary(), self.plan.agent.port);
         let connection = Connection::open(self.tls, source, address, packet_size).await?;
 
-        let identity = &connection.peer;
+        let identity = &connection.peer_identity;
         if self.plan.revoked_agent_keys.contains(&identity.key_fingerprint) {
             return Err(RequestError::ServerCertificate("it has been revoked".to_owned()));
         }

@@ -55,7 +55,7 @@ pub struct Connection {
     io_task: Option<JoinHandle<hyper::Result<()>>>,
     address: SocketAddr,
     /// The identity in the other agent's certificate.
-    pub peer: PeerIdentity,
+    pub peer_identity: PeerIdentity,
 }
 
 impl Connection {
@@ -77,7 +77,7 @@ impl Connection {
             .map_err(|_| RequestError::Timeout)?
             .map_err(tls_error_or_closed)?;
         let (_, session) = tls_stream.get_ref();
-        let Some(peer) = PeerIdentity::from_connection(session) else {
+        let Some(peer_identity) = PeerIdentity::from_connection(session) else {
             return Err(RequestError::ServerCertificate("it cannot be read".to_owned()));
         };
 
@@ -88,7 +88,7 @@ impl Connection {
             sender,
             io_task: Some(tokio::spawn(http_connection)),
             address,
-            peer,
+            peer_identity,
         })
     }
 

@@ -1,7 +1,7 @@
 //! Sends a request to the agents of all the control planes.
 //!
-//! They do for a node what it has no permission to do itself, such as issuing its join certificate or labelling its
-//! Node.
+//! A node asks them for what it has no permission to do itself, such as labelling its Node, or issuing the client
+//! certificate with which its kubelet joins.
 
 use anyhow::anyhow;
 use futures_util::future::join_all;
@@ -25,7 +25,7 @@ pub struct ControlPlanes<'a> {
 }
 
 impl ControlPlanes<'_> {
-    /// Sends the request to all of them at once, and returns the successful replies, of which there is at least one.
+    /// Sends the request to all the control planes concurrently, and returns the successful replies (at least one).
     ///
     /// If any control plane refuses (HTTP 403), the error is fatal, whatever the others reply. So a new bundle on one
     /// control plane is enough to revoke a node. If none replies successfully, the error is transient.

@@ -15,8 +15,8 @@ pub struct PeerIdentity {
     pub roles: Roles,
     /// The fingerprint of the certificate's key, by which it can be revoked.
     pub key_fingerprint: String,
-    /// Whether this is the certificate of the operator, who holds the cluster's secrets. The operator is not a node,
-    /// and has no roles or addresses.
+    /// Whether this is the certificate of the operator: the person who holds the cluster's secrets and runs
+    /// `joinwright status`. The operator is not a node, and has no roles or addresses.
     pub is_operator: bool,
 }
 

@@ -1,7 +1,8 @@
 //! Decides whether a new cluster may be initialised, from what the other nodes report about themselves.
 //!
 //! A reinstalled host must never create a second cluster beside the existing one. So every control plane and etcd
-//! member has to reply that it is empty, and a report of an existing cluster from any node is a veto.
+//! member has to reply that it belongs to no cluster. If any node reports an existing cluster, that is a veto: it
+//! forbids initialising.
 
 use joinwright_model::join;
 
@@ -22,15 +23,17 @@ pub enum InitTarget {
 pub struct PeerStateReply {
     /// The node's name.
     pub node: String,
-    /// Whether initialising has to wait for this node's answer. That is so for a control plane, for an etcd member, and
-    /// for a worker that shows signs of belonging to a cluster although its agent does not say.
+    /// Whether initialising has to wait for this node's answer.
+    ///
+    /// It waits for every control plane and etcd member. It waits for a worker only if that worker shows signs of
+    /// belonging to a cluster, such as a running kubelet, while its agent gives no answer.
     pub must_answer: bool,
     /// The node's answer, or why there is none.
     pub membership: Result<MembershipState, String>,
 }
 
 impl PeerStateReply {
-    /// Returns the node's report of an existing cluster, if it has one that forbids initialising `target`.
+    /// Returns why this node's answer forbids initialising `target`, or `None` if it does not or there is no answer.
     pub fn veto(&self, target: InitTarget) -> Option<String> {
         let membership = self.membership.as_ref().ok()?;
         find_veto(&self.node, membership, target)
@@ -43,14 +46,16 @@ impl PeerStateReply {
     }
 }
 
-/// Returns what in the state of `node` forbids initialising `target`. In the text, "it" is the existing cluster.
+/// Returns why the state of `node` forbids initialising `target`, or `None` if it does not.
+///
+/// The text is meant to follow "the cluster already exists", so its "it" is that cluster.
 pub fn find_veto(node: &str, membership: &MembershipState, target: InitTarget) -> Option<String> {
     match membership.kubernetes {
         Membership::Member => return Some(format!("{node} has joined it")),
         Membership::Initialising => return Some(format!("{node} has begun to initialise it")),
         Membership::Empty => {}
     }
-    // A running etcd is no veto against Kubernetes, because `kubeadm init` needs one.
+    // A running etcd is no veto against Kubernetes, because `kubeadm init` needs it to run.
     if target == InitTarget::Etcd && membership.etcd == Membership::Member {
         return Some(format!("{node} holds its etcd data"));
     }
@@ -59,7 +64,8 @@ pub fn find_veto(node: &str, membership: &MembershipState, target: InitTarget) -
 
 /// Returns why `target` must not be initialised now, or `None` if it may be.
 ///
-/// `ignore_unanswered` is the flag `--found`. It overrides only missing answers, and never a veto.
+/// `ignore_unanswered` is the flag `--found`, with which the user confirms that no cluster exists yet. It overrides
+/// only missing answers, and never a veto.
 pub fn reason_not_to_init(target: InitTarget, replies: &[PeerStateReply], ignore_unanswered: bool) -> Option<String> {
     let vetoes: Vec<_> = replies
         .iter()

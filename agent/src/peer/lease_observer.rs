@@ -22,12 +22,12 @@ impl LeaseObserver {
     /// If any says that the name is in use, the error is transient while the lease stays unchanged, and fatal once it
     /// has been renewed.
     pub fn evaluate_replies<T>(&mut self, node_name: &str, mut replies: Vec<GrantReply<T>>) -> Result<T, RetryError> {
-        // The last reply decides, and those that say that the name is in use are sorted last.
+        // A single `NameInUse` outweighs every grant, so sort those replies to the end and take the last reply.
         replies.sort_by_key(|reply| matches!(reply, GrantReply::NameInUse { .. }));
         let deciding_reply = replies.pop().context("no control plane has answered")?;
         let (renew_time, addresses) = match deciding_reply {
             GrantReply::Granted(value) => return Ok(value),
-            GrantReply::NameInUse { renewed, addresses } => (renewed, addresses),
+            GrantReply::NameInUse { renew_time, addresses } => (renew_time, addresses),
         };
 
         let first_renew_time = self.first_renew_time.get_or_insert_with(|| renew_time.clone());
@@ -50,7 +50,7 @@ mod tests {
 
     fn name_in_use(renew_time: &str) -> GrantReply<()> {
         GrantReply::NameInUse {
-            renewed: renew_time.into(),
+            renew_time: renew_time.into(),
             addresses: vec![],
         }
     }

@@ -21,21 +21,21 @@ use crate::host::network::tcp;
 const MAX_CONCURRENT_REQUESTS: usize = 128;
 /// The time limit for asking all the workers.
 ///
-/// It is shorter than the timeout of a request, because a control plane asks its workers while it handles the request
-/// of a host that only runs etcd.
+/// A control plane may ask its workers on behalf of a host that only runs etcd. So this must be shorter than the
+/// timeout of that host's request.
 const WORKERS_TIMEOUT: Duration = Duration::from_secs(6);
 
-/// Asks every other node in this host's bundle, all at once.
+/// Asks every other node in this host's bundle, concurrently.
 ///
 /// The result has an entry for each control plane and etcd member, followed by the entries from `ask_workers`.
 pub async fn ask_all(tls: &AgentTls, plan: &Plan) -> Vec<PeerStateReply> {
     // Only a control plane's bundle lists every worker. Any other host needs the control planes to ask them.
-    let include_workers = !plan.node.roles.has(Role::ControlPlane);
+    let should_ask_workers = !plan.node.roles.has(Role::ControlPlane);
     let requests = plan
         .peers
         .iter()
         .filter(|peer| !peer.roles.is_worker_only())
-        .map(|peer| ask_node(tls, plan, peer, include_workers));
+        .map(|peer| ask_node(tls, plan, peer, should_ask_workers));
 
     let (mut replies, worker_replies) = tokio::join!(join_all(requests), ask_workers(tls, plan));
     replies.extend(worker_replies);
@@ -44,11 +44,13 @@ pub async fn ask_all(tls: &AgentTls, plan: &Plan) -> Vec<PeerStateReply> {
 
 /// Asks the workers in this host's bundle. A worker whose request is unfinished at the time limit has no entry.
 pub async fn ask_workers(tls: &AgentTls, plan: &Plan) -> Vec<PeerStateReply> {
+    // A worker answers only for itself.
+    let should_ask_workers = false;
     let requests: Vec<_> = plan
         .peers
         .iter()
         .filter(|peer| peer.roles.is_worker_only())
-        .map(|peer| ask_node(tls, plan, peer, false))
+        .map(|peer| ask_node(tls, plan, peer, should_ask_workers))
         .collect();
     stream::iter(requests)
         .buffer_unordered(MAX_CONCURRENT_REQUESTS)
@@ -57,15 +59,16 @@ pub async fn ask_workers(tls: &AgentTls, plan: &Plan) -> Vec<PeerStateReply> {
         .await
 }
 
-/// Asks one node. With `include_workers`, a control plane also asks its workers, and passes on what they report.
-async fn ask_node(tls: &AgentTls, plan: &Plan, peer: &ClusterNode, include_workers: bool) -> PeerStateReply {
+/// Asks one node. With `should_ask_workers`, a control plane also asks its workers, and passes on what they report.
+async fn ask_node(tls: &AgentTls, plan: &Plan, peer: &ClusterNode, should_ask_workers: bool) -> PeerStateReply {
     let result = PeerClient { tls, plan, peer }
-        .call(MEMBERSHIP_ROUTE, &include_workers)
+        .call(MEMBERSHIP_ROUTE, &should_ask_workers)
         .await;
     let address = peer.addresses.primary();
 
-    // A worker normally need not answer. It must if its agent replies with an error, or if its kubelet runs without an
-    // agent, because it may have been joined by hand. Before a join, the kubelet exits before it listens on its port.
+    // A worker normally need not answer. It must if its agent replies with an error. It also must if its kubelet
+    // listens while no agent runs: a kubelet listens only once it has joined, so the worker may have been joined by
+    // hand.
     let is_worker = peer.roles.is_worker_only();
     let agent_replied_with_error = matches!(result, Err(RequestError::Status(..)));
     let agent_is_not_running = matches!(result, Err(RequestError::Connection(Reachability::Refused)));

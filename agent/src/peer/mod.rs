@@ -24,5 +24,5 @@ pub mod probing;
 pub mod protocol;
 /// Loads this agent's TLS certificate and CA.
 pub mod tls;
-/// Stores reports of an existing cluster on disk.
+/// Stores reports of an existing cluster, which forbid initialising a new one.
 pub mod vetoes;

@@ -1,7 +1,7 @@
 //! The routes that an agent serves to other agents, and the types of their requests and replies.
 //!
 //! The protocol is JSON over HTTP/1.1 with mutual TLS, and every request is a POST. Agents of different releases must
-//! understand each other: within `/v1`, no name in the JSON may change, and a new field needs a default.
+//! understand each other: within `/v1`, no name in the JSON may change, and a new field needs a serde default.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -14,10 +14,14 @@ use serde::{Deserialize, Serialize};
 use crate::host::network::reachability::Reachability;
 use crate::kube::objects::Node;
 
-/// Checks the caller in. Takes a `HelloRequest`, and returns a `HelloReply`.
+/// Checks the caller in: it sends its host's identifiers, which the server compares with those of other hosts.
+///
+/// Takes a `HelloRequest`, and returns a `HelloReply`.
 pub const HELLO_ROUTE: &str = "/v1/hello";
 
-/// Makes the server watch for probes until the connection ends. Takes a `ProbeRequest`, and returns nothing.
+/// Makes the server watch for probes (test packets) until the connection ends.
+///
+/// Takes a `ProbeRequest`, and returns nothing.
 pub const WATCH_ROUTE: &str = "/v1/watch";
 
 /// Asks what has arrived since `WATCH_ROUTE`. Takes nothing, and returns a list of `SeenProbe`.
@@ -40,7 +44,7 @@ pub const ETCD_DATA_ROUTE: &str = "/v1/etcd-data";
 /// Takes a boolean, which is true if a control plane should also ask its workers. Returns a `MembershipState`.
 pub const MEMBERSHIP_ROUTE: &str = "/v1/standing";
 
-/// Asks a control plane for a join certificate.
+/// Asks a control plane for a join certificate: the client certificate with which the caller's kubelet joins.
 ///
 /// Takes a public key as hex-encoded DER. Returns a `GrantReply` with the certificate in PEM.
 pub const JOIN_CERTIFICATE_ROUTE: &str = "/v1/pass";
@@ -74,7 +78,8 @@ pub struct HostIdentifiers {
     pub host_name: String,
     pub machine_id: Option<String>,
     pub product_uuid: Option<String>,
-    /// The MAC address of the interface with the node's address. That of a NAT adapter may be the same in every VM.
+    /// The MAC address of the interface that has the node's address. Other interfaces are left out, because a NAT
+    /// adapter may have the same MAC address in every VM.
     pub mac: Option<String>,
 }
 
@@ -82,14 +87,18 @@ pub struct HostIdentifiers {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct HelloRequest {
+    #[serde(rename = "machine")]
+    //@rename host_ids
     pub machine: HostIdentifiers,
-    /// Whether the caller is a `check --wait` that serves in place of the service. It wants the server to keep running
-    /// until the caller's checks have probed it.
+    /// Whether the caller is a `check --wait` command that answers requests in place of the agent's service. If the
+    /// server is such a command too, it delays its exit so that the caller's checks can still probe it.
     pub is_waiting: bool,
     /// Whether the request comes from a check, and not from the periodic check-in.
     pub is_check: bool,
     /// What the caller's firewall blocks between the two hosts. It is sent unasked, because that firewall may keep the
     /// server from asking.
+    #[serde(rename = "blocks")]
+    //@rename blocked_traffic
     pub blocks: Vec<BlockedTraffic>,
     pub has_joined: bool,
     /// The names of the nodes that the caller probes.
@@ -105,24 +114,26 @@ pub struct HelloReply {
     pub unix_time_ms: i64,
     /// The settings in the server's bundle that all nodes must agree on.
     pub settings: BTreeMap<String, String>,
-    /// Whether the server is a `check --wait` that serves in place of the service.
+    /// Whether the server is a `check --wait` command that answers requests in place of the agent's service.
     pub is_waiting: bool,
     /// Whether the server's node has joined.
     pub has_joined: bool,
     /// The other hosts that have checked in with one of the caller's identifiers.
     #[serde(rename = "clashes")]
     pub conflicts: Vec<IdentityConflict>,
-    /// Whether another host had the caller's node name, and was gone before the caller booted.
+    /// Whether the caller was reinstalled: before it booted, its node name checked in with another machine-id.
     pub is_reinstalled: bool,
     /// The nodes in the server's bundle that have not checked in.
     ///
-    /// Only a control plane sends this, and only to a check. Unless the caller has joined, the control plane's bundle
-    /// must have the caller and all its `probed_nodes`.
+    /// Only a control plane sends this, and only if the request has `is_check`. A caller that has not joined gets it
+    /// only if the control plane's bundle has the caller and all its `probed_nodes`.
     pub absent: Option<AbsentNodes>,
     /// The fingerprints of revoked agent keys. Only a control plane sends any.
     pub revoked_keys: BTreeSet<String>,
-    /// The `blocks` that other nodes have sent to the server, by node name. Only a caller on the same host gets any.
+    /// The blocked traffic that other nodes have reported in their check-ins, by node name. It is empty unless the
+    /// caller is on the server's own host.
     #[serde(rename = "reported")]
+    //@rename blocked_traffic_by_node
     pub reported_blocks: BTreeMap<String, Vec<BlockedTraffic>>,
 }
 
@@ -225,7 +236,7 @@ pub struct BlockedTraffic {
 
 /// Whether a host belongs to a Kubernetes cluster or an etcd cluster, and what it knows of other hosts that do.
 ///
-/// The first three fields have no default, because a missing one would be read as "there is no cluster".
+/// The first three fields have no serde default, because a missing field would then be read as "there is no cluster".
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct MembershipState {
     pub kubernetes: Membership,
@@ -257,7 +268,8 @@ pub enum Membership {
     Member,
 }
 
-/// What a node needs to know about the cluster before it has joined. A bootstrap token could read the same.
+/// What a node needs to know about the cluster before it has joined. It reveals no more than a bootstrap token could
+/// read.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ClusterView {
     /// Those of the requested Nodes that exist.
@@ -275,7 +287,8 @@ pub enum GrantReply<T> {
     #[serde(rename = "held")]
     NameInUse {
         /// The `renewTime` of the Node's lease. If a later reply has another value, the kubelet is still running.
-        renewed: String,
+        #[serde(rename = "renewed")]
+        renew_time: String,
         /// The Node's addresses.
         addresses: Vec<IpAddr>,
     },

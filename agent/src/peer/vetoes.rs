@@ -1,4 +1,4 @@
-//! Stores reports of an existing cluster on disk. Each is a veto against initialising a new one.
+//! Stores reports of an existing cluster on disk. Each is a veto: it forbids this host to initialise a new cluster.
 //!
 //! They are stored because the node that made a report may be switched off when it is next asked.
 
@@ -28,7 +28,8 @@ pub struct StoredVetoes {
     ca_hash: String,
     /// The answers that contained a veto, by the name of the node that gave each.
     reports: BTreeMap<String, MembershipState>,
-    /// The workers that showed signs of belonging to a cluster, although their agents did not say.
+    /// The workers that showed signs of belonging to a cluster, such as a running kubelet, while their agents gave no
+    /// answer.
     must_answer: BTreeSet<String>,
 }
 
@@ -88,9 +89,10 @@ impl StoredVetoes {
         }
     }
 
-    /// Stores a veto because an API server with this cluster's CA has answered at the control plane endpoint.
+    /// Stores a veto which says that an API server with this cluster's CA has answered at the control plane endpoint.
     pub fn record_running_cluster(&mut self, plan: &Plan) -> Result<()> {
-        // It is stored like a node's answer that passes on a report, which is a veto against both etcd and Kubernetes.
+        // The file holds only nodes' answers, so this makes one up. It uses `reported_by_worker`, because that field
+        // vetoes both a new etcd and a new Kubernetes cluster.
         let membership = MembershipState {
             kubernetes: Membership::Empty,
             etcd: Membership::Empty,
@@ -103,7 +105,8 @@ impl StoredVetoes {
             must_answer: false,
             membership: Ok(membership),
         };
-        self.update(plan, &[reply], false)
+        let all_answered = false;
+        self.update(plan, &[reply], all_answered)
     }
 
     /// Whether the worker `node` has shown signs of belonging to a cluster, so that initialising waits for its answer.

@@ -11,10 +11,11 @@ pub struct CheckerConfig {
     pub interval: Duration,
 }
 
-/// A command to the thread that runs the checks. Each one starts a run at once.
+/// A command to the thread that runs the checks. Each one starts a run immediately.
 pub enum CheckerCommand {
     /// Use this config from now on.
     Configure(Box<CheckerConfig>),
+    /// Keep the config, and only start a run.
     CheckNow,
 }
 

@@ -1,5 +1,5 @@
-//! Flap damping. A check that keeps changing its status is shown with the worse one, until it has stayed better for a
-//! while.
+//! Flap damping. A check that keeps changing its status is shown with the worse status, until it has stayed better for
+//! several runs.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use joinwright_model::report::{Finding, Status};
 /// A check is flapping if it has got worse this many times within `FLAP_WINDOW_RUNS` runs.
 const FLAP_THRESHOLD: usize = 3;
 const FLAP_WINDOW_RUNS: u64 = 20;
-/// A flapping check must be better for this many runs in a row before that is shown.
+/// A flapping check must be better for this many runs in a row before its better status is shown.
 const STABLE_RUNS_TO_CLEAR: u64 = 5;
 /// The line of evidence that is added to a finding which is only shown because its check is flapping.
 const FLAPPING_EVIDENCE: &str =
@@ -33,12 +33,14 @@ struct CheckHistory {
 
 /// A change of the status that is shown for a check.
 pub struct StatusChange {
-    /// This is `Pass` if the check had not run before.
+    /// The status that was shown before. It is `Pass` if the check was skipped or had not run.
     pub previous_status: Status,
     pub finding: Finding,
 }
 
-/// Returns the status by which to compare two results. A skip counts as a pass, because neither is a problem.
+/// Returns `status` for comparing, with `Skip` raised to `Pass` because neither is a problem.
+///
+/// Statuses are ordered from best to worst, so the greater status is the worse.
 pub fn severity(status: Status) -> Status {
     status.max(Status::Pass)
 }
@@ -46,7 +48,7 @@ pub fn severity(status: Status) -> Status {
 impl Damper {
     /// Replaces the findings of flapping checks with those to show, and returns the changes in what is shown.
     ///
-    /// Only improvements are delayed. A check that gets worse is always shown at once.
+    /// Only improvements are delayed. A check that gets worse is always shown immediately.
     pub fn damp(&mut self, findings: &mut [Finding]) -> Vec<StatusChange> {
         self.run_number += 1;
         let mut changes = Vec::new();
@@ -61,7 +63,9 @@ impl Damper {
 }
 
 impl CheckHistory {
-    /// Records the check's latest finding, and replaces it with the earlier one if the check is flapping.
+    /// Records the check's latest finding, and returns the change in the status that is shown, if any.
+    ///
+    /// While the check is flapping, a better `finding` is overwritten with the problem that is already shown.
     fn update(&mut self, finding: &mut Finding, run_number: u64) -> Option<StatusChange> {
         let shown_status = self.shown_problem.as_ref().map_or(Status::Pass, |shown| shown.status);
         let is_better = severity(finding.status) < severity(shown_status);
@@ -127,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fixed_fault_clears_at_once() {
+    fn a_fixed_fault_clears_immediately() {
         assert_eq!(damp_statuses("psffpwp"), ("psffpwp".to_owned(), 4));
     }
 

@@ -1,6 +1,6 @@
 //! The thread on which the service runs the checks at an interval. It reports what it finds, and never fixes anything.
 
-/// What other threads send to this one.
+/// The commands that other threads send to this thread.
 mod command;
 /// Keeps a flapping check from changing its status at every run.
 mod damping;
@@ -26,6 +26,10 @@ use scheduler::Scheduler;
 
 /// How often to see whether a running `bootstrap` has ended.
 const BOOTSTRAP_POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// The shortest time from one run's start to the next, as a fraction of the configured interval.
+const MIN_PERIOD_FRACTION: f64 = 0.85;
+/// The largest fraction of the configured interval that is added to that time at random.
+const MAX_JITTER_FRACTION: f64 = 0.1;
 
 /// Starts the thread. It runs no check until the first [`CheckerCommand::Configure`] arrives.
 pub fn spawn(
@@ -46,7 +50,8 @@ fn run_checks_in_a_loop(commands: &Receiver<CheckerCommand>, reports: &ReportCac
 
     loop {
         let started_at = Instant::now();
-        // No checks run while `bootstrap` joins the node, as they would report what it is about to create as missing.
+        // No checks run while `bootstrap` joins the node, because they would fail on everything that it has not created
+        // yet.
         let is_joining = !scheduler.has_seen_node_joined() && locks::is_bootstrap_locked();
         let period = if is_joining {
             reports.pause();
@@ -57,7 +62,8 @@ fn run_checks_in_a_loop(commands: &Receiver<CheckerCommand>, reports: &ReportCac
             with_jitter(scheduler.interval)
         };
 
-        // Even a run that took up the whole period is followed by a pause.
+        // Pause for the rest of the period. A run that overran it still gets a short pause, so that runs never follow
+        // each other without a break.
         let min_pause = scheduler.interval / 10;
         let pause = period.saturating_sub(started_at.elapsed()).max(min_pause).min(period);
 
@@ -98,6 +104,8 @@ fn run_and_publish(
         generation: scheduler.bundle_generation(),
         interval: scheduler.interval,
         started_at,
+        // In a full run, the scheduler reads the clock just after `started_at`. Without `min`, the slow checks would
+        // seem newer than the report that contains them.
         full_run_started_at: scheduler.full_run_started_at.min(started_at),
         duration: started_at.elapsed(),
         ended_at: SystemTime::now(),
@@ -126,10 +134,10 @@ fn log_status_change(change: &StatusChange) {
 
 /// Returns a random time between 85% and 95% of `interval`.
 ///
-/// It is random so that nodes drift apart. It is below 100% so that a fault shows within one interval, even though a
-/// check that gets worse is run a second time first.
+/// The time is random so that nodes do not all run their checks together. It is below 100% so that a fault is reported
+/// within one interval: the rest is left for running a check again to confirm the fault.
 fn with_jitter(interval: Duration) -> Duration {
     let random_byte = joinwright_common::pki::random_bytes::<1>().map_or(0, |[byte]| byte);
-    let up_to_a_tenth = f64::from(random_byte) / 2550.0;
-    interval.mul_f64(0.85 + up_to_a_tenth)
+    let jitter_fraction = MAX_JITTER_FRACTION * f64::from(random_byte) / f64::from(u8::MAX);
+    interval.mul_f64(MIN_PERIOD_FRACTION + jitter_fraction)
 }

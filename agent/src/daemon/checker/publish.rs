@@ -22,8 +22,8 @@ const MAX_EVIDENCE_LINES: usize = 3;
 
 /// Writes to this host's Node. Clones share the same state.
 ///
-/// The lock is held during each write, so that a run of the checks cannot overwrite the condition that says that the
-/// service has stopped.
+/// The mutex is held during each write, so that a run of the checks cannot overwrite the condition that [`Self::stop`]
+/// has set.
 #[derive(Clone, Default)]
 pub struct Publisher(Arc<Mutex<PublisherState>>);
 

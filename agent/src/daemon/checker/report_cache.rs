@@ -12,12 +12,14 @@ use crate::bundle::Bundle;
 /// A run that takes longer than this is stuck. Everything that a check reads has a timeout, so no healthy run comes
 /// near it.
 const MAX_RUN_DURATION: Duration = Duration::from_secs(300);
+/// A report is stale once this time, plus two intervals, has passed since its run ended.
+const STALE_MARGIN: Duration = Duration::from_secs(60);
 
 /// A run of the checks that has finished.
 #[derive(Clone)]
 pub struct CompletedRun {
     pub report: Report,
-    /// The generation of the bundle that the host was checked against.
+    /// The generation (revision number) of the bundle that the host was checked against.
     pub generation: u64,
     /// The configured time between runs.
     pub interval: Duration,
@@ -31,7 +33,7 @@ pub struct CompletedRun {
 impl CompletedRun {
     /// Whether a newer run should have finished long ago.
     pub fn is_stale(&self) -> bool {
-        self.started_at.elapsed() > self.duration + 2 * self.interval + Duration::from_secs(60)
+        self.started_at.elapsed() > self.duration + 2 * self.interval + STALE_MARGIN
     }
 }
 
@@ -47,8 +49,10 @@ struct CacheState {
     /// The start of the run that is in progress, if one is.
     current_run_started_at: Option<Instant>,
     is_full_run_requested: bool,
-    /// Wakes the thread that runs the checks. The temporary server of `check --wait` has no such thread.
+    /// Wakes the thread that runs the checks. It is `None` under `check --wait`, which runs the server without that
+    /// thread.
     checker: Option<Sender<CheckerCommand>>,
+    /// Whether the checks are suspended, as they are while `bootstrap` joins the node.
     is_paused: bool,
 }
 
@@ -69,7 +73,7 @@ impl ReportCache {
         state.is_paused = true;
     }
 
-    /// Records that a run has begun. Returns whether it was requested to include every check.
+    /// Records that a run has begun. Returns whether a full run has been requested, and clears that request.
     pub(super) fn begin_run(&self) -> bool {
         let mut state = self.lock();
         state.current_run_started_at = Some(Instant::now());
@@ -116,7 +120,9 @@ impl ReportCache {
         (state.last_run.clone(), state.run_count)
     }
 
-    /// Builds the reply to `joinwright status`. `bundle` is the one in use, which may be newer than the report's.
+    /// Builds the reply to `joinwright status`.
+    ///
+    /// `bundle` is the bundle now in use. The report counts as stale if it was made for another generation.
     pub fn latest_report(&self, bundle: &Bundle) -> LatestReport {
         let (last_run, run_count) = self.last_run_and_count();
         let generation = bundle.manifest.generation;

@@ -1,7 +1,7 @@
 //! Chooses which checks the service runs each time, and runs them.
 //!
-//! Every tenth run is a full run, which includes the slow checks. In between, a slow check keeps its last verdict,
-//! unless that is a problem that has to be followed closely.
+//! Every tenth run is a full run, which includes the slow checks. In the other runs, a slow check keeps its last
+//! verdict, except that a failing check runs every time.
 
 use std::time::{Duration, Instant};
 
@@ -26,9 +26,9 @@ pub struct Scheduler {
     bundle: Bundle,
     /// The configured time between runs.
     pub interval: Duration,
-    /// What the facts keep from one run to the next, such as which servers are down.
-    fact_memory: CrossRunState,
-    /// The number of runs since the start, or since the phase last changed.
+    /// What `Facts`, the data that the checks read, carries over between runs, such as which servers are down.
+    cross_run_state: CrossRunState,
+    /// The number of runs since the start, or since `phase` last changed.
     run_count: u64,
     /// The start of the last run that included every check.
     pub full_run_started_at: Instant,
@@ -46,7 +46,7 @@ impl Scheduler {
         Self {
             bundle: config.bundle,
             interval: config.interval,
-            fact_memory: CrossRunState::for_service(config.interval),
+            cross_run_state: CrossRunState::for_service(config.interval),
             run_count: 0,
             full_run_started_at: Instant::now(),
             phase: None,
@@ -67,7 +67,7 @@ impl Scheduler {
     /// Makes the next run start afresh, as a full run that knows no earlier verdicts.
     pub fn reset(&mut self) {
         self.phase = None;
-        self.fact_memory = CrossRunState::for_service(self.interval);
+        self.cross_run_state = CrossRunState::for_service(self.interval);
     }
 
     /// Runs the checks that are due. Returns the facts that were read, and a report with each check's latest verdict.
@@ -83,8 +83,9 @@ impl Scheduler {
 
         let is_full_run = is_full_run_requested || self.run_count.is_multiple_of(FULL_RUN_EVERY);
         if is_full_run {
-            // Ask even the servers that were down, so that no finding is older than the age that `status` shows.
-            self.fact_memory.end_backoff_pauses();
+            // Ask even the servers that were down, so that every finding really is as recent as `joinwright status`
+            // says.
+            self.cross_run_state.end_backoff_pauses();
             self.full_run_started_at = Instant::now();
         }
 
@@ -110,7 +111,7 @@ impl Scheduler {
     }
 
     fn new_facts(&self) -> Facts {
-        Facts::new(Expected::from_bundle(self.bundle.clone(), None)).with_cross_run_state(&self.fact_memory)
+        Facts::new(Expected::from_bundle(self.bundle.clone(), None)).with_cross_run_state(&self.cross_run_state)
     }
 
     /// Returns the check's last status. A check that was skipped, or has not run yet, counts as passed.
@@ -127,17 +128,19 @@ impl Scheduler {
         self.last_status(check.id) > Status::Warn && !waivers.contains_key(check.id)
     }
 
+    /// Whether `check` runs this time, although this is not a full run.
     fn is_due_between_full_runs(&self, check: &Check) -> bool {
         if !check.schedule.is_slow() || self.is_failing(check) {
             return true;
         }
-        // Just after a start or a new bundle, other nodes are likely to be joining, so such a warning may soon clear.
+        // A `SlowOnceSettled` check that warns is repeated in each of the first runs. Other nodes are likely to be
+        // joining then, so its warning may soon clear.
         check.schedule == Schedule::SlowOnceSettled
             && self.run_count < FULL_RUN_EVERY
             && self.last_status(check.id) > Status::Pass
     }
 
-    /// Runs the checks. It only asks systemd for the units again if one of the checks is slow or failing.
+    /// Runs the checks, reusing the cached systemd units unless one of the checks is slow or failing.
     fn run_with_cached_units(&mut self, facts: &Facts, checks: &[&'static Check]) -> Verdicts {
         let needs_current_units = checks
             .iter()
@@ -151,7 +154,9 @@ impl Scheduler {
         new_verdicts
     }
 
-    /// Returns the ids of the checks that got worse, and of the checks or families that they name as their cause.
+    /// Returns the ids of the checks that got worse, and the ids that their verdicts name as the cause.
+    ///
+    /// Such a cause is one check, or a whole family of checks.
     fn ids_to_recheck(&self, new_verdicts: &Verdicts) -> Vec<&'static str> {
         let mut ids = Vec::new();
         for (id, verdict) in new_verdicts {
@@ -163,7 +168,7 @@ impl Scheduler {
         ids
     }
 
-    /// Returns one verdict for each check: its last one in `new_verdicts`, or else the one from an earlier run.
+    /// Returns one verdict for each check: its last entry in `new_verdicts`, or else its verdict from an earlier run.
     fn latest_verdicts(&self, checks: &[&'static Check], new_verdicts: &Verdicts) -> Verdicts {
         let mut latest = Vec::new();
         for check in checks {

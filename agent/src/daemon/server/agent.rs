@@ -1,4 +1,5 @@
-//! The agent's server for one bundle: its certificates, which callers it accepts, and how it reads the host.
+//! The agent's server for one bundle: its certificates, which callers it accepts, and how it reads facts about the
+//! host.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -54,9 +55,9 @@ impl AgentServer {
         self.plan().find_node(node_name).is_some()
     }
 
-    /// Stores the keys that the bundle of `source` revokes, and forgets the hosts that checked in with one of them.
+    /// Stores the agent keys that the bundle of the node `source` revokes, and unregisters the hosts that use them.
     ///
-    /// The new list replaces that node's earlier one, so that a rollback on that node also undoes a revocation.
+    /// The list replaces the earlier list from `source`, so that rolling back its bundle also undoes a revocation.
     pub(super) fn set_revoked_keys(&self, source: &ClusterNode, keys: BTreeSet<String>) {
         let mut state = self.state.lock();
         state
@@ -67,7 +68,8 @@ impl AgentServer {
 
     /// Refuses a caller whose key is revoked.
     ///
-    /// Until a worker has learnt which keys are revoked, it only serves the operator and the nodes in its own bundle.
+    /// A worker learns the revoked keys from the control planes. Until then, it serves only the nodes in its own bundle
+    /// and the operator (`joinwright status`).
     pub(super) fn authorise(&self, caller: &PeerIdentity) -> Result<(), Refusal> {
         let state = self.state.lock();
         let revocation_lists = &state.revoked_keys_by_source;
@@ -85,7 +87,7 @@ impl AgentServer {
         Ok(())
     }
 
-    /// Calls `read` with new facts. It runs on a thread for blocking work, so that other requests are served meanwhile.
+    /// Calls `read` with fresh `Facts` about this host, on a blocking thread so that other requests are still served.
     pub(super) async fn read_host<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Facts) -> Fact<T> + Send + 'static,

@@ -1,6 +1,7 @@
-//! Regularly sends this host's ids to other agents, so that a control plane can compare every node with every other.
+//! Checks in with other agents: regularly sends them this host's ids, such as its machine-id and MAC address.
 //!
-//! A control plane's reply also tells this agent which keys are revoked.
+//! Every node checks in with every control plane, which can therefore find hosts that are clones of each other. A
+//! control plane's reply also tells this agent which agent keys are revoked.
 
 use std::time::Duration;
 
@@ -21,7 +22,9 @@ const INTERVAL_AFTER_JOIN: Duration = Duration::from_secs(60);
 /// The pause after a failed check-in starts from this, and grows by half with each failure.
 const BASE_RETRY_PAUSE: Duration = Duration::from_millis(500);
 const MAX_RETRY_PAUSE: Duration = INTERVAL_BEFORE_JOIN;
-/// With how many workers this agent checks in, besides every control plane and etcd member.
+/// Each pause is shortened at random by up to this fraction.
+const MAX_JITTER_FRACTION: f64 = 0.25;
+/// This agent checks in with every control plane and etcd member, and with at most this many workers.
 const MAX_WORKER_PEERS: usize = 3;
 
 /// The result of a check-in that succeeded.
@@ -62,7 +65,7 @@ async fn keep_checking_in_with(server: &AgentServer, peer: &ClusterNode) {
     }
 }
 
-/// Checks in with one peer. Returns `None` if this host cannot be read, or the request fails.
+/// Checks in with one peer. Returns `None` if the request cannot be built, or fails.
 async fn check_in_once(server: &AgentServer, peer: &ClusterNode) -> Option<CheckedIn> {
     let mode = server.state.mode;
     let recipient = peer.clone();
@@ -96,7 +99,7 @@ fn build_request(facts: &Facts, recipient: &ClusterNode, mode: ServerMode) -> Fa
 
     // Once kube-proxy runs, the firewall has too many rules to read at every check-in.
     let has_many_rules = facts.expected.has_joined() && facts.expected.roles.runs_kubelet();
-    let blocked_traffic = if has_many_rules {
+    let blocked_by_firewall = if has_many_rules {
         Vec::new()
     } else {
         facts.firewall_blocks_for_peer(recipient).unwrap_or_default()
@@ -105,7 +108,7 @@ fn build_request(facts: &Facts, recipient: &ClusterNode, mode: ServerMode) -> Fa
     Ok(HelloRequest {
         machine: facts.machine_identity()?,
         is_waiting: mode == ServerMode::Temporary,
-        blocks: blocked_traffic,
+        blocks: blocked_by_firewall,
         ..HelloRequest::default()
     })
 }
@@ -126,6 +129,8 @@ fn log_new_conflicts(reporter: &ClusterNode, conflicts: &[IdentityConflict], kno
 
 /// Shortens `pause` by up to a quarter at random, so that nodes which booted together do not keep checking in together.
 fn with_jitter(pause: Duration) -> Duration {
-    let up_to_a_quarter = random_bytes().map_or(0.0, |[byte]| f64::from(byte) / 1024.0);
-    pause.mul_f64(1.0 - up_to_a_quarter)
+    const BYTE_VALUE_COUNT: f64 = 256.0;
+
+    let random_fraction = random_bytes().map_or(0.0, |[byte]| f64::from(byte) / BYTE_VALUE_COUNT);
+    pause.mul_f64(1.0 - MAX_JITTER_FRACTION * random_fraction)
 }

@@ -1,6 +1,7 @@
 //! The requests that only a control plane serves, because they need the CA's key or admin access to the API server.
 //!
-//! For another node, it issues a join certificate, reads Nodes, labels the node's own Node, or deletes it.
+//! For the calling node, a control plane reads Nodes, and labels or deletes the caller's Node. It also issues join
+//! certificates: the client certificates with which kubelets join, in place of a bootstrap token.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -21,7 +22,7 @@ use crate::peer::identity::PeerIdentity;
 use crate::peer::protocol::{ClusterView, GrantReply};
 use crate::state::bootstrap::InProgress;
 
-/// How many Nodes one request may ask for. No node compares itself with this many others.
+/// How many Nodes one request may ask for. A real caller asks for fewer.
 const MAX_NODES_PER_REQUEST: usize = 256;
 
 const API_REQUEST_FAILED: &str = "this control plane cannot query its API server";
@@ -48,13 +49,13 @@ impl ObservedNode {
     /// Builds the reply that tells the caller that its node name may still be in use.
     fn into_name_in_use_reply<T>(self) -> GrantReply<T> {
         GrantReply::NameInUse {
-            renewed: self.lease.renew_time,
+            renew_time: self.lease.renew_time,
             addresses: self.node.addresses,
         }
     }
 }
 
-/// Returns the caller's node in this host's bundle, if the caller may make these requests and this host can serve them.
+/// Checks that the caller may make these requests and that this host can serve them. Returns the caller's node.
 ///
 /// The request must come from an address in the caller's certificate, and that certificate must match the bundle.
 pub fn authorise<'a>(
@@ -105,7 +106,7 @@ fn find_caller_in_bundle<'a>(plan: &'a Plan, caller: &PeerIdentity) -> Result<&'
     Ok(peer)
 }
 
-/// Issues a join certificate for a public key in hex-encoded DER, unless a kubelet may still use the node's name.
+/// Issues a join certificate to `peer`, unless a kubelet may still use its name. `public_key` is hex-encoded DER.
 pub fn issue_join_certificate(
     facts: &Facts,
     peer: &ClusterNode,
@@ -153,8 +154,8 @@ pub fn read_nodes(facts: &Facts, requested_names: BTreeSet<String>) -> Result<Cl
 
 /// Adds the labels that the caller's Node lacks.
 ///
-/// They come from this host's bundle and never from the request, or a node could choose labels that its kubelet is
-/// not allowed to set.
+/// The labels come from this host's bundle and never from the request. Otherwise a node could choose labels that its
+/// kubelet is not allowed to set.
 pub fn label_node(facts: &Facts, peer: &ClusterNode) -> Result<(), Refusal> {
     let node = match read_node_and_lease(facts, peer)? {
         Some((node, _)) if has_address_of(&node, peer) => node,
@@ -211,6 +212,7 @@ pub fn delete_node(
 /// Reads the peer's Node and lease, and records the lease in `leases`. Returns `None` if there is no such Node.
 fn observe_node(facts: &Facts, peer: &ClusterNode, leases: &LeaseTracker) -> Result<Option<ObservedNode>, Refusal> {
     let name = peer.name.as_str();
+    // If the API server is down, a running kubelet cannot renew its lease either, so the count starts again.
     let found = read_node_and_lease(facts, peer).inspect_err(|_| leases.forget(name))?;
     let Some((node, lease)) = found else {
         return Ok(None);

@@ -1,7 +1,7 @@
-//! Answers a check-in, in which another agent sends its host's ids.
+//! Answers a check-in: a request in which another agent sends its host's ids, such as its machine-id and MAC address.
 //!
-//! The caller is added to the peer registry. The reply tells it which other hosts have the same ids, and gives it this
-//! host's time and settings to compare with its own.
+//! The caller is added to the registry of hosts that have checked in. The reply names the other hosts that have the
+//! same ids. It also has this host's time and settings, which the caller compares with its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -18,11 +18,11 @@ use super::state::{LocalHostSnapshot, ServerMode};
 use crate::peer::identity::PeerIdentity;
 use crate::peer::protocol::{AbsentNodes, BlockedTraffic, HelloReply, HelloRequest};
 
-/// For how long routine check-ins reuse what was read from this host. There may be hundreds of them in a second.
+/// How long this host's own ids are cached for periodic check-ins, of which hundreds may arrive in a second.
 const MAX_SNAPSHOT_AGE: Duration = Duration::from_secs(1);
 /// How many of the nodes that have not checked in are named in a reply.
 const MAX_ABSENT_NAMES: usize = 5;
-/// For how many hosts a reply lists the traffic that their firewalls block.
+/// A reply lists the traffic that other hosts' firewalls block for at most this many hosts.
 const MAX_HOSTS_WITH_BLOCKED_TRAFFIC: usize = 64;
 
 /// Registers the caller, and builds the reply.
@@ -39,14 +39,15 @@ pub async fn answer(
     };
     let is_control_plane = plan.node.roles.has(Role::ControlPlane);
     let is_from_this_host = request.machine.boot_id == local_host.boot_id;
-    // If this bundle lacks a node that the caller knows, it is outdated, and its list of absent nodes may be wrong.
+    // If this host's bundle lacks a node that the caller knows, the bundle is outdated. It then cannot tell reliably
+    // which nodes are absent, which means that they have not checked in.
     let knows_callers_nodes =
         request.probed_nodes.iter().all(|name| server.is_in_bundle(name)) && server.is_in_bundle(&caller.name);
 
     let mut state = server.state.lock();
     let check_in = state.registry.check_in(RegisteredHost {
         identity: caller.clone(),
-        machine: request.machine,
+        host_ids: request.machine,
         address: caller_address,
         blocked_traffic: request.blocks,
         checked_in_at: server.state.started_at.elapsed(),
@@ -78,19 +79,20 @@ pub async fn answer(
     Ok(reply)
 }
 
+/// Returns what was last read from this host, unless that is older than `MAX_SNAPSHOT_AGE`.
 fn recent_snapshot(server: &AgentServer) -> Option<LocalHostSnapshot> {
     let snapshot = server.state.lock().local_host.clone();
     snapshot.filter(|snapshot| snapshot.read_at.elapsed() < MAX_SNAPSHOT_AGE)
 }
 
-/// Reads this host's ids and adds it to its own registry, so that callers are compared with this host too.
+/// Reads this host's ids and registers this host, so that callers are compared with this host too.
 async fn register_local_host(server: &AgentServer) -> Result<LocalHostSnapshot, Refusal> {
-    let (machine, has_joined) = server
+    let (host_ids, has_joined) = server
         .read_host(|facts| Ok((facts.machine_identity()?, facts.expected.has_joined())))
         .await?;
     let snapshot = LocalHostSnapshot {
         read_at: Instant::now(),
-        boot_id: machine.boot_id.clone(),
+        boot_id: host_ids.boot_id.clone(),
         has_joined,
     };
 
@@ -106,7 +108,7 @@ async fn register_local_host(server: &AgentServer) -> Result<LocalHostSnapshot, 
     let mut state = server.state.lock();
     state.registry.check_in(RegisteredHost {
         identity,
-        machine,
+        host_ids,
         address: node.addresses.primary(),
         blocked_traffic: Vec::new(),
         checked_in_at: server.state.started_at.elapsed(),

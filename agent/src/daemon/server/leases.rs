@@ -17,7 +17,7 @@ struct LastRenewal {
 
 /// The last renewal of each node's lease, by node name. Clones share the same data.
 ///
-/// Only nodes in the bundle are looked up, which limits its size.
+/// The map stays small, because only the nodes in the bundle are looked up.
 #[derive(Clone, Default)]
 pub struct LeaseTracker(Arc<Mutex<BTreeMap<String, LastRenewal>>>);
 
@@ -47,7 +47,9 @@ impl LeaseTracker {
         Duration::ZERO
     }
 
-    /// Restarts the count for a node. Call it when the API server is down, as even a running kubelet cannot renew then.
+    /// Forgets a node's last renewal, so that the time without a renewal counts from zero again.
+    ///
+    /// Call it when the API server is down, because even a running kubelet cannot renew its lease then.
     pub fn forget(&self, node_name: &str) {
         self.lock().remove(node_name);
     }

@@ -20,7 +20,7 @@ use crate::peer::identity::PeerIdentity;
 
 const BIND_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a connection may last. When it ends, so does any packet capture that the caller has requested.
+/// How long a connection may last. This also limits the packet captures for network probes, which end with it.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECTION_LIMITS: ConnectionLimits = ConnectionLimits {
     total: 128,

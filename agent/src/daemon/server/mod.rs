@@ -4,7 +4,7 @@
 
 /// The server for one bundle, and who may use it.
 mod agent;
-/// Regularly sends this host's ids to the other agents.
+/// Checks in with the other agents: regularly sends them this host's ids, such as its machine-id.
 mod check_in;
 /// The requests that only a control plane serves.
 mod control_plane;
@@ -42,9 +42,9 @@ pub async fn serve(server: Arc<AgentServer>, after_first_bind_attempt: impl FnOn
     );
 }
 
-/// Runs a server on a background thread until the program ends. While the service has the port, that server only waits.
+/// Runs a server on a background thread until the program ends. If the service has the port, the thread waits for it.
 ///
-/// Returns `None` if it cannot be started, for example because the agent's key is unreadable.
+/// Returns `None` if the server cannot be started, for example because the agent's key is unreadable.
 pub fn start_temporary_server(bundle: Bundle) -> Option<ServerState> {
     let state = ServerState::new(ServerMode::Temporary);
     let server = AgentServer::new(bundle, &state).ok()?;

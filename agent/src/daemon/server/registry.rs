@@ -1,4 +1,4 @@
-//! Keeps the hosts whose agents have checked in here, and finds clones among them.
+//! Keeps the hosts whose agents have checked in here (sent their ids to this agent), and finds clones among them.
 //!
 //! Two hosts conflict if they share something that must be unique: a node name, an address, a host name, a machine-id,
 //! a MAC address or a product UUID. A host that was only rebooted, reinstalled or renamed must not conflict with its
@@ -15,24 +15,24 @@ use crate::peer::protocol::{BlockedTraffic, HostIdentifiers, IdentityConflict, S
 
 /// A host that has not checked in for this long, which is several check-in intervals, counts as gone.
 const EXPIRY: Duration = Duration::from_secs(300);
-/// How often, at most, expired hosts are removed.
+/// The shortest time between two searches for expired hosts.
 const EXPIRY_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// How many hosts with the same node name are kept.
 const MAX_HOSTS_PER_NAME: usize = 4;
 /// How many conflicts are reported for one check-in.
 const MAX_CONFLICTS: usize = 8;
-/// With how many nodes a check-in is compared for each of its ids. There must be a limit, because a whole fleet may
-/// come from one template and have the same machine-id.
+/// For each of its ids, a check-in is compared with at most this many nodes. There must be a limit, because a whole
+/// fleet may come from one template and have the same machine-id.
 const MAX_CANDIDATES_PER_ID: usize = 4 * MAX_CONFLICTS;
 
 /// A host, as it described itself at its last check-in.
 pub struct RegisteredHost {
     /// The node that its certificate names.
     pub identity: PeerIdentity,
-    pub machine: HostIdentifiers,
+    pub host_ids: HostIdentifiers,
     /// The address from which the check-in came.
     pub address: IpAddr,
-    /// The required traffic between that host and this one that its firewall blocks.
+    /// The traffic that the cluster needs between that host and the local host, and that its firewall blocks.
     pub blocked_traffic: Vec<BlockedTraffic>,
     /// The time of the check-in. It may count from any fixed point, but must never run backwards.
     pub checked_in_at: Duration,
@@ -42,17 +42,17 @@ pub struct RegisteredHost {
 pub struct CheckInResult {
     /// The other hosts with which it shares something that must be unique.
     pub conflicts: Vec<IdentityConflict>,
-    /// Whether, since its last boot, it has taken over its node name from a host with another machine-id.
+    /// Whether it was reinstalled: before its current boot, its node name checked in with another machine-id.
     pub is_reinstalled: bool,
 }
 
 /// The hosts that have checked in recently.
 #[derive(Default)]
 pub struct PeerRegistry {
-    /// The hosts by node name, newest first. A name has several if one bundle was delivered to several hosts.
+    /// The hosts by node name, newest first. A name has several hosts if one bundle was delivered to several hosts.
     hosts_by_name: BTreeMap<Arc<str>, Vec<RegisteredHost>>,
-    /// Pairs of the hash of an id and the name of a node that has the id. With this index, a check-in is only compared
-    /// with the few hosts that share an id with it, and not with thousands.
+    /// An index of (hash of an id, name of a node that has the id). With this index, a check-in is only compared with
+    /// the few hosts that share an id with it, and not with thousands.
     id_index: BTreeSet<(u64, Arc<str>)>,
     next_sweep_at: Duration,
     /// The boot id of each host that was found to be reinstalled, by node name.
@@ -62,9 +62,9 @@ pub struct PeerRegistry {
 impl RegisteredHost {
     /// Returns a hash of each value that `supersedes` or `shared_ids` compares.
     fn id_hashes(&self) -> Vec<u64> {
-        let machine = &self.machine;
-        let mut ids = vec![&self.identity.name, &machine.boot_id, &machine.host_name];
-        for optional_id in [&machine.machine_id, &machine.mac, &machine.product_uuid] {
+        let host_ids = &self.host_ids;
+        let mut ids = vec![&self.identity.name, &host_ids.boot_id, &host_ids.host_name];
+        for optional_id in [&host_ids.machine_id, &host_ids.mac, &host_ids.product_uuid] {
             if let Some(id) = optional_id
                 && !id.is_empty()
             {
@@ -78,21 +78,22 @@ impl RegisteredHost {
         hashes
     }
 
-    /// Whether `earlier` could be a check-in of this same host, perhaps before a reboot, a reinstall or a renaming.
+    /// Whether `earlier` could be a check-in of the same host as `self`, perhaps before a reboot, a reinstall or a
+    /// renaming.
     fn supersedes(&self, earlier: &Self) -> bool {
-        let is_same_boot = self.machine.boot_id == earlier.machine.boot_id;
+        let is_same_boot = self.host_ids.boot_id == earlier.host_ids.boot_id;
         let shares_name_or_address = self.identity.name == earlier.identity.name || self.shares_address_with(earlier);
-        // If this host was already up at the time of the earlier check-in, two hosts were running at once.
-        let uptime = Duration::from_millis(self.machine.uptime_ms);
+        // If `self` was already up at the time of the earlier check-in, two hosts were running at the same time.
+        let uptime = Duration::from_millis(self.host_ids.uptime_ms);
         let ran_at_the_same_time = earlier.checked_in_at + uptime > self.checked_in_at;
         is_same_boot || (shares_name_or_address && !ran_at_the_same_time)
     }
 
-    /// Whether this host has replaced `earlier`, and has booted with another machine-id.
+    /// Whether `self` is the host of `earlier`, booted again with another machine-id.
     fn is_reinstall_of(&self, earlier: &Self) -> bool {
         self.supersedes(earlier)
-            && earlier.machine.boot_id != self.machine.boot_id
-            && earlier.machine.machine_id != self.machine.machine_id
+            && earlier.host_ids.boot_id != self.host_ids.boot_id
+            && earlier.host_ids.machine_id != self.host_ids.machine_id
     }
 
     fn shares_address_with(&self, other: &Self) -> bool {
@@ -111,16 +112,16 @@ impl RegisteredHost {
         if self.shares_address_with(other) {
             shared.push(SharedIdentifier::Address);
         }
-        if self.machine.host_name.eq_ignore_ascii_case(&other.machine.host_name) {
+        if self.host_ids.host_name.eq_ignore_ascii_case(&other.host_ids.host_name) {
             shared.push(SharedIdentifier::HostName);
         }
-        if is_same_id(&self.machine.machine_id, &other.machine.machine_id) {
+        if is_same_id(&self.host_ids.machine_id, &other.host_ids.machine_id) {
             shared.push(SharedIdentifier::MachineId);
         }
-        if is_same_id(&self.machine.mac, &other.machine.mac) {
+        if is_same_id(&self.host_ids.mac, &other.host_ids.mac) {
             shared.push(SharedIdentifier::Mac);
         }
-        if is_same_id(&self.machine.product_uuid, &other.machine.product_uuid) {
+        if is_same_id(&self.host_ids.product_uuid, &other.host_ids.product_uuid) {
             shared.push(SharedIdentifier::ProductUuid);
         }
         shared
@@ -191,7 +192,7 @@ impl PeerRegistry {
     /// Returns whether the host was reinstalled. That is remembered for as long as its current boot lasts.
     fn detect_reinstall(&mut self, host: &RegisteredHost) -> bool {
         let name = &host.identity.name;
-        let boot_id = &host.machine.boot_id;
+        let boot_id = &host.host_ids.boot_id;
         if self
             .hosts_named(name)
             .iter()
@@ -269,11 +270,11 @@ mod tests {
 
     use super::*;
 
-    /// Builds a check-in of the node `n{number}`. `uptime` runs from the second of its boot to that of the check-in.
+    /// Builds a check-in of the node `n{number}`. `uptime` is `boot time..check-in time`, in seconds.
     fn host(number: u8, boot_id: &str, machine_id: &str, uptime: Range<u64>) -> RegisteredHost {
         let name = format!("n{number}");
         let address = IpAddr::from([192, 0, 2, number]);
-        let machine = HostIdentifiers {
+        let host_ids = HostIdentifiers {
             boot_id: boot_id.into(),
             uptime_ms: (uptime.end - uptime.start) * 1000,
             host_name: name.clone(),
@@ -289,7 +290,7 @@ mod tests {
         };
         RegisteredHost {
             identity,
-            machine,
+            host_ids,
             address,
             blocked_traffic: Vec::new(),
             checked_in_at: Duration::from_secs(uptime.end),
@@ -321,7 +322,7 @@ mod tests {
     }
 
     #[test]
-    fn a_host_with_the_same_name_is_a_clone_only_if_both_ran_at_once() {
+    fn a_host_with_the_same_name_is_a_clone_only_if_both_ran_at_the_same_time() {
         // Returns whether the second host is a clone of the first, and whether it is a reinstall.
         let classify = |second_host| {
             let mut registry = PeerRegistry::default();
@@ -376,7 +377,7 @@ mod tests {
             // Only the last two hosts have the same machine-id.
             let machine_id = number.min(198).to_string();
             let mut host = host(number, &format!("boot {number}"), &machine_id, 0..10);
-            host.machine.product_uuid = Some("u".into());
+            host.host_ids.product_uuid = Some("u".into());
             last_shared = check_in(&mut registry, host);
         }
         assert!(last_shared.contains(&SharedIdentifier::MachineId), "{last_shared:?}");
@@ -385,8 +386,8 @@ mod tests {
     #[test]
     fn macs_and_product_uuids_are_compared() {
         let with_hardware_ids = |mut host: RegisteredHost| {
-            host.machine.mac = Some("02:00:00:00:00:01".into());
-            host.machine.product_uuid = Some("u".into());
+            host.host_ids.mac = Some("02:00:00:00:00:01".into());
+            host.host_ids.product_uuid = Some("u".into());
             host
         };
         let mut registry = PeerRegistry::default();

@@ -30,19 +30,20 @@ use crate::peer::protocol::{
     ProbeRequest, SeenProbe, SentProbe,
 };
 
-/// The size limit for a check-in. It is lower than for other requests, because a check-in is kept for minutes, for each
-/// of up to thousands of nodes.
+/// The size limit for a check-in, the request in which an agent sends its host's ids. It is lower than for other
+/// requests, because the check-ins of thousands of nodes may be kept in memory for minutes.
 const MAX_HELLO_BYTES: usize = 16 << 10;
 
-/// One connection from another agent, or from the operator, which is `joinwright status`.
+/// One connection from another agent, or from the operator (a person who runs `joinwright status`).
 pub struct Connection {
     server: Arc<AgentServer>,
     /// Who the caller is, according to its certificate.
     caller: PeerIdentity,
     caller_address: IpAddr,
-    /// The packet captures that the caller has requested. They end with the connection.
+    /// The captures of the caller's probes, which are test packets for one port each. They end with the connection.
     probe_watchers: Mutex<Vec<PacketWatcher>>,
-    /// Whether the caller's checks will have all that they need from this agent once the connection ends.
+    /// Whether the caller's checks need nothing more from this agent after this connection. A temporary server, which
+    /// `check --wait` runs, waits for that before it exits.
     is_caller_satisfied: AtomicBool,
 }
 
@@ -140,7 +141,7 @@ impl Connection {
         }
     }
 
-    /// Returns the latest report of the checks, and starts a full run if the request asks for a fresh one.
+    /// Returns the latest report of the checks, and starts a run of every check if the request asks for fresh results.
     fn latest_report(&self, body: &[u8]) -> Result<report::LatestReport, Refusal> {
         let reports = &self.server.state.reports;
         let query: Option<report::ReportRequest> = if body.is_empty() { None } else { parse(body)? };
@@ -206,7 +207,8 @@ impl Connection {
         request
     }
 
-    /// Returns the required traffic between this host and the caller that this host's firewall blocks.
+    /// Returns the traffic that the cluster needs between this host and the caller, and that this host's firewall
+    /// blocks.
     async fn traffic_blocked_for_caller(&self) -> Result<Vec<BlockedTraffic>, Refusal> {
         let _firewall_read_lock = self.server.firewall_read_lock.lock().await;
         let caller = self.caller.clone();
@@ -215,15 +217,15 @@ impl Connection {
             .await
     }
 
-    /// Returns whether this host is part of a cluster, to a caller that is about to initialise one.
+    /// Reports whether this host is part of a cluster. The caller asks before it initialises a new cluster.
     ///
-    /// With `includes_workers`, a control plane that is in no cluster also asks the workers. It does so for a caller
-    /// that only runs etcd, whose bundle does not list them all.
-    async fn membership_state(&self, includes_workers: bool) -> Result<MembershipState, Refusal> {
+    /// With `should_ask_workers`, a control plane that is in no cluster also asks the workers. A caller that only runs
+    /// etcd needs that, because its own bundle does not list every worker.
+    async fn membership_state(&self, should_ask_workers: bool) -> Result<MembershipState, Refusal> {
         let plan = self.server.plan();
         let mut state = self.server.read_host(Facts::membership_state).await?;
 
-        if includes_workers && state.kubernetes == Membership::Empty && plan.node.roles.has(Role::ControlPlane) {
+        if should_ask_workers && state.kubernetes == Membership::Empty && plan.node.roles.has(Role::ControlPlane) {
             let worker_replies = membership_query::ask_workers(&self.server.tls, plan).await;
             state.reported_by_worker = worker_replies.iter().find_map(|reply| reply.veto(InitTarget::Etcd));
             state.all_workers_answered = membership_query::all_workers_answered(plan, &worker_replies);

@@ -8,7 +8,7 @@ use super::leases::LeaseTracker;
 use super::registry::PeerRegistry;
 use crate::daemon::checker::ReportCache;
 
-/// How long a temporary server stays up after its own checks have finished, for peers that still need it.
+/// The longest time that `check --wait` keeps serving after its own checks have finished, for peers that still need it.
 const WAITING_PEERS_TIMEOUT: Duration = Duration::from_secs(10);
 const WAITING_PEERS_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -36,12 +36,13 @@ pub struct ServerState {
 /// The part of the state that is guarded by one lock.
 #[derive(Default)]
 pub struct MutableState {
-    /// The hosts that have checked in here.
+    /// The hosts that have checked in here, which means that they have sent their ids to this agent.
     pub registry: PeerRegistry,
     /// The revoked agent keys, by the name of the node whose bundle lists them. A worker's bundle has no such list, so
     /// a worker learns them from the control planes.
     pub revoked_keys_by_source: BTreeMap<String, BTreeSet<String>>,
     pub local_host: Option<LocalHostSnapshot>,
+    /// Whether the server has bound its port.
     pub is_listening: bool,
     /// The peers that are running `check --wait` with a temporary server.
     pub waiting_peers: BTreeSet<String>,
@@ -74,7 +75,7 @@ impl ServerState {
 
     /// Blocks until each peer that runs `check --wait` has got what it needs from this server, or until a timeout.
     ///
-    /// `more_waiting_peers` are such peers that this host's own checks have found.
+    /// `more_waiting_peers` adds the peers that this host's own checks found to be running `check --wait`.
     pub fn wait_until_peers_are_served(&self, more_waiting_peers: Vec<String>) {
         let started_at = Instant::now();
         self.lock().waiting_peers.extend(more_waiting_peers);

@@ -22,11 +22,11 @@ pub trait ClusterObserver {
     /// Asks the agent on the member's host which etcd data that host has. The error says why there is no report.
     fn request_data_report(&self, member: &Member) -> Result<EtcdDataReport, String>;
 
-    /// Whether the URL has an address that only this host has.
+    /// Whether the URL's address belongs to this host, and to no other.
     fn is_on_this_host(&self, url: &EtcdUrl) -> bool;
 }
 
-/// An etcd cluster whose members this host may change. An external etcd is never one.
+/// An etcd cluster whose members this host may change. That excludes an external etcd, which joinwright does not run.
 pub struct ManagedCluster {
     /// The name of this host's node.
     pub node_name: String,
@@ -84,7 +84,9 @@ impl ManagedCluster {
         Gateway::new(status, &self.credentials)
     }
 
-    /// Tries once to take the membership lock for this node. The inner error is the lock's current holder.
+    /// Tries once to take the membership lock, which allows one change of members at a time in the whole cluster.
+    ///
+    /// The inner error is the lock's current holder.
     pub(super) fn try_lock(
         &self,
         status: &ClusterStatus,

@@ -17,7 +17,7 @@ pub struct JoiningHost {
     pub peer_url: EtcdUrl,
     /// The ids in the host's write-ahead log, or `None` if it has none.
     pub stored_ids: Option<StoredIds>,
-    /// A raft index that the host's data has reached at least.
+    /// A lower bound for the raft index of the host's data.
     pub min_raft_index: u64,
     /// Whether etcd has left any files, even if only from a failed start.
     pub has_data_files: bool,
@@ -26,7 +26,8 @@ pub struct JoiningHost {
     /// Whether etcd.service is active, which it becomes once etcd is ready.
     pub is_serving: bool,
     pub is_enabled: bool,
-    /// The `initial-cluster` in the override that a join writes, or `None` if there is no override.
+    /// The `initial-cluster` in the override, a drop-in that a join adds to etcd.service. `None` if there is no
+    /// override.
     pub initial_cluster: Option<String>,
 }
 
@@ -35,7 +36,7 @@ pub struct JoiningHost {
 pub enum JoinStep {
     /// Fail with this error, because joining is not safe.
     Refuse(String),
-    /// Remove the member that the cluster still lists at this host's peer URL, whose data the host no longer has.
+    /// Remove the member at this host's peer URL, because the host no longer has that member's data.
     RemoveStaleMember(Id),
     /// Wait, for this reason, until the rest of the cluster is ready for a join.
     WaitForCluster(String),
@@ -49,7 +50,8 @@ pub enum JoinStep {
     /// Wait, for this reason, until this host's member answers or catches up.
     WaitForMember(String),
     Promote(Id),
-    /// Override `initial-cluster` with [`JoiningHost::self_only_initial_cluster`].
+    /// Keep etcd from ever starting without its data, by overriding `initial-cluster` with
+    /// [`JoiningHost::self_only_initial_cluster`].
     PreventEmptyStart,
     /// The member votes, and nothing is left to do.
     Done(Id),
@@ -75,8 +77,8 @@ impl JoiningHost {
 
     /// Returns an `initial-cluster` that lists only this member, which keeps etcd from starting without its data.
     ///
-    /// The override also says that the cluster exists. An etcd that has lost its data then cannot create a new cluster,
-    /// and has no peer through which to rejoin under its old id with an empty log.
+    /// The override also sets `initial-cluster-state` to `existing`, so an etcd that has lost its data cannot create a
+    /// new cluster. With no other member listed, it cannot rejoin under its old id with an empty log either.
     pub fn self_only_initial_cluster(&self) -> String {
         format!("{}={}", self.member_name, self.peer_url)
     }
@@ -118,7 +120,7 @@ impl JoiningHost {
             ));
         }
 
-        // A member that was removed is unlisted too, but it has stopped and is behind the cluster.
+        // An unlisted member has normally been removed, but then it has stopped and is behind the cluster.
         let is_unlisted = stored_member.is_some_and(|id| cluster.find_by_id(id).is_none());
         if is_unlisted && (self.is_serving || self.min_raft_index > cluster.committed_index()) {
             return Some(

@@ -21,15 +21,17 @@ use crate::retry::{Retry, RetryError};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A whole join takes fewer steps, so more mean that something is undoing them.
+/// The most steps that may be taken without a wait. A whole join needs fewer, so reaching this limit means that
+/// something keeps undoing the steps.
 const MAX_STEPS_IN_A_ROW: usize = 14;
 
 /// One run of a join.
 pub struct MemberJoin<'a> {
     cluster: &'a ManagedCluster,
     pub unit: EtcdUnit,
-    /// Whether `--repair` was given, which allows the removal of this host's stale member.
+    /// Whether `--repair` was given, which allows removing this host's old member if its data is lost.
     may_repair: bool,
+    /// The cluster-wide lock on membership changes, while this join holds it.
     lock: Option<MembershipLock>,
     /// A line for each change made so far.
     pub changes: Vec<String>,
@@ -37,7 +39,7 @@ pub struct MemberJoin<'a> {
 
 /// The result of one step.
 enum StepResult {
-    /// The next step can follow at once.
+    /// The next step can follow immediately.
     Continue,
     /// The join has to wait, for this reason.
     Wait(String),
@@ -46,7 +48,7 @@ enum StepResult {
 }
 
 impl<'a> MemberJoin<'a> {
-    /// Prepares a join, and changes nothing. Fails if this host's etcd.service is not fit for one.
+    /// Prepares a join, and changes nothing. Fails if this host's etcd.service is missing or misconfigured.
     pub fn new(cluster: &'a ManagedCluster, may_repair: bool) -> Result<Self> {
         let has_systemd_member = cluster.etcd.mode == EtcdMode::Systemd && cluster.etcd.data_dir.is_some();
         ensure!(
@@ -111,7 +113,9 @@ impl<'a> MemberJoin<'a> {
 
     /// Joins the cluster, and returns the member's id once it votes. This never creates a new cluster.
     pub fn run(&mut self, timeout: Duration) -> Result<Id> {
-        fail_point(0);
+        // Tests can kill the process here and after each change. They choose the point by the number of changes made.
+        let changes_made = 0;
+        fail_point(changes_made);
         Retry::within(timeout)
             .every(RETRY_INTERVAL)
             .run(|| self.advance_until_blocked())
@@ -218,7 +222,7 @@ impl<'a> MemberJoin<'a> {
     }
 
     fn move_data_aside(&mut self, host: &JoiningHost) -> Result<StepResult> {
-        // The override comes first, so that etcd cannot create a new cluster once its data is gone.
+        // `initial-cluster` is overridden first, so that etcd cannot create a new cluster once its data is gone.
         self.unit.set_initial_cluster(&host.self_only_initial_cluster())?;
         self.unit.stop()?;
 
@@ -235,7 +239,7 @@ impl<'a> MemberJoin<'a> {
         match self.cluster.gateway(status).add_learner(&host.peer_url) {
             Ok(()) => self.record_change(format!("added {} as a learner", host.peer_url)),
             Err(error) => {
-                // A dead voter can be the cause, and whoever removes it needs the lock.
+                // Release the lock. The cause may be a dead voter, and removing that voter needs the lock.
                 self.lock = None;
                 let problems = bullet_list(status.voter_problems());
                 StepResult::Wait(format!("etcd does not accept a new member yet: {error}{problems}"))
@@ -261,15 +265,16 @@ impl<'a> MemberJoin<'a> {
 
 /// Whether the join must hold the membership lock for a step.
 ///
-/// A voter has no membership change left to make. The removal of a stale member takes the lock by itself, and a join
-/// that waits for the cluster must not block the change for which it waits.
+/// Once this host's member is a voter, no membership change is left, so no step needs the lock. The removal of a stale
+/// member takes the lock itself. A join that waits for the cluster must not hold the lock, or it would block the change
+/// that it waits for.
 fn needs_lock(step: &JoinStep, status: &ClusterStatus, host: &JoiningHost) -> bool {
     let is_voter = status
         .find_by_peer_url(&host.peer_url)
         .is_some_and(|listed| !listed.member.is_learner);
-    let cannot_proceed = matches!(
+    let is_step_without_lock = matches!(
         step,
         JoinStep::Refuse(_) | JoinStep::RemoveStaleMember(_) | JoinStep::WaitForCluster(_)
     );
-    !is_voter && !cannot_proceed
+    !is_voter && !is_step_without_lock
 }

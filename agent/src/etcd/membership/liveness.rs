@@ -1,8 +1,8 @@
 //! Decides whether an etcd member that does not answer is alive, or provably gone.
 //!
 //! A member is provably gone only if no voter receives raft messages from it, and its own host reports that it has no
-//! data for it. The one exception is a learner that never started: without such a report, it is gone after a grace
-//! period.
+//! data for it. The one exception is a learner that never started: even without such a report, it counts as gone once
+//! it has had [`LEARNER_GRACE_PERIOD`] to start.
 
 use std::time::Duration;
 
@@ -31,7 +31,8 @@ pub enum Liveness {
 
 /// Two samples of the cluster's status, a moment apart, whose byte counters show which members still send traffic.
 ///
-/// The linearizable reads of each sample make the leader contact every member, so a member that it reaches replies.
+/// Taking a sample causes such traffic: its linearizable reads make the leader contact every member, and each member
+/// that is reached replies.
 pub struct SamplePair {
     pub earlier: ClusterStatus,
     pub later: ClusterStatus,
@@ -93,7 +94,7 @@ impl SamplePair {
 
         for voter in self.later.voters() {
             let id = voter.member.id;
-            // A voter with no sign of life is as dead as the target, so its metrics are not needed.
+            // Every other voter that is alive must have given its metrics. A dead voter receives nothing anyway.
             if id != target && self.shows_sign_of_life(id) && self.has_received(id, target).is_none() {
                 let problem = voter
                     .describe_problem()
@@ -120,7 +121,9 @@ fn has_answered(sample: &ClusterStatus, id: Id) -> bool {
         .is_some_and(|member| member.endpoint_status().is_some())
 }
 
-/// Decides about a member from which no voter receives messages, by what its host reports. Adds to `evidence`.
+/// Uses the host's report to decide whether a member is gone, once no voter is found to receive messages from it.
+///
+/// `evidence` is what is known so far, and becomes the start of the result's evidence.
 fn liveness_from_report(
     member: &Member,
     report: &Result<EtcdDataReport, String>,
@@ -271,7 +274,8 @@ mod tests {
 
     #[test]
     fn a_learner_that_never_started_is_gone_after_the_grace_period_or_a_report() {
-        let pair = with_unstarted_member(true);
+        let is_learner = true;
+        let pair = with_unstarted_member(is_learner);
         assert_eq!(decide(&pair, 99, no_report(), 29), Liveness::InGracePeriod);
         assert!(matches!(decide(&pair, 99, no_report(), 30), Liveness::Gone(_)));
         assert!(matches!(decide(&pair, 99, no_data(), 0), Liveness::Gone(_)));
@@ -279,7 +283,8 @@ mod tests {
 
     #[test]
     fn a_voter_that_never_started_is_not_provably_gone() {
-        let pair = with_unstarted_member(false);
+        let is_learner = false;
+        let pair = with_unstarted_member(is_learner);
         assert!(matches!(decide(&pair, 99, no_data(), 30), Liveness::LooksGone(_)));
     }
 }

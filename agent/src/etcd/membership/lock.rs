@@ -45,7 +45,7 @@ impl LockHolder {
         }
     }
 
-    /// Reads the current holder, or `None` if the lock is free. A value that cannot be parsed is an unknown holder.
+    /// Reads the current holder, or `None` if the lock is free. An unreadable value gives a holder without a name.
     pub fn read(gateway: &Gateway) -> Result<Option<Self>> {
         let value = read_lock_key(gateway)?;
         Ok(value.map(|value| serde_json::from_slice(&value.bytes).unwrap_or_default()))
@@ -60,7 +60,7 @@ impl fmt::Display for LockHolder {
     }
 }
 
-/// The membership lock, held by this process. A thread renews its lease until it is dropped.
+/// The membership lock, held by this process. A thread renews its lease until this value is dropped.
 pub struct MembershipLock {
     gateway: Gateway,
     lease: Arc<LeaseId>,
@@ -77,7 +77,7 @@ impl MembershipLock {
 
         let lease = Arc::new(gateway.grant_lease(LEASE_TTL).context(CANNOT_ACQUIRE)?);
         let (stop_sender, stop_receiver) = mpsc::channel();
-        // The value is built before the key is written, so that every early return revokes the lease.
+        // Dropping `lock` revokes the lease. It is built before the key is written, so that every early return does so.
         let lock = Self {
             gateway: gateway.clone(),
             lease: lease.clone(),

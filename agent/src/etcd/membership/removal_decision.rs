@@ -7,8 +7,8 @@ use crate::etcd::cluster_status::{ClusterStatus, MemberStatus, bullet_list, quor
 
 /// Returns why `target` must not be removed now, or `None` if it may be.
 ///
-/// Every removal needs a quorum. That of a voter also needs that no join is in progress, and that a majority of the
-/// remaining voters is live.
+/// Every removal needs a quorum. To remove a voter, no join may be in progress, and a majority of the remaining voters
+/// must be live.
 pub fn reason_not_to_remove(cluster: &ClusterStatus, target: &MemberStatus) -> Option<String> {
     if !cluster.has_quorum() {
         return Some(format!("etcd has no quorum{}", bullet_list(cluster.voter_problems())));

@@ -1,7 +1,10 @@
-//! Removes etcd members: those that are provably gone, or one that the user names.
+//! Removes etcd members: either a member that the user names, or the members that are provably gone.
 //!
-//! A removal takes the membership lock, and saves a snapshot. Just before each request to etcd, it queries the cluster
-//! again and repeats the decisions of `liveness` and `removal_decision`.
+//! A member is provably gone if no voter hears from it and its host reports that it lacks the member's data. `liveness`
+//! has the exact rules.
+//!
+//! A removal takes the cluster-wide lock on membership changes, and saves a snapshot. Just before each request to etcd,
+//! it queries the cluster again and repeats the decisions of `liveness` and `removal_decision`.
 
 use std::collections::BTreeMap;
 use std::thread::sleep;
@@ -35,7 +38,8 @@ pub struct MemberRemover<'a> {
     cluster: &'a ManagedCluster,
     /// Whether a member is removed only if it is provably gone.
     needs_proof: bool,
-    /// When each member was first seen not to answer. A learner's grace period counts from then.
+    /// When each member was first seen not to answer. A new learner's grace period, the time that it gets to start,
+    /// counts from then.
     unresponsive_since: BTreeMap<Id, Instant>,
     /// The snapshot that was saved before the first removal.
     pub snapshot: Option<SavedSnapshot>,
@@ -46,12 +50,12 @@ pub struct MemberRemover<'a> {
 /// A cluster's status, and the conclusions about members that do not answer.
 pub struct Assessment {
     pub status: ClusterStatus,
-    /// Learners come first. The list is empty if the cluster had no quorum to begin with.
+    /// The members that do not answer, learners first. The list is empty if the cluster had no quorum to begin with.
     pub unresponsive: Vec<(Member, Liveness)>,
 }
 
 impl<'a> MemberRemover<'a> {
-    /// With `needs_proof`, only members that are provably gone are removed. Without it, live ones are too.
+    /// Creates a remover. With `needs_proof`, it removes only members that are provably gone, and otherwise any member.
     pub fn new(cluster: &'a ManagedCluster, needs_proof: bool) -> Self {
         Self {
             cluster,
@@ -62,7 +66,9 @@ impl<'a> MemberRemover<'a> {
         }
     }
 
-    /// Assesses each member that does not answer and passes `is_selected`. Waits out the grace period of any learner.
+    /// Decides, for each member that does not answer and that `is_selected` accepts, whether it is alive or gone.
+    ///
+    /// If such a member is a learner in its grace period, this waits until the learner starts or the period ends.
     pub fn assess(&mut self, is_selected: impl Fn(&Member) -> bool) -> Result<Assessment> {
         let mut has_announced_wait = false;
         loop {
@@ -84,6 +90,11 @@ impl<'a> MemberRemover<'a> {
                 has_announced_wait = true;
             }
         }
+    }
+
+    /// Like `assess`, for only the member `id`.
+    fn assess_member(&mut self, id: Id) -> Result<Assessment> {
+        self.assess(|member| member.id == id)
     }
 
     /// Takes two samples of the cluster. Between them, it asks the unresponsive members' hosts what data they have.
@@ -137,7 +148,7 @@ impl<'a> MemberRemover<'a> {
 
     /// Removes a member if it is provably gone, for a caller that retries. The inner error is the reason to wait.
     pub fn remove_if_gone(mut self, id: Id) -> Result<Result<Vec<Member>, String>> {
-        let mut assessment = self.assess(|member| member.id == id)?;
+        let mut assessment = self.assess_member(id)?;
         Ok(match assessment.unresponsive.pop() {
             Some((member, Liveness::Gone(_))) => match self.remove(&[member]) {
                 Ok(()) => Ok(self.removed),
@@ -158,7 +169,7 @@ impl<'a> MemberRemover<'a> {
         })
     }
 
-    /// Removes members one at a time, under the lock and after one snapshot. Skips any that is already removed.
+    /// Removes members one at a time, under the lock and after one snapshot. Skips those that etcd no longer lists.
     pub fn remove(&mut self, members: &[Member]) -> Result<()> {
         let lock = self.wait_for_lock().context("nothing was removed")?;
         for member in members {
@@ -174,7 +185,7 @@ impl<'a> MemberRemover<'a> {
         Ok(())
     }
 
-    /// Takes the membership lock. Waits if another removal holds it, and fails at once if a join does.
+    /// Takes the membership lock. Waits if another removal holds it, and fails immediately if a join does.
     fn wait_for_lock(&self) -> Result<MembershipLock> {
         let result = Retry::within(LOCK_TIMEOUT).every(RETRY_INTERVAL).run(|| {
             let status = self.cluster.query_status()?;
@@ -190,6 +201,7 @@ impl<'a> MemberRemover<'a> {
         })
     }
 
+    /// Repeats `try_to_remove` until it succeeds, fails for good, or has been retried for `REMOVAL_TIMEOUT`.
     fn remove_with_retries(&mut self, member: &Member, lock: &MembershipLock, was_requested: &mut bool) -> Result<()> {
         let result = Retry::after_first_failure(REMOVAL_TIMEOUT)
             .every(RETRY_INTERVAL)
@@ -234,7 +246,7 @@ impl<'a> MemberRemover<'a> {
     /// Queries the cluster again, and returns its status if the member may be removed or is no longer listed.
     fn verify_removal_is_safe(&mut self, id: Id) -> Result<ClusterStatus, RetryError> {
         let Assessment { status, unresponsive } = if self.needs_proof {
-            self.assess(|member| member.id == id)?
+            self.assess_member(id)?
         } else {
             let earlier = self.cluster.query_status()?;
             Assessment {
@@ -277,7 +289,7 @@ impl<'a> MemberRemover<'a> {
         Ok(())
     }
 
-    /// Asks the leader, which is to be removed, to make the live voter with the least lag the leader.
+    /// Moves the leadership from the member that is to be removed to the live voter with the least lag.
     ///
     /// The reads of the next attempt then prove that the remaining voters reach each other without the old leader.
     /// Returns the error to show if this turns out to be the last attempt.
@@ -299,7 +311,7 @@ impl<'a> MemberRemover<'a> {
     }
 }
 
-/// Returns why a member that was provably gone no longer is, or `None` if it still is. Fails if the member is alive.
+/// Returns why `target` is no longer provably gone, or `None` if the proof still holds. Fails if the member is alive.
 ///
 /// `liveness` is `None` if the member was not assessed, because it answered or there was no quorum.
 fn reason_proof_is_missing(target: &MemberStatus, liveness: Option<&Liveness>) -> Result<Option<String>> {
@@ -313,7 +325,7 @@ fn reason_proof_is_missing(target: &MemberStatus, liveness: Option<&Liveness>) -
     Ok(Some(format!("{label} is no longer provably gone: {reason}")))
 }
 
-/// Says how far a failed removal came. A request that was sent may have taken effect despite the error.
+/// Describes the outcome of a failed removal. A request that was sent may have taken effect despite the error.
 fn describe_failure(member: &Member, was_requested: bool) -> String {
     let label = member.label();
     if was_requested {

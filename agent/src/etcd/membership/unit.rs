@@ -1,4 +1,4 @@
-//! Inspects and controls etcd.service on the host that joins, and overrides its initial cluster.
+//! Inspects and controls etcd.service on the host that joins, and overrides its `initial-cluster` setting.
 
 use std::path::Path;
 
@@ -19,7 +19,7 @@ use crate::etcd::local::{self, LocalMember, UNIT};
 use crate::host::systemd::Unit;
 use crate::host::{exec, files, mounts};
 
-/// This host's etcd.service, whose settings have been found fit for a join.
+/// This host's etcd.service, whose settings have been validated for a join.
 pub struct EtcdUnit {
     member_name: String,
     peer_url: EtcdUrl,
@@ -27,7 +27,7 @@ pub struct EtcdUnit {
 }
 
 impl EtcdUnit {
-    /// Reads the unit's settings. Refuses any with which the join would add a learner that cannot start.
+    /// Reads and validates the unit's settings, so that the join never adds a learner that then cannot start.
     pub fn read(cluster: &ManagedCluster) -> Result<Self> {
         let unit = local::find_unit()?.context("there is no etcd.service. Run `joinwright-agent apply` first")?;
         let member = LocalMember::from_unit(&unit)?;
@@ -96,10 +96,12 @@ impl EtcdUnit {
 /// Refuses settings with which etcd does not start, or whose initial cluster cannot be overridden.
 fn validate_settings(member: &LocalMember) -> Result<()> {
     let config = &member.config;
-    let problems = config.audit(false);
+    // Only a first start has its `initial-cluster` audited, and a join overrides that setting anyway.
+    let is_first_start = false;
+    let problems = config.audit(is_first_start);
     if let Some(failure) = problems.iter().find(|problem| problem.status == Status::Fail) {
-        let places = join(&failure.locations, " and ");
-        bail!("{}, at {places}. {}", failure.summary, failure.advice);
+        let locations = join(&failure.locations, " and ");
+        bail!("{}, at {locations}. {}", failure.summary, failure.advice);
     }
 
     ensure!(
@@ -111,7 +113,7 @@ fn validate_settings(member: &LocalMember) -> Result<()> {
     Ok(())
 }
 
-/// Returns the member's one peer URL, unless it contradicts the bundle or this host's addresses.
+/// Returns the member's peer URL. Fails unless there is exactly one, and it fits the bundle and this host's addresses.
 fn validated_peer_url(member: &LocalMember, cluster: &ManagedCluster) -> Result<EtcdUrl> {
     let urls = member.urls("initial-advertise-peer-urls");
     let [peer_url] = urls.as_slice() else {
@@ -143,7 +145,8 @@ fn read_initial_cluster_override(unit: &Unit) -> Result<Option<String>> {
     }
 
     let variables = parse_environment_file(&join_conf);
-    Ok(last_setting(&variables, "", "ETCD_INITIAL_CLUSTER").map(|variable| variable.value.clone()))
+    let no_section = "";
+    Ok(last_setting(&variables, no_section, "ETCD_INITIAL_CLUSTER").map(|variable| variable.value.clone()))
 }
 
 fn write_with_header(path: &str, content: &str) -> Result<()> {

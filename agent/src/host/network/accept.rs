@@ -12,7 +12,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
-/// A younger connection is not closed to make room for another address. So a burst of real clients queues up.
+/// How old a connection must be before it is closed (evicted) to make room for a client at another address. In a burst,
+/// real clients therefore queue up instead of evicting each other.
 const MIN_AGE_TO_EVICT: Duration = Duration::from_secs(1);
 /// How often a full server looks for room again.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -27,7 +28,7 @@ pub struct ConnectionLimits {
     pub first_byte_timeout: Duration,
 }
 
-/// How far a connection has got. It decides which connection is closed first to make room.
+/// How far a connection has got, which determines which connection is closed first to make room.
 #[derive(Default)]
 pub struct ConnectionProgress {
     has_sent_data: AtomicBool,
@@ -94,7 +95,7 @@ impl ConnectionPool {
 
     /// Closes one candidate that has not authenticated. Returns false if there is none.
     ///
-    /// Connections that have sent nothing go first, and among equals the oldest.
+    /// It picks the oldest connection that has sent nothing or, if all have sent something, the oldest of all.
     fn evict_one(&mut self, is_candidate: impl Fn(&Connection) -> bool) -> bool {
         let chosen = self
             .open
@@ -126,7 +127,7 @@ pub async fn serve<F: Future<Output: Send> + Send + 'static>(
     let mut pool = ConnectionPool::default();
     loop {
         let Ok((stream, client)) = listener.accept().await else {
-            // The process is probably out of file descriptors. Trying again at once would be a busy loop.
+            // The process is probably out of file descriptors. Trying again immediately would be a busy loop.
             sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
             continue;
         };

@@ -42,7 +42,8 @@ pub fn detect_plugin() -> Result<Option<Cni>> {
         if file.text.contains(marker) {
             return Ok(Some(Cni {
                 name,
-                // The config does not name the encapsulation. A guess would require the wrong kernel module and ports.
+                // The config does not name the encapsulation. A wrong guess would make the checks demand the wrong
+                // kernel module and ports.
                 encapsulation: Encapsulation::None,
                 mtu: None,
             }));
@@ -51,14 +52,15 @@ pub fn detect_plugin() -> Result<Option<Cni>> {
     Ok(None)
 }
 
-/// Reads the cluster's pod subnets from flannel's file. Returns none if flannel has not started.
+/// Reads the cluster's pod subnets from flannel's file. Returns an empty list if flannel has not started.
 pub fn read_flannel_subnets() -> Result<Vec<IpNet>> {
     let file = files::read_text(FLANNEL_SUBNET_FILE)?.unwrap_or_default();
     let variables = parse_environment_file(&file);
+    let no_section = "";
 
     let mut subnets = Vec::new();
     for name in ["FLANNEL_NETWORK", "FLANNEL_IPV6_NETWORK"] {
-        if let Some(variable) = last_setting(&variables, "", name)
+        if let Some(variable) = last_setting(&variables, no_section, name)
             && let Ok(subnet) = variable.value.parse()
         {
             subnets.push(subnet);

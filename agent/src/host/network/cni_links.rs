@@ -26,6 +26,7 @@ const CNI_LINK_PATTERNS: &[&str] = &[
     "ovn*",
 ];
 
+/// Shell patterns for the interfaces that tunnel pod traffic to other nodes.
 const TUNNEL_PATTERNS: &[&str] = &["flannel.*", "flannel-wg", "vxlan.calico", "tunl0", "cilium_host"];
 
 /// Whether a CNI plugin or kube-proxy creates interfaces with this name.

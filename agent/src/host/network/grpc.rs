@@ -61,10 +61,12 @@ impl Channel {
             .header("content-type", "application/grpc")
             .header("te", "trailers")
             .body(())?;
-        let (response, mut request_body) = sender.send_request(head, false)?;
+        let ends_after_headers = false;
+        let (response, mut request_body) = sender.send_request(head, ends_after_headers)?;
 
+        let ends_after_body = true;
         // This fails if the server lacks the method and has closed the stream already. Its response still says so.
-        let _ = request_body.send_data(encode_with_prefix(&request)?, true);
+        let _ = request_body.send_data(encode_with_prefix(&request)?, ends_after_body);
         Ok(response.await?)
     }
 }

@@ -28,7 +28,7 @@ const MAX_REPLY_BYTES: usize = 4 << 20;
 /// How much of a server's error message is quoted.
 const MAX_QUOTED_CHARS: usize = 200;
 
-/// What a client verifies the server with, and authenticates with.
+/// The CA with which a client verifies the server, and the client's own certificate or token.
 ///
 /// It is deliberately not `Debug`, because it holds a private key and a token.
 #[derive(Clone, Default)]
@@ -128,6 +128,7 @@ impl HttpClient {
         let mut response = wait_for_data(idle_timeout, request.send()).await?;
         if response.status() != 200 {
             let error_reply = wait_for_data(idle_timeout, HttpResponse::read(response)).await?;
+            // `json` turns an error status into an error that quotes the server's message.
             return Ok(error_reply.json()?);
         }
         while let Some(chunk) = wait_for_data(idle_timeout, response.chunk()).await? {
@@ -171,7 +172,7 @@ fn new_builder(ca_pem: Option<&[u8]>) -> Result<ClientBuilder, RequestError> {
     }
 }
 
-/// Probes all of the endpoint's addresses at once, and returns the first that accepts a connection.
+/// Probes all of the endpoint's addresses concurrently, and returns the first that accepts a connection.
 async fn find_open_address(endpoint: &Endpoint) -> Result<SocketAddr, RequestError> {
     let addresses = tcp::resolve(endpoint).await.map_err(RequestError::Dns)?;
     if addresses.is_empty() {

@@ -59,7 +59,9 @@ impl RequestError {
     }
 }
 
-/// Whether the error means that another CA signed the certificate. If that CA has our CA's name, the signature fails.
+/// Whether the error means that another CA signed the certificate.
+///
+/// A bad signature counts too, because that is the error if the other CA has the same name as the expected CA.
 fn is_from_other_ca(error: &CertificateError) -> bool {
     matches!(
         error,

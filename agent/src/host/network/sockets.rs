@@ -62,7 +62,7 @@ fn read_socket_table(table: &str, ports: &[Traffic]) -> Result<Vec<Listener>> {
         let &[_, local_address, _, state, _, _, _, _, _, inode, ..] = fields.as_slice() else {
             continue;
         };
-        // TCP listeners come first. On a busy node, a very long list of connections follows them.
+        // Stop after the TCP listeners, which come first. On a busy node, a very long list of connections follows.
         if is_tcp && state != TCP_LISTEN {
             break;
         }

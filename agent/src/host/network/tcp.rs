@@ -44,8 +44,8 @@ pub async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, String> {
 
 /// Tests whether `target` answers a SYN, without completing the connection.
 ///
-/// A reset is sent in place of the handshake's last ACK, so the program on the port never sees the connection. A TLS
-/// server would log every connection that closes without sending anything.
+/// A reset is sent in place of the handshake's last ACK, so the program on the port never sees the connection.
+/// Otherwise a TLS server would log each probe as a failed handshake.
 pub async fn probe(target: SocketAddr) -> Reachability {
     // The probe gets its own thread, so that other tasks cannot delay the reset.
     match tokio::task::spawn_blocking(move || connect_and_reset(target)).await {
@@ -57,7 +57,7 @@ pub async fn probe(target: SocketAddr) -> Reachability {
 
 fn connect_and_reset(target: SocketAddr) -> io::Result<Reachability> {
     let socket = new_socket(target)?;
-    // Without quick ACKs, Linux delays the handshake's last ACK by 200 ms, to send it with the first data.
+    // Hold back the handshake's last ACK: without quick ACKs, Linux delays it by 200 ms to send it with the first data.
     socket.set_tcp_quickack(false)?;
     // With a linger time of zero, closing the socket sends a reset.
     socket.set_linger(Some(Duration::ZERO))?;

@@ -11,12 +11,12 @@ use super::values::SysctlValues;
 #[derive(Debug, Clone, Default)]
 pub struct SysctlFile {
     pub file: TextFile,
-    /// The symlink through which the loader reads the file, if there is one.
+    /// The symlink in sysctl.d that points to the file, if there is one.
     pub symlink: Option<String>,
 }
 
 impl SysctlFile {
-    /// Returns the name by which the loader sorts the file. For a symlink, that is the link's name.
+    /// Returns the name by which the files of sysctl.d are sorted. For a symlink, that is the link's name.
     pub fn file_name(&self) -> &str {
         let path = self.symlink.as_deref().unwrap_or(&self.file.path);
         path.rsplit('/').next().unwrap_or_default()
@@ -43,7 +43,8 @@ pub struct SysctlConfig {
     pub drop_ins: Vec<SysctlFile>,
     /// Whether systemd-sysctl.service, which loads sysctl.d at boot, is masked.
     pub loader_is_masked: bool,
-    /// /etc/sysctl.conf. `sysctl --system` reads it, but a boot does so only through a symlink in sysctl.d.
+    /// /etc/sysctl.conf. `sysctl --system` always reads it. At boot, it is read only if a symlink in sysctl.d points to
+    /// it.
     pub sysctl_conf: Option<SysctlFile>,
     /// ufw's sysctl.conf, if ufw starts at boot.
     pub ufw: Option<SysctlFile>,
@@ -80,7 +81,7 @@ impl SysctlConfig {
         values
     }
 
-    /// Finds a line with a value that the kernel rejects, for one of `keys` that is off after a boot.
+    /// Finds a line that sets one of `keys` to a value that the kernel rejects, if that key is then off after a boot.
     ///
     /// systemd-sysctl writes only the last value of each key, so such a line cancels an earlier, valid one.
     pub fn find_invalid_override(&self, keys: &[String], interface: Option<&str>) -> Option<SysctlLine> {

@@ -11,8 +11,8 @@ pub const IPV6_ALL_FORWARDING: &str = "net/ipv6/conf/all/forwarding";
 
 /// Returns the keys that must be on for the host to forward packets of `family`, with the global one first.
 ///
-/// `default` is among them because new interfaces, such as a pod's, copy it. `interface` matters only for IPv4: an
-/// interface's own IPv6 value decides how it treats routers, and not whether it forwards.
+/// `conf/default/forwarding` is among them because new interfaces, such as a pod's, copy its value. `interface` matters
+/// only for IPv4: an interface's own IPv6 value decides how it treats routers, and not whether it forwards.
 pub fn forwarding_keys(family: Family, interface: Option<&str>) -> Vec<String> {
     match family {
         Family::V4 => {

@@ -14,14 +14,14 @@ pub struct SysctlLine {
     /// `None` for a line of the form `-key`, which sets nothing and only excludes the key from patterns.
     pub value: Option<String>,
     pub location: FileLocation,
-    /// The symlink through which the loader reads the file, if there is one.
+    /// The symlink in sysctl.d that points to the line's file, if there is one.
     pub symlink: Option<String>,
     /// The setting with its key spelled as in the file, for messages.
     pub text: String,
 }
 
 impl SysctlLine {
-    /// Parses `key = value`, `-key = value` (for which the loader ignores errors) or `-key`.
+    /// Parses `key = value`, `-key = value` (for which a failure to set the key is ignored) or `-key`.
     pub fn parse(text: &str, location: FileLocation) -> Option<Self> {
         let setting = text.strip_prefix('-').unwrap_or(text);
         let (name, value) = match setting.split_once('=') {
@@ -55,7 +55,7 @@ impl SysctlLine {
 
     /// Whether the line sets only one kind of value, so that commenting it out affects no other setting.
     ///
-    /// That allows a pattern for the interface, but not for the IP family or for the setting's own name.
+    /// The key may have a wildcard for the interface, but not for the IP family or in its last component.
     pub fn affects_one_setting(&self) -> bool {
         const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 

@@ -1,4 +1,5 @@
-//! Models the kernel's forwarding and bridge sysctls, and what happens to them when a loader writes its lines.
+//! Models the kernel's forwarding and bridge sysctls, and what happens to them when a loader (systemd-sysctl or
+//! procps's `sysctl`) writes the lines of its files.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,6 +9,9 @@ use joinwright_model::net::Family;
 use super::keys::{IP_FORWARD, IPV4_ALL_FORWARDING, IPV6_ALL_FORWARDING, forwarding_keys, key_path};
 use super::line::SysctlLine;
 use crate::host::pattern::matches_pattern;
+
+/// The prefix that every key starts with.
+const ANY_PREFIX: &str = "";
 
 /// Whether a sysctl is on, and which line is responsible for that.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,7 +62,7 @@ impl SysctlValues {
 
     /// Writes `lines` as systemd-sysctl does. A pattern skips every key that one of the lines names explicitly.
     pub(super) fn load(&mut self, lines: &[SysctlLine]) {
-        self.load_with_prefix(lines, "");
+        self.load_with_prefix(lines, ANY_PREFIX);
     }
 
     /// Like `load`, but writes only the keys that start with `prefix`, as `systemd-sysctl --prefix` does.
@@ -69,14 +73,15 @@ impl SysctlValues {
 
     /// Writes `lines` as procps's `sysctl` does.
     ///
-    /// It compares keys as they are spelled, so a key with an extra separator is not excluded from patterns.
+    /// Unlike systemd-sysctl, it compares keys as they are spelled. So a pattern does not skip a key that a line spells
+    /// with an extra separator, as in `net//ipv4/ip_forward`.
     pub(super) fn load_as_procps(&mut self, lines: &[SysctlLine]) {
         let explicit_keys = lines
             .iter()
             .filter(|line| !line.has_extra_separators())
             .map(|line| line.key.as_str())
             .collect();
-        self.write_lines(lines, "", &explicit_keys);
+        self.write_lines(lines, ANY_PREFIX, &explicit_keys);
     }
 
     /// Writes each line to the keys below `prefix` that it matches. Patterns do not match `explicit_keys`.

@@ -1,4 +1,6 @@
 //! Sends the test packets of a probe, and watches for them on the receiving host.
+//!
+//! A probe tests whether one port or IP protocol is open from one node to another.
 
 /// Sends a probe's packets.
 mod sender;

@@ -1,4 +1,7 @@
 //! Sends the test packets of one probe, in the way that the real traffic would travel.
+//!
+//! A probe tests whether one port or IP protocol is open to another node. Its datagrams carry a nonce, by which the
+//! receiving agent recognises them.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
@@ -28,9 +31,8 @@ pub struct ProbeAddresses {
 
 /// Sends one probe, and reports what was sent.
 ///
-/// Like the real traffic, tunnel and BGP packets come from the node's address, and other TCP connections from the
-/// address that the kernel chooses. Tunnel packets are as large as the path's MTU, unless the cluster file limits the
-/// pods' MTU.
+/// The source address is that of the real traffic: the node's address for tunnels and BGP, and the kernel's choice for
+/// other TCP connections. Tunnel packets are as large as the path's MTU, unless the cluster file limits the pods' MTU.
 pub async fn send_probe(probe: Probe, addresses: ProbeAddresses, nonce: &[u8; 16], cni: Cni) -> SentProbe {
     let mut sent = SentProbe {
         probe,
@@ -47,7 +49,7 @@ pub async fn send_probe(probe: Probe, addresses: ProbeAddresses, nonce: &[u8; 16
     sent.largest_packet = cni.required_node_mtu(probe.family).unwrap_or(route.mtu).min(route.mtu);
 
     let result = match probe.traffic {
-        // A completed connection would restart a running BGP session.
+        // BGP gets only a SYN, because a completed connection would restart a running BGP session.
         Traffic::Tcp(BGP) => send_syn_only(probe.family, addresses, BGP),
         Traffic::Tcp(port) => {
             sent.source = Some(route.source);

@@ -1,4 +1,6 @@
 //! The raw sockets, header sizes and packet filters that the sender and the receiver of a probe both use.
+//!
+//! A probe tests whether one port or IP protocol is open from one node to another.
 
 use std::io;
 
@@ -9,7 +11,7 @@ use crate::peer::protocol::Probe;
 
 pub const UDP_HEADER_BYTES: u32 = 8;
 
-/// The start of each test datagram's payload, which the nonce follows.
+/// The start of each test datagram's payload. It is followed by the nonce, the random bytes that identify the test.
 ///
 /// It is a VXLAN header for a network that nobody uses, so that a running tunnel drops the datagram silently.
 pub const PAYLOAD_PREFIX: [u8; 8] = [0x08, 0, 0, 0, 0xff, 0xff, 0xfe, 0];

@@ -1,4 +1,4 @@
-//! Watches for the test packets of one probe.
+//! Watches for the test packets of one probe, with which another node tests whether a port or IP protocol is open.
 //!
 //! It uses a raw socket, which gets a copy of the packets that the firewall has let in, and binds no port. So it never
 //! gets in the way of etcd or kubeadm, and works even if a program already listens on the port.
@@ -21,13 +21,14 @@ const MAX_SOURCES: usize = 32;
 /// The most packets that are read for one report. On a busy port, the SYNs may never stop.
 const MAX_PACKETS_PER_REPORT: usize = 4096;
 const MAX_PACKET_BYTES: usize = 1 << 16;
-/// The nonce is within this many bytes from the start of a packet.
+/// How many bytes at the start of a packet are searched for the nonce.
 const NONCE_SEARCH_BYTES: usize = 128;
 
-/// Collects the packets of one probe, from its creation until it is dropped.
+/// Collects the packets of one probe, from `start` until the watcher is dropped.
 pub struct PacketWatcher {
     /// The raw socket, or `None` if it could not be opened. It is held as a `UdpSocket` for that type's `recv_from`.
     socket: Option<UdpSocket>,
+    /// The random bytes by which the probe's datagrams are recognised.
     nonce: [u8; 16],
     seen: SeenProbe,
 }
@@ -116,7 +117,7 @@ const ALL_BITS: u32 = u32::MAX;
 
 /// Builds a BPF filter that accepts only the probe's packets, so that a busy node's other traffic stays in the kernel.
 ///
-/// For TCP, those are the SYNs without an ACK. For other protocols, they have the first four bytes of the nonce.
+/// For TCP, it accepts SYNs without an ACK. For other protocols, it compares the first four bytes of the nonce.
 fn build_filter(probe: Probe, nonce: &[u8; 16]) -> Vec<SockFilter> {
     // X is set to the end of the IP header. On an IPv6 raw socket, the packet already starts there.
     let set_x = match probe.family {

@@ -1,6 +1,6 @@
 //! Tests the network paths between this node and another, with the help of that node's agent.
 //!
-//! For each port and direction, one agent sends test packets while the other watches for them.
+//! Each port and direction gets one probe: one agent sends test packets while the other watches for them.
 
 /// Which probes to make between two nodes, and sending them.
 mod probe_list;

@@ -1,4 +1,4 @@
-//! Lists the probes that apply between two nodes, and sends a list of probes.
+//! Lists the probes that apply between two nodes, and sends them. A probe tests one port or IP protocol.
 
 use std::net::IpAddr;
 
@@ -15,20 +15,20 @@ use crate::peer::protocol::{Probe, ProbeRequest, SentProbe};
 ///
 /// Ranges of ports are not probed. They are checked only by evaluating the firewall rules.
 pub fn probes_between(layout: &PortLayout, sender_roles: &Roles, receiver_roles: &Roles) -> Vec<Probe> {
-    let mut list = Vec::new();
+    let mut probes = Vec::new();
     for port in layout.ports_between(sender_roles, receiver_roles) {
         let traffic = port.traffic;
         if !matches!(traffic, Traffic::Tcp(_) | Traffic::Udp(_) | Traffic::IpProtocol(_)) {
             continue;
         }
         for family in port.families(layout) {
-            list.push(Probe { traffic, family });
+            probes.push(Probe { traffic, family });
         }
     }
-    list
+    probes
 }
 
-/// Sends all the probes of `request` at once. One is left out if either node has no address in its IP family.
+/// Sends all the probes of `request` concurrently. A probe is left out if either node has no address in its IP family.
 pub async fn send_probes(request: &ProbeRequest, receiver_addresses: &[IpAddr], plan: &Plan) -> Vec<SentProbe> {
     let mut sends = Vec::new();
     for &probe in &request.probes {

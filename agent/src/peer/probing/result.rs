@@ -1,4 +1,7 @@
-//! The results of probing a peer, and how the sender's and the receiver's reports combine into the status of a path.
+//! The results of probing a peer, which means testing the network paths to and from another node.
+//!
+//! On each path, one node's agent sends test packets and the other's watches for them. Their two reports are combined
+//! into the status of the path.
 
 use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
@@ -10,19 +13,21 @@ pub struct ProbeResult {
     pub hello: HelloResult,
     /// The outbound paths, followed by the inbound ones.
     pub paths: Vec<PathResult>,
-    /// Whether TCP works with full-size packets. It is false if TCP works only with small ones.
+    /// `Ok(true)` if TCP works with full-size packets, and `Ok(false)` if it works only with small packets.
     pub full_size_tcp_works: Result<bool, RequestError>,
-    /// What the peer's firewall blocks, according to the peer. It is only asked for if a path is blocked.
+    /// The traffic that the peer reports as blocked by its firewall. The peer is asked only if a path is blocked.
+    //@rename blocked_traffic
     pub blocks: Result<Vec<BlockedTraffic>, RequestError>,
 }
 
-/// The result of checking in with a peer.
+/// The result of the hello request, in which this agent sends its host's ids and gets the peer's time and settings.
 #[derive(Debug, Clone)]
 pub struct HelloResult {
     pub reply: HelloReply,
     /// The fingerprint of the key in the peer's certificate.
     pub key_fingerprint: String,
-    /// How far the peer's clock is ahead of this host's, beyond what the request's round trip could explain.
+    /// How far the peer's clock is ahead of this host's (negative if it is behind). A difference that the request's
+    /// travel time could explain is not counted.
     pub clock_offset: time::Duration,
 }
 
@@ -42,7 +47,8 @@ pub enum PathStatus {
     Open,
     /// A TCP reset came back although the receiver never saw the SYN, so a firewall must have sent it.
     Refused,
-    /// Nothing arrived. The value is the result of the sender's connection attempt, or `Filtered` if it made none.
+    /// Nothing arrived. The value is the result of the sender's TCP connection attempt. It is `Reachability::Filtered`
+    /// if the sender only sent packets, without waiting for an answer.
     Filtered(Reachability),
     /// The SYN arrived, but the receiver's answer did not reach the sender.
     RepliesLost,
@@ -53,12 +59,14 @@ pub enum PathStatus {
 }
 
 impl PathStatus {
-    /// Whether the path does not work at all. That is not so if only large packets are lost.
+    /// Whether the path does not work at all. A path that loses only large packets is not blocked.
     pub fn is_blocked(&self) -> bool {
         matches!(self, Self::Refused | Self::Filtered(_) | Self::RepliesLost)
     }
 
-    /// Combines the sender's report with the receiver's, which is `None` if the receiver did not watch for the probe.
+    /// Works out the status from the sender's report, `sent`, and the receiver's report, `seen`.
+    ///
+    /// `seen` is `None` if the receiver did not watch for the packets.
     pub(super) fn from_reports(sent: &SentProbe, seen: Option<&SeenProbe>) -> Self {
         let syn_arrived = match (seen, sent.source) {
             (Some(seen), Some(source)) => seen.sources.contains(&source),
@@ -67,7 +75,8 @@ impl PathStatus {
         match &sent.reachability {
             Some(Reachability::Open) => Self::Open,
             Some(Reachability::Failed(reason)) => Self::NotTested(reason.clone()),
-            // The path is open even if nothing listens on the port, or the sender did not wait for an answer.
+            // The SYN arrived, so the path is open. `Refused` then only means that nothing listens on the port, and
+            // `None` that the sender did not wait for an answer.
             Some(Reachability::Refused) | None if syn_arrived => Self::Open,
             Some(Reachability::Refused) | None => Self::from_receiver_report(sent, seen),
             Some(_) if syn_arrived => Self::RepliesLost,
@@ -75,7 +84,9 @@ impl PathStatus {
         }
     }
 
-    /// Decides if no SYN was seen, and the sender either got a reset or did not wait for an answer.
+    /// Works out the status when the sender's report is not enough: it got a reset, or did not wait for an answer.
+    ///
+    /// The caller has already found that no SYN arrived.
     fn from_receiver_report(sent: &SentProbe, seen: Option<&SeenProbe>) -> Self {
         let Some(seen) = seen else {
             return Self::NotTested("the receiving agent did not watch for it".to_owned());

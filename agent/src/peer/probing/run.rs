@@ -1,4 +1,7 @@
-//! Probes a peer: checks in with its agent, tests each path in both directions, and tests TCP with full-size packets.
+//! Tests the network between this node and a peer.
+//!
+//! First this agent checks in, which means that it sends its host's ids to the peer. Then it sends and watches for
+//! probes, the test packets for each port that the cluster needs. It also tests TCP with full-size packets.
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -17,13 +20,15 @@ use crate::peer::protocol::{self, HelloReply, HelloRequest, Probe, ProbeRequest,
 
 /// The pause before each attempt. Attempts after the first resend only the probes whose packets were lost.
 const ATTEMPT_PAUSES_MS: [u64; 6] = [0, 20, 100, 300, 800, 1500];
-/// Lost probes get this many attempts in any case, and more only until `CONNECT_TIMEOUT` has passed.
+/// A lost probe gets at least this many attempts. It gets more only until `CONNECT_TIMEOUT` has passed.
 const MIN_ATTEMPTS: usize = 3;
 
 /// The size of the text that tests full-size TCP packets. It fills more than two jumbo frames.
 const ECHO_BYTES: usize = 20_000;
-/// Longer than a connection attempt, so that a failure to connect is reported as that.
+/// The time limit for the echo. It exceeds `CONNECT_TIMEOUT`, so that a failure to connect keeps its own error.
 const ECHO_TIMEOUT: Duration = CONNECT_TIMEOUT.saturating_add(Duration::from_secs(1));
+/// Lets the kernel choose a connection's source address.
+const ANY_SOURCE_ADDRESS: Option<IpAddr> = None;
 
 impl PeerClient<'_> {
     /// Checks in with the peer, and tests every path between the two hosts.
@@ -33,7 +38,7 @@ impl PeerClient<'_> {
             tokio::join!(self.test_both_directions(&mut connection), self.test_full_size_tcp());
         let paths = paths?;
 
-        let blocks = if paths.iter().any(|path| path.status.is_blocked()) {
+        let blocked_by_peer = if paths.iter().any(|path| path.status.is_blocked()) {
             connection.call(protocol::RULES_ROUTE, &()).await
         } else {
             Ok(Vec::new())
@@ -42,13 +47,13 @@ impl PeerClient<'_> {
             hello: hello_result,
             paths,
             full_size_tcp_works: full_size_tcp_result,
-            blocks,
+            blocks: blocked_by_peer,
         })
     }
 
     /// Checks in with the peer and compares the two clocks. Also returns the connection, for further requests.
     pub async fn send_hello(&self, hello: &HelloRequest) -> Result<(Connection, HelloResult), RequestError> {
-        let mut connection = self.connect(None, PacketSize::Small).await?;
+        let mut connection = self.connect(ANY_SOURCE_ADDRESS, PacketSize::Small).await?;
         let sent_at = OffsetDateTime::now_utc();
         let reply: HelloReply = connection.call(protocol::HELLO_ROUTE, hello).await?;
         let received_at = OffsetDateTime::now_utc();
@@ -59,7 +64,7 @@ impl PeerClient<'_> {
 
         let result = HelloResult {
             reply,
-            key_fingerprint: connection.peer.key_fingerprint.clone(),
+            key_fingerprint: connection.peer_identity.key_fingerprint.clone(),
             clock_offset: peer_time - nearest_local_time,
         };
         Ok((connection, result))
@@ -127,7 +132,7 @@ impl PeerClient<'_> {
         let hex_nonce = hex::encode(new_nonce()?);
         let text = hex_nonce.repeat(ECHO_BYTES / hex_nonce.len());
         let request = async {
-            let mut connection = self.connect(None, packet_size).await?;
+            let mut connection = self.connect(ANY_SOURCE_ADDRESS, packet_size).await?;
             connection.call::<String>(protocol::ECHO_ROUTE, &text).await
         };
 
@@ -170,7 +175,9 @@ impl ProbeAttempts {
         }
     }
 
-    /// Pauses before the next attempt, and returns the probes to send in it. Returns `None` if there is to be no more.
+    /// Pauses before the next attempt, and returns the probes to send in it.
+    ///
+    /// Returns `None` if no probe is pending, or the attempts or the time are used up.
     async fn wait_for_next(&mut self) -> Option<&ProbeRequest> {
         let pause_ms = *ATTEMPT_PAUSES_MS.get(self.attempts_made)?;
         let is_out_of_time = self.attempts_made >= MIN_ATTEMPTS && self.started_at.elapsed() > CONNECT_TIMEOUT;
@@ -182,7 +189,7 @@ impl ProbeAttempts {
         Some(&self.pending)
     }
 
-    /// Replaces the results of the probes that were just sent, and keeps those whose packets were lost pending.
+    /// Updates the results of the probes that were just sent. Only the probes whose packets were lost stay pending.
     fn add_reports(&mut self, sender_reports: &[SentProbe], receiver_reports: &[SeenProbe]) {
         self.paths
             .retain(|path| !self.pending.probes.contains(&path.sent.probe));
@@ -204,7 +211,8 @@ impl ProbeAttempts {
     }
 }
 
-/// Whether packets were lost that nothing has resent. In a TCP connection attempt, the kernel has done that already.
+/// Whether a path lost packets and should be tried again. That excludes a TCP connection attempt, in which the kernel
+/// has already resent the SYN.
 fn needs_resending(path: &PathResult) -> bool {
     path.sent.reachability.is_none() && matches!(path.status, PathStatus::Filtered(_) | PathStatus::Mtu(_))
 }
