@@ -14,7 +14,8 @@ use rcgen::KeyPair;
 
 /// This stays below the usual limit of 1024 open files, and below macOS's limit of 256.
 const MAX_CONCURRENT_REQUESTS: usize = 200;
-/// The limit is lower with `--fresh`, because each node's checks call the control planes.
+/// The limit with `--fresh`, which makes each agent run its checks. It is lower, because those checks call the control
+/// planes.
 const MAX_CONCURRENT_FRESH_REQUESTS: usize = 64;
 /// Long enough for the current run of the checks and the next one, even if both wait for hosts that are down.
 const FRESH_REPORT_TIMEOUT: Duration = Duration::from_secs(150);
@@ -25,7 +26,7 @@ const CLIENT_CERTIFICATE_VALIDITY: Duration = Duration::from_secs(3600);
 /// An agent's reply to a request for its report.
 pub struct AgentReply {
     pub latest: LatestReport,
-    /// Set if a fresh report was requested, and `latest` is an older one.
+    /// Set if a fresh report was requested, but `latest` is an older one.
     pub fresh_failure: Option<FreshFailure>,
 }
 
@@ -44,16 +45,16 @@ pub fn fetch_reports(
     port: u16,
     agent_ca: &CertificateAuthority,
     request_timeout: Duration,
-    query: &ReportRequest,
+    request: &ReportRequest,
 ) -> Result<Vec<Result<AgentReply, String>>> {
     let client = build_client(agent_ca, request_timeout)?;
-    let concurrency = if query.fresh {
+    let concurrency = if request.fresh {
         MAX_CONCURRENT_FRESH_REQUESTS
     } else {
         MAX_CONCURRENT_REQUESTS
     };
     let fetch = async |(index, node)| {
-        let reply = fetch_report(&client, node, port, query).await;
+        let reply = fetch_report(&client, node, port, request).await;
         (index, reply.map_err(|error| describe_error(&error)))
     };
     let requests = stream::iter(nodes.iter().enumerate())
@@ -66,7 +67,8 @@ pub fn fetch_reports(
     Ok(replies.into_iter().map(|(_, reply)| reply).collect())
 }
 
-/// Builds a client that trusts only the agents' CA, and presents a new operator certificate from that CA.
+/// Builds a client that trusts only the agents' CA, and presents a newly issued certificate from that CA. The
+/// certificate identifies the client as the cluster's operator, who may request reports.
 fn build_client(agent_ca: &CertificateAuthority, request_timeout: Duration) -> Result<reqwest::Client> {
     // This fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
@@ -92,16 +94,17 @@ fn build_client(agent_ca: &CertificateAuthority, request_timeout: Duration) -> R
     Ok(client)
 }
 
-/// Fetches one node's report. If that starts a run of the checks, polls until the run has finished.
+/// Fetches one node's report. If the request makes the agent run its checks, polls until the run has finished.
 async fn fetch_report(
     client: &reqwest::Client,
     node: &ClusterNode,
     port: u16,
-    query: &ReportRequest,
+    request: &ReportRequest,
 ) -> Result<AgentReply> {
-    let mut latest = send_request(client, node, port, query).await?;
+    let mut latest = send_request(client, node, port, request).await?;
+    // The agent numbers its runs of the checks. If asked for a fresh report, it says which run to wait for.
     let Some(fresh_run) = latest.fresh_run_number else {
-        let fresh_failure = if query.fresh {
+        let fresh_failure = if request.fresh {
             Some(FreshFailure::Unsupported)
         } else {
             None
@@ -140,11 +143,11 @@ async fn send_request(
     client: &reqwest::Client,
     node: &ClusterNode,
     port: u16,
-    query: &ReportRequest,
+    request: &ReportRequest,
 ) -> Result<LatestReport> {
     let address = SocketAddr::new(node.addresses.primary(), port);
     let url = format!("https://{address}{}", report::ROUTE);
-    let mut response = client.post(url).json(query).send().await?;
+    let mut response = client.post(url).json(request).send().await?;
 
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
@@ -163,7 +166,7 @@ async fn send_request(
     Ok(latest)
 }
 
-/// Describes a failed request by its root cause, so that nodes that fail alike can be listed together.
+/// Describes a failed request by its root cause, so that nodes that fail in the same way can be listed together.
 fn describe_error(error: &anyhow::Error) -> String {
     let timed_out = error
         .chain()

@@ -1,6 +1,8 @@
 //! Renders every node of a kubeadm cluster from one file.
 //!
-//! The stable interfaces are the commands and the stored formats.
+//! The result for each node is a bundle: a folder with the node's settings (node.json) and the files for its host.
+//!
+//! Only the commands and the formats of the stored files are stable. This crate's Rust API is not.
 //!
 //! Each layer uses only the layers below it:
 //!

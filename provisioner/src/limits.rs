@@ -3,8 +3,8 @@
 /// The maximum number of nodes in a cluster.
 pub const MAX_NODES: usize = 10_000;
 
-/// The maximum number of control planes, and of nodes with the role etcd. Every bundle lists these nodes, so their
-/// number multiplies the size of the output.
+/// The maximum number of control planes. Nodes with the role etcd have the same limit. Every node's rendered files list
+/// all of these nodes, so their number multiplies the size of the output.
 pub const MAX_CONTROL_PLANES_OR_ETCD_NODES: usize = 32;
 
 /// The maximum number of nodes in a cluster file that does not set `network.nodeSubnets`.

@@ -1,4 +1,6 @@
-//! Works out each node's [`Plan`]: the settings that its bundle holds in node.json.
+//! Works out each node's [`Plan`]: the settings that joinwright-agent needs on that node.
+//!
+//! A plan is stored as node.json in the node's bundle, the folder of files that is delivered to its host.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,29 +16,30 @@ use joinwright_model::ports::{self, HostGroup};
 use serde_yaml::Value as Yaml;
 
 use crate::config::{self, Cluster, Node, TlsFile, find_extra_arg, merge_settings};
-use crate::state::lock::Lock;
+use crate::state::lock::LockFile;
 
-/// The digest of a setting is short, so that it cannot confirm a guess at a password in that setting.
+/// The number of hex digits in the digest of a setting. A setting may contain a password, and a longer digest could be
+/// used to confirm a guess at that password.
 const DIGEST_LENGTH: usize = 6;
 
-/// Builds the nodes' plans. It works out what they share only once.
+/// Builds the nodes' plans. The parts that all plans share are computed once, in `new`.
 pub struct Planner<'a> {
     cluster: &'a Cluster,
-    lock: &'a Lock,
+    lock: &'a LockFile,
     ca_hash: String,
     /// Indexes into `cluster.nodes` of the control planes and the etcd hosts.
-    server_indexes: Vec<usize>,
+    control_plane_and_etcd_indexes: Vec<usize>,
     /// Indexes into `cluster.nodes` of the nodes that are only workers.
-    worker_indexes: Vec<usize>,
+    worker_only_indexes: Vec<usize>,
     etcd_members: Vec<EtcdMember>,
 }
 
 impl<'a> Planner<'a> {
-    /// `ca_hash` is the fingerprint of the cluster's CA, which a joining node pins.
-    pub fn new(cluster: &'a Cluster, lock: &'a Lock, ca_hash: String) -> Self {
+    /// Creates a planner. `ca_hash` is the fingerprint with which a joining node verifies the cluster's CA.
+    pub fn new(cluster: &'a Cluster, lock: &'a LockFile, ca_hash: String) -> Self {
         let nodes = &cluster.nodes;
-        let (worker_indexes, server_indexes) =
-            (0..nodes.len()).partition(|&index| nodes[index].peer.roles.is_worker_only());
+        let (worker_only_indexes, control_plane_and_etcd_indexes) =
+            (0..nodes.len()).partition(|&index| nodes[index].identity.roles.is_worker_only());
         let etcd_members = nodes
             .iter()
             .filter_map(|node| etcd_member(cluster, lock, node))
@@ -45,8 +48,8 @@ impl<'a> Planner<'a> {
             cluster,
             lock,
             ca_hash,
-            server_indexes,
-            worker_indexes,
+            control_plane_and_etcd_indexes,
+            worker_only_indexes,
             etcd_members,
         }
     }
@@ -55,13 +58,14 @@ impl<'a> Planner<'a> {
     pub fn plan(&self, index: usize) -> Result<Plan> {
         let cluster = self.cluster;
         let node = &cluster.nodes[index];
-        let roles = &node.peer.roles;
+        let roles = &node.identity.roles;
 
         let peer_labels = if roles.has(Role::ControlPlane) {
             self.restricted_labels_of_peers(node)
         } else {
             BTreeMap::new()
         };
+        // The keys of agents that no longer belong to the cluster.
         let revoked_agent_keys = if roles.is_worker_only() {
             Vec::new()
         } else {
@@ -69,7 +73,7 @@ impl<'a> Planner<'a> {
         };
         Ok(Plan {
             cluster: cluster.name.clone(),
-            node: node.peer.clone(),
+            node: node.identity.clone(),
             labels: node.labels.clone(),
             peer_labels,
             taints: node.taints.clone(),
@@ -88,13 +92,14 @@ impl<'a> Planner<'a> {
 
     fn kubernetes_settings(&self, node: &Node) -> Result<Kubernetes> {
         let cluster = self.cluster;
-        let roles = &node.peer.roles;
-        let is_founder = roles.has(Role::ControlPlane) && self.lock.founder.as_ref() == Some(&node.peer.name);
+        let roles = &node.identity.roles;
+        // The founder is the control plane that runs `kubeadm init`.
+        let is_founder = roles.has(Role::ControlPlane) && self.lock.founder.as_ref() == Some(&node.identity.name);
 
         let mut init_config = None;
         let mut join_config = None;
         if is_founder {
-            // The founder runs `kubeadm init`. It needs a join config too, for when it is reinstalled.
+            // The founder also gets a join config, so that it can rejoin after its host is reinstalled.
             init_config = Some(paths::KUBEADM_CONFIG.parse()?);
             join_config = Some(paths::KUBEADM_REJOIN.parse()?);
         } else if roles.runs_kubelet() {
@@ -113,40 +118,46 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// The other nodes' labels that a kubelet may not set on its own Node, so that a control plane has to set them.
+    /// Returns the labels that `control_plane` has to set on the other Nodes, because a kubelet may not set them on its
+    /// own Node.
     fn restricted_labels_of_peers(&self, control_plane: &Node) -> BTreeMap<NodeName, Labels> {
         let mut labels_by_node = BTreeMap::new();
         for node in &self.cluster.nodes {
             let mut labels = node.labels.clone();
             labels.retain(|key, _| !key.kubelet_may_set());
-            if !labels.is_empty() && node.peer.name != control_plane.peer.name {
-                labels_by_node.insert(node.peer.name.clone(), labels);
+            if !labels.is_empty() && node.identity.name != control_plane.identity.name {
+                labels_by_node.insert(node.identity.name.clone(), labels);
             }
         }
         labels_by_node
     }
 
-    /// The other nodes that the bundle of the node at `index` lists.
+    /// Returns the peers of the node at `index`: the other nodes that its plan lists.
     ///
-    /// Every bundle lists the control planes and the etcd hosts. A worker's bundle adds only three neighbours in a ring
-    /// of all workers, so that it does not grow with the cluster.
+    /// Every plan lists the control planes and the etcd hosts. A control plane's plan also lists all workers. A
+    /// worker's plan lists only three other workers, so that it does not grow with the cluster.
     fn peers(&self, index: usize) -> Vec<ClusterNode> {
         let nodes = &self.cluster.nodes;
-        let roles = &nodes[index].peer.roles;
-        // The firewall opens etcd's ports to single addresses, so an etcd host must list each worker that may call it.
+        let roles = &nodes[index].identity.roles;
+        // With calico-etcd, workers connect to etcd. An etcd host must then list them all, because its firewall opens
+        // etcd's ports to individual addresses only.
         let serves_etcd_to_workers = roles.has(Role::Etcd) && self.cluster.network.cni.name == CniName::CalicoEtcd;
 
-        let mut peer_indexes: BTreeSet<usize> = self.server_indexes.iter().copied().collect();
+        let mut peer_indexes: BTreeSet<usize> = self.control_plane_and_etcd_indexes.iter().copied().collect();
         if roles.has(Role::ControlPlane) || serves_etcd_to_workers {
-            peer_indexes.extend(&self.worker_indexes);
-        } else if let Ok(position) = self.worker_indexes.binary_search(&index) {
-            let ring_size = self.worker_indexes.len();
-            for neighbour in [position + ring_size - 1, position + 1, position + 2] {
-                peer_indexes.insert(self.worker_indexes[neighbour % ring_size]);
+            peer_indexes.extend(&self.worker_only_indexes);
+        } else if let Ok(position) = self.worker_only_indexes.binary_search(&index) {
+            let worker_count = self.worker_only_indexes.len();
+            // The workers form a ring in the order of their names. Take the previous worker and the next two.
+            for neighbour in [position + worker_count - 1, position + 1, position + 2] {
+                peer_indexes.insert(self.worker_only_indexes[neighbour % worker_count]);
             }
         }
         peer_indexes.remove(&index);
-        peer_indexes.into_iter().map(|peer| nodes[peer].peer.clone()).collect()
+        peer_indexes
+            .into_iter()
+            .map(|peer_index| nodes[peer_index].identity.clone())
+            .collect()
     }
 
     fn etcd_settings(&self, node: &Node) -> Result<Etcd> {
@@ -170,13 +181,13 @@ impl<'a> Planner<'a> {
         }
 
         let takes_snapshots = match etcd.mode {
-            EtcdMode::External => node.peer.roles.has(Role::ControlPlane),
+            EtcdMode::External => node.identity.roles.has(Role::ControlPlane),
             _ => node.etcd_member.is_some(),
         };
         if takes_snapshots {
             etcd.snapshots = cluster.snapshots.clone();
         }
-        if HostGroup::EtcdClients.includes(&node.peer.roles, &cluster.port_layout()) {
+        if HostGroup::EtcdClients.includes(&node.identity.roles, &cluster.port_layout()) {
             self.add_etcd_client_settings(&mut etcd)?;
         }
         Ok(etcd)
@@ -215,17 +226,19 @@ impl<'a> Planner<'a> {
 }
 
 /// The etcd member that runs on `node`, if there is one.
-fn etcd_member(cluster: &Cluster, lock: &Lock, node: &Node) -> Option<EtcdMember> {
+fn etcd_member(cluster: &Cluster, lock: &LockFile, node: &Node) -> Option<EtcdMember> {
     let name = node.etcd_member.as_ref()?.name.clone();
-    let address = node.peer.addresses.primary();
+    let address = node.identity.addresses.primary();
     let peer_url = EtcdUrl::https(address, ports::ETCD_PEER);
+    // An initial member starts the new etcd cluster, and the others join it. With stacked etcd, the only initial member
+    // is on the founder, which runs `kubeadm init`.
     let initial = match cluster.etcd.mode() {
-        EtcdMode::Stacked => lock.founder.as_ref() == Some(&node.peer.name),
+        EtcdMode::Stacked => lock.founder.as_ref() == Some(&node.identity.name),
         _ => lock.is_initial_etcd_member(&name, &peer_url),
     };
     Some(EtcdMember {
         name,
-        node: node.peer.name.clone(),
+        node: node.identity.name.clone(),
         peer_url,
         client_url: EtcdUrl::https(address, ports::ETCD_CLIENT),
         initial,
@@ -236,7 +249,8 @@ fn etcd_client_path(file_name: &str) -> Result<HostPath> {
     Ok(format!("{}/{file_name}", paths::ETCD_CLIENT_PKI).parse()?)
 }
 
-/// Where a host has one of an external etcd's TLS files. A file that comes in the bundle goes to `path_if_bundled`.
+/// Returns the path on the host of a TLS file for an external etcd. A file that is delivered in the bundle is installed
+/// at `path_if_bundled`.
 fn path_on_host(file: Option<&TlsFile>, path_if_bundled: HostPath) -> Option<HostPath> {
     match file? {
         TlsFile::Bundled(_) => Some(path_if_bundled),
@@ -244,11 +258,12 @@ fn path_on_host(file: Option<&TlsFile>, path_if_bundled: HostPath) -> Option<Hos
     }
 }
 
-/// Digests of the cluster-wide settings that affect this node, by their keys in the cluster file.
+/// Returns digests (short hashes) of the cluster-wide settings that affect this node, by their keys in the cluster
+/// file.
 ///
 /// The agents compare them to find nodes whose bundles disagree.
 fn setting_digests(cluster: &Cluster, node: &Node) -> Result<BTreeMap<String, String>> {
-    let roles = &node.peer.roles;
+    let roles = &node.identity.roles;
     let kubeadm = &cluster.kubeadm;
     let mut digests = BTreeMap::new();
     let mut add = |key: &str, value: &[u8]| {
@@ -297,9 +312,9 @@ fn kubelet_settings(cluster: &Cluster, node: &Node) -> Yaml {
     settings
 }
 
-/// The node's values of those immutable settings that no other field of the plan holds.
+/// Returns the node's immutable settings, which cannot be changed once the node has joined.
 ///
-/// An immutable setting cannot be changed once the node has joined.
+/// Those that already have their own field in the plan are left out.
 fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::ImmutableValues {
     let cluster_config = Yaml::from(cluster.kubeadm.cluster.clone());
     let mut values = immutable::ImmutableValues::new();
@@ -309,7 +324,7 @@ fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::ImmutableVal
         }
     };
 
-    if node.peer.roles.runs_kubelet() {
+    if node.identity.roles.runs_kubelet() {
         let kubelet = kubelet_settings(cluster, node);
         let dns_domain = cluster_config["networking"]["dnsDomain"].as_str();
         let cluster_domain = kubelet["clusterDomain"].as_str().or(dns_domain);
@@ -321,7 +336,7 @@ fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::ImmutableVal
             kubelet["memoryManagerPolicy"].as_str(),
         );
 
-        if node.peer.roles.has(Role::ControlPlane) {
+        if node.identity.roles.has(Role::ControlPlane) {
             let api_server = &cluster_config["apiServer"];
             set(immutable::STATIC_POD_PATH, kubelet["staticPodPath"].as_str());
             set(immutable::ETCD_PREFIX, find_extra_arg(api_server, "etcd-prefix"));

@@ -4,7 +4,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
 
 /// A step with fewer items ends too quickly for a bar to be read.
 const MIN_ITEMS_FOR_BAR: usize = 500;
-/// Enough items to be worth sharing among threads.
+/// The number of items in a chunk. It is large enough to be worth splitting among threads.
 const CHUNK_SIZE: usize = 500;
 
 /// Yields `items`, and advances a bar named `label` with each.

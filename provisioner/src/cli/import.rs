@@ -39,26 +39,28 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
 
     if arguments.output.format == OutputFormat::Json {
         let json = json!({"clusterFile": cluster_file, "report": report});
-        arguments.output.print_result(&with_schema_version(json), String::new)?;
+        let no_text = String::new;
+        arguments.output.print_result(&with_schema_version(json), no_text)?;
     } else {
         print_stdout(&cluster_file)?;
         if !report.findings.is_empty() {
             let text = report_text::format_findings(&report, "import", arguments.verbose, Style::for_stderr());
-            // This writes to stderr directly, because the usual helper would escape the colour codes.
+            // This writes to stderr directly, because `print_stderr` would escape the colour codes.
             let _ = std::io::stderr().write_all(text.as_bytes());
         }
     }
     Ok(Exit::from_report(&report, arguments.strict))
 }
 
-/// Builds the error for an import that can use none of its files. It says why for the first few.
+/// Builds the error for an import that can use none of its files. The error names the first few files, each with the
+/// reason.
 fn no_usable_input_error(collected: &CollectedFiles) -> anyhow::Error {
     let mut reasons = collected.read_errors.clone();
-    for source in &collected.inputs {
-        if source.is_named_by_user
-            && let Some(reason) = source.unusable_reason()
+    for input in &collected.inputs {
+        if input.is_named_by_user
+            && let Some(reason) = input.unusable_reason()
         {
-            reasons.push(format!("{}: {reason}", source.file.path));
+            reasons.push(format!("{}: {reason}", input.file.path));
         }
     }
 

@@ -45,7 +45,7 @@ pub fn has_example_addresses(cluster: &Cluster) -> bool {
     let (Some(starter), _) = Cluster::read(STARTER.as_bytes()) else {
         return false;
     };
-    let example_addresses = starter.nodes.iter().map(|node| &node.peer.addresses);
-    let addresses = cluster.nodes.iter().map(|node| &node.peer.addresses);
+    let example_addresses = starter.nodes.iter().map(|node| &node.identity.addresses);
+    let addresses = cluster.nodes.iter().map(|node| &node.identity.addresses);
     addresses.eq(example_addresses)
 }

@@ -1,4 +1,4 @@
-//! Parses the command line, and runs the command. Each command has a module of its name.
+//! Parses the command line, and runs the command. Most commands have a module of the same name.
 
 mod import;
 mod init;

@@ -20,7 +20,7 @@ impl NodeFilter {
         let Some(unknown) = self.names.iter().find(|name| cluster.node(name).is_none()) else {
             return Ok(());
         };
-        let known: Vec<_> = cluster.nodes.iter().map(|node| node.peer.name.as_str()).collect();
+        let known: Vec<_> = cluster.nodes.iter().map(|node| node.identity.name.as_str()).collect();
         let problem = format!("the cluster file has no node `{unknown}`");
         let advice = did_you_mean_or(
             closest_match(unknown.as_str(), &known),

@@ -1,7 +1,11 @@
-//! `joinwright render`: writes each node's bundle, the files that deliver the bundles, the secrets and the lock file.
+//! `joinwright render`: writes each node's bundle (its settings and files), the files that deliver the bundles, the
+//! secrets and the lock file.
 //!
 //! Everything is first worked out in memory, and then written in one batch. So a render that fails leaves the previous
-//! output whole, and `--diff` only has to leave out the writing.
+//! output intact, and `--diff` simply skips the writing.
+//!
+//! The render's report is kept on disk, in a journal, until it has been printed. If the render is killed, the next one
+//! prints that report.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -23,7 +27,7 @@ use crate::output::interrupted::{Journal, Leftovers, PendingReport};
 use crate::output::summary::{ChangeSummary, summarise};
 use crate::output::update::OutputUpdate;
 use crate::render::{Bundle, Credentials, render_bundles};
-use crate::state::lock::{Lock, start_over_advice};
+use crate::state::lock::{LockFile, start_over_advice};
 use crate::state::project::{Project, ProjectArguments};
 use crate::state::secrets::Secrets;
 use crate::{node_list, progress};
@@ -56,10 +60,11 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     bundles.retain(|bundle| arguments.nodes.includes(bundle.node_name()));
     let bundle_count = bundles.len();
 
-    // This comes before the comparison, so that a file that it deletes is written again if it is needed.
+    // Clean up before comparing. If the clean-up deletes a file that is still needed, the comparison then finds the
+    // file missing, and it is written again.
     let was_interrupted = render.clean_up_after_interruption()?;
     let update = render.compare_with_output(bundles)?;
-    let changed = was_interrupted || !update.is_empty() || render.lock_changes() || render.secrets_change();
+    let changed = was_interrupted || !update.is_empty() || render.changes_lock_file() || render.changes_secrets();
 
     // After an interruption, a render with --node may leave other bundles half written, so the journal must stay.
     let keeps_journal = render.interrupted_report.is_some() && !arguments.nodes.includes_all();
@@ -102,12 +107,13 @@ struct Render<'a> {
     project: &'a Project,
     output_folder: PathBuf,
     /// The new lock file. `project.lock` is the previous one.
-    lock: Lock,
-    /// `None` with `--no-secrets`. Such a render leaves the lock file and the journal alone too.
+    lock: LockFile,
+    /// `None` with `--no-secrets`. Such a render also leaves the lock file and the journal untouched.
     secrets: Option<Secrets>,
     journal: Journal,
     /// What an earlier render did not get to print, because it was killed.
     interrupted_report: Option<PendingReport>,
+    /// What this render will print.
     report: PendingReport,
 }
 
@@ -168,7 +174,7 @@ impl<'a> Render<'a> {
         Ok(())
     }
 
-    /// Renders the bundles, and records them in the new lock file. That covers every node, even with `--node`.
+    /// Renders the bundles, and records them in the new lock file. This includes every node, even with `--node`.
     fn render_all_bundles(&mut self) -> Result<Vec<Bundle>> {
         let project = self.project;
         let credentials = Credentials::new(self.secrets.as_ref(), &project.cluster, &project.folder)?;
@@ -185,13 +191,14 @@ impl<'a> Render<'a> {
             let changed_nodes = self.lock.record_bundle_digests(digests);
             self.report.need_delivery.extend(changed_nodes);
         }
+        // A bundle's generation is its version number, which rises whenever the bundle changes.
         for bundle in &mut bundles {
             bundle.manifest.generation = self.lock.generation_of(bundle.node_name());
         }
         Ok(bundles)
     }
 
-    /// Adds a note for each change that a joined node will refuse.
+    /// Adds a note for each changed setting that will make a joined node refuse its new bundle.
     fn warn_of_refused_changes(&mut self, bundles: &[Bundle]) {
         let Some(previous_lock) = &self.project.lock else {
             return;
@@ -207,7 +214,8 @@ impl<'a> Render<'a> {
         }
     }
 
-    /// Returns whether an earlier render was interrupted. If so, deletes what it left, except with `--diff`.
+    /// Returns whether an earlier render was interrupted. If so, deletes the files that it left behind, except with
+    /// `--diff`.
     fn clean_up_after_interruption(&self) -> Result<bool> {
         let mut leftovers = Leftovers::find_in_output(&self.output_folder)?;
         if self.secrets.is_some() {
@@ -223,11 +231,13 @@ impl<'a> Render<'a> {
         Ok(was_interrupted)
     }
 
-    /// Builds the archives, seeds and inventory, and finds the files of the output folder that have to change.
+    /// Builds the archives, the cloud-init seeds and the Ansible inventory, and finds the files of the output folder
+    /// that have to change.
     fn compare_with_output(&mut self, bundles: Vec<Bundle>) -> Result<OutputUpdate> {
         let cluster = &self.project.cluster;
         let mut update = OutputUpdate::new(self.output_folder.clone(), cluster.name.clone());
-        update.check_obsolete_bundles(cluster, self.arguments.nodes.includes_all())?;
+        let remove_obsolete = self.arguments.nodes.includes_all();
+        update.check_obsolete_bundles(cluster, remove_obsolete)?;
 
         let mut builder = ArtifactBuilder::new(cluster)?;
         for chunk in progress::track_chunks("archives", bundles.into_iter()) {
@@ -264,12 +274,12 @@ impl<'a> Render<'a> {
         }
     }
 
-    /// Adds what an interrupted render did not get to print to this render's report.
+    /// Merges the unprinted report of an interrupted render into this render's report.
     fn add_interrupted_report(&mut self) {
         if let Some(interrupted) = self.interrupted_report.take() {
-            let lock_changes = self.lock_changes();
+            let changes_lock_file = self.changes_lock_file();
             self.report
-                .add_interrupted(interrupted, &self.project.cluster, lock_changes);
+                .add_interrupted(interrupted, &self.project.cluster, changes_lock_file);
         }
     }
 
@@ -281,13 +291,13 @@ impl<'a> Render<'a> {
         update.check_no_keys_are_lost()?;
 
         let mut batch = Batch::default();
-        let lock_changes = self.lock_changes();
+        let changes_lock_file = self.changes_lock_file();
         if let Some(secrets) = &self.secrets {
-            self.journal.stage(&self.report, lock_changes, &mut batch)?;
+            self.journal.stage(&self.report, changes_lock_file, &mut batch)?;
             secrets.store.tighten_permissions()?;
             secrets.store.stage(&mut batch)?;
         }
-        if lock_changes {
+        if changes_lock_file {
             batch.write(&project.lock_path, self.lock.to_text()?.as_bytes(), FileMode::PUBLIC)?;
             batch.barrier();
         }
@@ -309,8 +319,8 @@ impl<'a> Render<'a> {
     fn summarise(&self, update: &OutputUpdate) -> Result<ChangeSummary> {
         let project = self.project;
         let mut summary = summarise(update, &project.cluster, project.lock.as_ref())?;
-        // The lock file changes with almost every edit, so it is listed only if nothing else shows that change.
-        if summary.is_empty() && self.lock_changes() {
+        // The lock file changes with almost every edit, so it is listed only if the summary would otherwise be empty.
+        if summary.is_empty() && self.changes_lock_file() {
             summary.add_shared_file(project.lock_path.display().to_string());
         }
         Ok(summary)
@@ -321,11 +331,11 @@ impl<'a> Render<'a> {
     }
 
     /// Whether this render has to write the lock file.
-    fn lock_changes(&self) -> bool {
+    fn changes_lock_file(&self) -> bool {
         self.secrets.is_some() && self.project.lock.as_ref() != Some(&self.lock)
     }
 
-    fn secrets_change(&self) -> bool {
+    fn changes_secrets(&self) -> bool {
         self.secrets.as_ref().is_some_and(|secrets| secrets.store.has_changes())
     }
 

@@ -1,4 +1,4 @@
-//! `joinwright secrets`: shows when the certificates expire, and renews those of the nodes.
+//! `joinwright secrets`: shows when the certificates expire, and renews the nodes' certificates.
 
 use anyhow::Result;
 use joinwright_common::durable::Batch;
@@ -84,7 +84,7 @@ pub fn renew(arguments: &Arguments) -> Result<Exit> {
     let certificates = list_expiries(&secrets, |node| arguments.nodes.includes(node));
     let (cas, renewed): (Vec<_>, Vec<_>) = certificates.iter().partition(|certificate| certificate.node.is_none());
     for ca in cas {
-        // A certificate never outlives its CA, so the CA may have cut the renewal short.
+        // A certificate never outlives its CA, so a renewed certificate may expire sooner than the user expects.
         if renewed.iter().any(|certificate| certificate.not_after == ca.not_after) {
             print_stderr(&format!(
                 "note: {} expires at {}, and so do the certificates that it signs.",
@@ -104,7 +104,8 @@ pub fn renew(arguments: &Arguments) -> Result<Exit> {
 
 /// A note for `render` to print, if any certificate has expired or soon will.
 pub fn expiry_note(secrets: &Secrets) -> Option<String> {
-    let expiring = list_expiries(secrets, |_| true)
+    let every_node = |_: &NodeName| true;
+    let expiring = list_expiries(secrets, every_node)
         .iter()
         .filter(|certificate| matches!(certificate.status, ValidityStatus::Expiring | ValidityStatus::Expired))
         .count();
@@ -117,7 +118,8 @@ pub fn expiry_note(secrets: &Secrets) -> Option<String> {
     ))
 }
 
-/// Opens the project and loads all its certificates. Other commands wait for as long as the project is kept.
+/// Opens the cluster file and its secrets, and loads all certificates. Other joinwright commands in that folder wait
+/// until the `Project` is dropped.
 fn open(arguments: &Arguments) -> Result<(Project, Secrets)> {
     let project = arguments.project.open()?;
     arguments.nodes.validate(&project.cluster)?;

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::config::Cluster;
 use crate::plan::Planner;
-use crate::state::lock::{Lock, RefusedChange, start_over_advice};
+use crate::state::lock::{LockFile, RefusedChange, start_over_advice};
 use crate::state::project::{check_for_misnamed_lock, read_cluster_file, resolve_regular_file};
 use crate::yaml::{self, Content, Location, Problems, Value};
 
@@ -75,6 +75,7 @@ fn compare_with_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mu
         return Ok(());
     };
     let lock_path = regular_file.with_extension("lock");
+    // A cluster file whose own name ends in .lock cannot have a lock file.
     if lock_path == file {
         return Ok(());
     }
@@ -87,7 +88,7 @@ fn compare_with_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mu
         None => Location::at_line(1),
     };
 
-    let Some(lock) = Lock::read(&lock_path)? else {
+    let Some(lock) = LockFile::read(&lock_path)? else {
         if let Err(error) = check_for_misnamed_lock(&lock_path, cluster) {
             let problem = "this cluster has a lock file under another name";
             problems.add_error(&locate("name"), problem, error.to_string());
@@ -102,7 +103,9 @@ fn compare_with_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mu
         return Ok(());
     }
 
-    let planner = Planner::new(cluster, &lock, String::new());
+    // A node's plan is its settings. Only those that cannot change after a join are compared, so no CA hash is needed.
+    let no_ca_hash = String::new();
+    let planner = Planner::new(cluster, &lock, no_ca_hash);
     let plans = (0..cluster.nodes.len())
         .map(|index| planner.plan(index))
         .collect::<Result<Vec<_>>>()?;

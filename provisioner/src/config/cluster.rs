@@ -26,12 +26,12 @@ pub struct Cluster {
     pub version: Version,
     /// The address at which every node reaches the API server.
     pub endpoint: Endpoint,
-    /// The control plane that runs `kubeadm init`, if the cluster file names one. Once the lock file exists, the
-    /// founder in the lock file is used instead.
+    /// The control plane that runs `kubeadm init`, if the cluster file names one. The first render records its choice
+    /// in the lock file, and later renders use that record.
     pub founder: Option<NodeName>,
     /// Whether the cluster was initialised without joinwright.
     pub is_adopted: bool,
-    /// Whether the bundles contain a token for running `kubeadm join` by hand.
+    /// Whether the nodes' bundles (their rendered files) contain a token for running `kubeadm join` by hand.
     pub has_bootstrap_token: bool,
     pub image_repository: String,
     /// Additional names and addresses for the API server's certificate.
@@ -44,7 +44,7 @@ pub struct Cluster {
     pub agent: Agent,
     /// Where hosts download the agent. A source without an architecture comes last.
     pub agent_sources: Vec<AgentSource>,
-    /// Where `bootstrap` gets missing packages, or `None` if it must not install any.
+    /// Where `joinwright-agent bootstrap` gets missing packages, or `None` if it must not install any.
     pub packages: Option<Packages>,
     pub proxy: Option<Proxy>,
     /// The mirrors for containerd, by registry.
@@ -63,12 +63,12 @@ pub struct Cluster {
 impl Cluster {
     /// Returns the node with this name.
     pub fn node(&self, name: &NodeName) -> Option<&Node> {
-        let index = self.nodes.binary_search_by(|node| node.peer.name.cmp(name)).ok()?;
+        let index = self.nodes.binary_search_by(|node| node.identity.name.cmp(name)).ok()?;
         Some(&self.nodes[index])
     }
 
     pub fn nodes_with_role(&self, role: Role) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().filter(move |node| node.peer.roles.has(role))
+        self.nodes.iter().filter(move |node| node.identity.roles.has(role))
     }
 
     /// Returns the settings that determine which ports the cluster uses.
@@ -105,7 +105,7 @@ impl Cluster {
 #[derive(Debug)]
 pub struct Node {
     /// The node's name, addresses and roles.
-    pub peer: ClusterNode,
+    pub identity: ClusterNode,
     pub labels: BTreeMap<LabelKey, LabelValue>,
     /// The taints, sorted. They include kubeadm's control plane taint where it applies.
     pub taints: Vec<Taint>,
@@ -185,7 +185,7 @@ pub struct Firewall {
 }
 
 impl Firewall {
-    /// Serialises the extra ports for a digest. The result does not depend on the order of the ports.
+    /// Serialises the extra ports, so that they can be hashed. The result does not depend on the order of the ports.
     pub fn extra_ports_json(&self) -> serde_json::Result<Vec<u8>> {
         serde_json::to_vec(&self.extra_ports.iter().collect::<BTreeSet<_>>())
     }

@@ -5,8 +5,8 @@ use serde_yaml::{Mapping, Value as Yaml};
 
 /// Merges `overrides` into `base`. Maps are merged key by key, and a scalar replaces the value in `base`.
 ///
-/// Two lists are combined. The only list that both joinwright and the user set is `certSANs`, which needs the names
-/// from both.
+/// Two lists are combined, because `certSANs` needs both joinwright's names and the user's. joinwright sets no other
+/// list that the user can also set.
 pub fn merge_settings(base: &mut Yaml, overrides: &Yaml) {
     match (base, overrides) {
         (Yaml::Mapping(base), Yaml::Mapping(overrides)) => {

@@ -3,7 +3,7 @@
 use joinwright_model::packages::{PackageFormat, Repository, RepositoryTrust};
 use joinwright_model::versions::Version;
 
-/// The host of the repositories. In `packages.repositories`, this name stands for them.
+/// The host of the repositories. In `packages.repositories`, the user writes this name to select them.
 pub const UPSTREAM_HOST: &str = "pkgs.k8s.io";
 
 /// Returns the deb and rpm repositories for the minor version of `kubernetes`.

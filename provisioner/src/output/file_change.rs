@@ -9,12 +9,12 @@ use joinwright_model::bundle::{FileKind, FileMode, MANIFEST_FILE, Manifest};
 /// A file that a render creates, replaces or removes.
 pub struct FileChange {
     pub path: PathBuf,
-    /// Decides whether a diff may show the content.
+    /// The kind of file. A diff hides the content of the kinds that hold secrets.
     pub kind: FileKind,
     pub mode: FileMode,
-    /// `None` if the file does not exist yet.
+    /// The content on disk. `None` if the file does not exist yet.
     pub old: Option<Vec<u8>>,
-    /// `None` removes the file. It equals `old` if only the permissions are wrong.
+    /// The content to write, or `None` to remove the file. It equals `old` if only the permissions are wrong.
     pub new: Option<Vec<u8>>,
 }
 
@@ -44,7 +44,8 @@ impl FileChange {
             return diff::unified(&label, self.kind, self.old.as_deref(), self.new.as_deref());
         }
 
-        // Of node.json, only the plan is shown. Its checksums and generation would repeat what the other diffs say.
+        // For node.json, show only `plan`, the node's settings. The rest is mainly the files' checksums, which would
+        // repeat what the other diffs say.
         let old_plan = self.old.as_deref().and_then(extract_plan);
         let new_plan = self.new.as_deref().and_then(extract_plan);
         if old_plan == new_plan {

@@ -14,17 +14,17 @@ const IGNORE_ALL: &str = "*\n";
 
 /// Adds the missing ignore rules to `batch`.
 ///
-/// An output folder that holds nothing else is ignored whole. In one that also holds the user's files, only
-/// joinwright's files are ignored, by rules in each subfolder that `changes` touches.
+/// If the output folder holds at most the nodes' folder and the inventory, one rule ignores all of it. Otherwise it may
+/// hold the user's files, so each subfolder that `changes` touches gets rules that ignore only joinwright's files.
 pub fn stage(output_folder: &Path, changes: &[FileChange], batch: &mut Batch) -> Result<()> {
     let gitignore = output_folder.join(".gitignore");
     if read_if_present(&gitignore)?.is_some_and(|rules| rules == IGNORE_ALL.as_bytes()) {
         return Ok(());
     }
-    let holds_nothing_else = list_folder(output_folder)?
+    let holds_only_our_files = list_folder(output_folder)?
         .iter()
         .all(|name| name == NODES_FOLDER || name == INVENTORY_FILE);
-    if holds_nothing_else {
+    if holds_only_our_files {
         return batch.write(&gitignore, IGNORE_ALL.as_bytes(), FileMode::PUBLIC);
     }
 

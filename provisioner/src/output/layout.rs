@@ -3,25 +3,26 @@
 use joinwright_common::sha256_hex;
 use joinwright_model::names::NodeName;
 
-/// Holds a folder for each node, with its bundle.
+/// Holds a folder for each node, with its bundle: node.json, and the files for its host.
 pub const NODES_FOLDER: &str = "nodes";
 /// Holds each node's bundle as NAME.tar.gz.
 pub const ARCHIVES_FOLDER: &str = "archives";
 /// Holds a folder for each node, with its cloud-init seed.
 pub const SEEDS_FOLDER: &str = "cloud-init";
-/// Holds copies of the archives for `cloudInit.bundleUrl`.
+/// Holds copies of the archives, for the user to serve at `cloudInit.bundleUrl`.
 pub const PUBLISH_FOLDER: &str = "publish";
 /// The Ansible inventory.
 pub const INVENTORY_FILE: &str = "inventory.yaml";
 
 /// The files of a cloud-init seed.
 ///
-/// NoCloud ignores a file named vendor-data.mime, so a seed that is used whole has only the script in user-data.
+/// The vendor-data is an alternative to the user-data, and both install the same script. It has the extension .mime so
+/// that cloud-init's NoCloud source ignores it if the user copies the whole folder.
 pub const SEED_FILES: [&str; 3] = ["user-data", "meta-data", "vendor-data.mime"];
 
 /// The path of an archive within [`PUBLISH_FOLDER`].
 ///
-/// It is named by its SHA-256, so that one node's URL does not reveal another's.
+/// The archive is named after its SHA-256, so that one node's URL does not reveal another's.
 pub fn published_archive_path(node: &NodeName, archive: &[u8]) -> String {
     format!("{node}/{}.tar.gz", sha256_hex(archive))
 }

@@ -1,5 +1,8 @@
 //! Compares the output folder with what was rendered, and writes the files that differ.
 //!
+//! Each node has a bundle there: the files for its host, and a manifest (node.json) that lists them. The other files,
+//! such as archives and cloud-init seeds, are called artifacts.
+//!
 //! Files that joinwright did not write are never replaced or removed.
 
 use std::fs;
@@ -21,11 +24,11 @@ use crate::config::Cluster;
 use crate::progress;
 use crate::render::Bundle;
 
-/// The changes that bring the output folder in line with a render. Nothing is written until they are staged.
+/// The changes that bring the output folder in line with a render. Nothing is written before [`Self::stage`].
 pub struct OutputUpdate {
     folder: PathBuf,
     cluster_name: ClusterName,
-    /// In the order in which they must be made.
+    /// The changes, in the order in which they must be made.
     changes: Vec<FileChange>,
     /// The nodes whose bundle in the output folder differs from the new one.
     pub outdated_nodes: Vec<NodeName>,
@@ -35,7 +38,7 @@ pub struct OutputUpdate {
     key_loss: Option<KeyLoss>,
 }
 
-/// A bundle whose keys would be overwritten. It may hold their last copy.
+/// A bundle whose keys would be overwritten. The bundle may hold the only copy of those keys.
 struct KeyLoss {
     bundle_folder: PathBuf,
     /// What would replace the keys, for the message.
@@ -56,7 +59,9 @@ impl OutputUpdate {
         }
     }
 
-    /// Checks the bundles of nodes that the cluster file does not have. With `remove`, also removes those bundles.
+    /// Looks for the bundles of nodes that are not in the cluster file, and removes them if `remove` is set.
+    ///
+    /// Adds a note for a bundle with a damaged node.json, and fails on a bundle of another cluster.
     pub fn check_obsolete_bundles(&mut self, cluster: &Cluster, remove: bool) -> Result<()> {
         for name in list_folder(&self.folder.join(NODES_FOLDER))? {
             let Some(node) = name.to_str().and_then(|name| name.parse().ok()) else {
@@ -104,6 +109,7 @@ impl OutputUpdate {
                     replacement,
                 });
             }
+            // Real secrets always differ from the placeholders of `--no-secrets`, so compare only like with like.
             if old.placeholders == new.placeholders && (old.plan != new.plan || old.files != new.files) {
                 self.outdated_nodes.push(node.clone());
             }
@@ -139,7 +145,7 @@ impl OutputUpdate {
     /// Adds one artifact. Fails if it would replace a file that joinwright did not write.
     pub fn add_artifact(&mut self, artifact: Artifact) -> Result<()> {
         let path = self.folder.join(artifact.path);
-        // An empty file is what a power cut leaves of one that joinwright wrote.
+        // An empty file may be replaced, because a power cut can leave one of joinwright's own files empty.
         let may_replace = read_if_present(&path)?.is_none_or(|old| old.is_empty() || artifacts::is_generated(&old));
         if may_replace {
             // A private artifact holds keys, so a diff must not show it.
@@ -188,7 +194,7 @@ impl OutputUpdate {
                 manifest.plan.cluster
             );
         }
-        // A bundle in a folder that has another name than its node is a copy that the user made.
+        // If the folder is not named after the bundle's node, it is a copy that the user made.
         if manifest.plan.node.name != *node {
             return Ok(None);
         }
@@ -289,7 +295,8 @@ impl OutputUpdate {
     }
 }
 
-/// Says what `new` would put in place of the real keys in `old`, unless that is the same cluster's keys.
+/// Describes what would replace the real keys in `old`, for an error message. Returns `None` if no key is lost: `old`
+/// has only placeholders (from `--no-secrets`), or `new` has real keys from the same CA.
 fn key_replacement(old: &Manifest, new: &Manifest) -> Option<&'static str> {
     if old.placeholders {
         None

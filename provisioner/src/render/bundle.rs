@@ -1,4 +1,5 @@
-//! Holds a node's bundle in memory, and collects its files while they are rendered.
+//! Holds a node's bundle in memory: the files for its host, and the manifest (node.json) that lists them and holds the
+//! node's settings.
 
 use anyhow::Result;
 use joinwright_common::sha256_hex;
@@ -30,7 +31,8 @@ impl Bundle {
         Ok(serde_json::to_string_pretty(&self.manifest)? + "\n")
     }
 
-    /// The digest that the lock file records. It covers everything but the generation.
+    /// The hash of the bundle's settings and files, which the lock file records. It leaves out the generation, the
+    /// version number that rises whenever this hash changes.
     pub fn digest(&self) -> Result<String> {
         manifest_digest(&self.manifest)
     }
@@ -83,7 +85,8 @@ impl BundleFiles {
         self.add_public(path, FileKind::Config, content)
     }
 
-    /// Adds a config file that only root may read, because it may hold the token or secrets from the cluster file.
+    /// Adds a config file that only root may read, because it may hold the bootstrap token, or secrets from the cluster
+    /// file.
     pub fn add_private_config(&mut self, path: &str, content: String) -> Result<()> {
         self.add_private(path, FileKind::Config, content)
     }
@@ -94,7 +97,8 @@ impl BundleFiles {
         Some(content)
     }
 
-    /// Builds the bundle, with its files sorted by path and with generation 0.
+    /// Builds the bundle, with its files sorted by path. Its generation is 0 until the caller sets it.
+    /// `has_placeholders` is set if the secrets were left out, with `--no-secrets`.
     pub fn into_bundle(mut self, plan: Plan, has_placeholders: bool) -> Bundle {
         self.0.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path));
         let (files, contents) = self.0.into_iter().unzip();

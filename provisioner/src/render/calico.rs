@@ -27,7 +27,7 @@ pub fn render(plan: &Plan, templates: &Templates, files: &mut BundleFiles) -> Re
     files.add_config(paths::CALICO_CNI, format!("{:#}\n", cni_config(plan)))
 }
 
-/// `None` if the cluster does not use this IP family.
+/// Returns the node's address and the pod subnet in this IP family, or `None` if the cluster does not use the family.
 fn address_and_pod_subnet(plan: &Plan, family: Family) -> Option<Json> {
     let address = plan.node.addresses.get(family)?;
     let pod_subnet = plan.network.pod_subnets.get(family)?;

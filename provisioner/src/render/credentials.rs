@@ -1,4 +1,5 @@
-//! Adds certificates, keys and the bootstrap token to the bundles. A bundle holds only what its node's roles need.
+//! Adds certificates, keys and the bootstrap token to each node's bundle of files. A bundle holds only what its node's
+//! roles need.
 
 use std::path::Path;
 
@@ -15,11 +16,11 @@ use rcgen::PublicKeyData;
 
 use super::bundle::BundleFiles;
 use crate::config::{Cluster, Etcd, TlsFile};
-use crate::state::lock::Lock;
+use crate::state::lock::LockFile;
 use crate::state::secrets::{Ca, CertificatePurpose, Secrets};
 
 const PLACEHOLDER: &str = "Placeholder: rendered with --no-secrets.\n";
-/// This has the form of a real token, so that kubeadm can validate the config.
+/// The bootstrap token for `--no-secrets`. It has the form of a real token, so that kubeadm can validate the config.
 const PLACEHOLDER_TOKEN: &str = "nosecr.etsplaceholder00";
 
 /// A folder on the host that holds a CA's certificate, and the node's certificates and keys from that CA.
@@ -83,7 +84,8 @@ impl<'a> Credentials<'a> {
         self.secrets.is_none()
     }
 
-    /// The token for `kubeadm join`. `None` unless the cluster file asks for one: its holder can join as any node.
+    /// The token for `kubeadm join`. It is `None` unless the cluster file asks for a token, because whoever holds the
+    /// token can join as any node.
     pub fn bootstrap_token(&self) -> Option<&str> {
         if !self.has_bootstrap_token {
             return None;
@@ -188,14 +190,15 @@ impl<'a> Credentials<'a> {
 }
 
 /// The fingerprint of the cluster's CA. It is all zeros if the cluster has never been rendered with secrets.
-pub(super) fn ca_hash(lock: &Lock) -> String {
+pub(super) fn ca_hash(lock: &LockFile) -> String {
     match lock.authorities.get(Ca::Cluster.file_stem()) {
         Some(fingerprint) => fingerprint.clone(),
         None => format!("sha256:{:064}", 0),
     }
 }
 
-/// The contents of an external etcd's TLS files. Each is `None` unless the cluster file has it copied into the bundles.
+/// The contents of an external etcd's TLS files. A field is `None` if the cluster file names no such file, or names one
+/// that is already on the hosts.
 #[derive(Default)]
 struct ExternalEtcdFiles {
     ca: Option<Vec<u8>>,
@@ -265,7 +268,7 @@ fn read_key_file(path: &Path) -> Result<Vec<u8>> {
 fn read_certificate_file(path: &Path) -> Result<Vec<u8>> {
     let content = files::read(path)?;
     Certificate::from_pem(&content)?;
-    // A certificate is installed for everyone to read.
+    // Reject a private key in this file, because certificates are installed world-readable.
     if find_pem_block(&content, "PRIVATE KEY").is_ok() {
         bail!("it holds a private key too. Leave only certificates in it");
     }

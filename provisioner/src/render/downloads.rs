@@ -31,7 +31,8 @@ pub(super) fn render(plan: &Plan, cluster: &Cluster, templates: &Templates, file
         files.add_config(paths::PROXY_DROP_IN, drop_in)?;
     }
     for (registry, urls) in &cluster.registry_mirrors {
-        // containerd appends /v2 to a mirror's URL, unless it is told that the path has it already.
+        // containerd appends /v2 to a mirror's URL, unless it is told that the URL is already the root of the
+        // registry's API.
         let mirrors: Vec<_> = urls
             .iter()
             .map(|url| json!({"url": url, "is_api_root": url.path().starts_with("/v2/")}))
@@ -47,7 +48,7 @@ pub(super) fn render(plan: &Plan, cluster: &Cluster, templates: &Templates, file
 
 /// The names and values of the proxy's environment variables. Empty if the cluster has no proxy.
 ///
-/// Each comes in upper and in lower case, because programs differ in which they read.
+/// Each variable is set in both upper and lower case, because programs differ in which spelling they read.
 pub fn proxy_variables(plan: &Plan, cluster: &Cluster) -> Vec<(String, String)> {
     let Some(proxy) = &cluster.proxy else {
         return Vec::new();
@@ -78,7 +79,8 @@ fn no_proxy(plan: &Plan, cluster: &Cluster, exclusions: &[String]) -> String {
     entries.extend(network.node_subnets.iter().map(|subnet| subnet.to_string()));
     entries.extend_from_slice(exclusions);
 
-    // apt, wget and older releases of curl ignore subnets in `no_proxy`, so download servers are also listed singly.
+    // apt, wget and older releases of curl ignore subnets in `no_proxy`, so each download server inside those subnets
+    // is also listed by its own address.
     let subnets: Vec<IpNet> = entries.iter().filter_map(|entry| entry.parse().ok()).collect();
     for address in download_urls(cluster).into_iter().filter_map(Url::address) {
         if subnets.iter().any(|subnet| subnet.contains(&address)) {

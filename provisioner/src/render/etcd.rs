@@ -12,7 +12,7 @@ use serde_json::json;
 use super::bundle::BundleFiles;
 use super::templates::Templates;
 use crate::config::{Cluster, Etcd};
-use crate::state::lock::Lock;
+use crate::state::lock::LockFile;
 
 /// The longest time from a boot to the first snapshot.
 const MAX_FIRST_SNAPSHOT_DELAY_SECONDS: u64 = 900;
@@ -21,7 +21,7 @@ const MAX_FIRST_SNAPSHOT_DELAY_SECONDS: u64 = 900;
 pub fn render_member(
     plan: &Plan,
     cluster: &Cluster,
-    lock: &Lock,
+    lock: &LockFile,
     templates: &Templates,
     files: &mut BundleFiles,
 ) -> Result<()> {
@@ -32,7 +32,8 @@ pub fn render_member(
         return Ok(());
     };
     let initial_cluster = if member.initial {
-        // etcd derives its cluster id from the first list of members, so that list stays when members come and go.
+        // An initial member is one of those that started the etcd cluster. It always gets the original list of members,
+        // from the lock file, because etcd derives its cluster id from that list.
         let members = lock.etcd.initial_members.iter();
         join(
             members.map(|member| format!("{}={}", member.name, member.peer_url)),
@@ -70,7 +71,7 @@ pub fn render_snapshot_units(plan: &Plan, templates: &Templates, files: &mut Bun
     let Some(snapshots) = &plan.etcd.snapshots else {
         return Ok(());
     };
-    // The service runs only if this path exists, which it does once the node has joined.
+    // The service runs only if this path exists. The path appears when the node joins the cluster.
     let condition_path = match &plan.etcd.data_dir {
         Some(data_dir) => format!("{data_dir}/member"),
         None => paths::KUBELET_KUBECONFIG.to_owned(),
@@ -80,7 +81,7 @@ pub fn render_snapshot_units(plan: &Plan, templates: &Templates, files: &mut Bun
         "dir": snapshots.dir,
         "seconds": snapshots.interval_seconds,
         "first": snapshots.interval_seconds.min(MAX_FIRST_SNAPSHOT_DELAY_SECONDS),
-        // systemd takes no quotes in a condition, but it does expand `%` specifiers there.
+        // Only `%` is escaped: in a condition, systemd expands `%` specifiers but does not accept quotes.
         "condition_path": condition_path.replace('%', "%%"),
         "spare_folder": paths::FALLBACK_AGENT_DIR,
     });

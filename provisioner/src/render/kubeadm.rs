@@ -24,8 +24,8 @@ const NO_TOKEN_COMMENT: &str = "\
 
 /// Adds kubeadm's configs, if the node is a Kubernetes node.
 ///
-/// Every such node gets a join config. A control plane also gets the cluster-wide settings, and the founder, which
-/// runs `kubeadm init`, also gets an init config.
+/// Every such node gets a join config. A control plane also gets the cluster-wide settings. The control plane that runs
+/// `kubeadm init` gets an init config too.
 pub fn render(plan: &Plan, node: &Node, cluster: &Cluster, token: Option<&str>, files: &mut BundleFiles) -> Result<()> {
     let Some(join_path) = &plan.kubernetes.join_config else {
         return Ok(());
@@ -68,8 +68,8 @@ struct KubeadmDocuments<'a> {
 
 impl KubeadmDocuments<'_> {
     fn init_configuration(&self) -> Result<String> {
-        // kubeadm always creates a token, by default one that lasts a day. If the cluster file asks for none, kubeadm
-        // is told to create a random one that expires at once.
+        // `kubeadm init` always creates a bootstrap token, which by default lasts a day. If the cluster file asks for
+        // no token, kubeadm is told to create a random token that expires after a second.
         let ttl = if self.token.is_some() { "24h" } else { "1s" };
         let fields = json!({
             "bootstrapTokens": [{"token": self.token, "ttl": ttl, "description": "Made by joinwright"}],
@@ -88,7 +88,8 @@ impl KubeadmDocuments<'_> {
                 "token": token,
                 "caCertHashes": [self.plan.kubernetes.ca_hash],
             }}),
-            // The agent replaces this. Until then, `kubeadm config validate` needs a file that exists.
+            // joinwright-agent replaces this before it joins. The path is /dev/null because `kubeadm config validate`
+            // needs a file that exists.
             None => json!({"file": {"kubeConfigPath": "/dev/null"}}),
         };
         let mut fields = json!({
@@ -159,8 +160,8 @@ impl KubeadmDocuments<'_> {
             }});
         }
 
-        // `kubeadm upgrade` does not know which phases `kubeadm init` skipped, and would install these add-ons. Only
-        // v1beta4 can disable them.
+        // Mark skipped add-ons as disabled, which only v1beta4 can do. Otherwise `kubeadm upgrade` would install them,
+        // because it does not know which phases `kubeadm init` skipped.
         if self.api == KubeadmApi::V1beta4 {
             if self.cluster.kubeadm.skips_addon("coredns") {
                 fields["dns"] = json!({"disabled": true});
@@ -195,7 +196,8 @@ impl KubeadmDocuments<'_> {
 
     fn node_registration(&self) -> Json {
         let node = &self.plan.node;
-        // By default the kubelet follows the host name and the default route, and both can change.
+        // Pin the node's name and address. By default the kubelet takes them from the host name and the default route,
+        // and both of those can change.
         let mut kubelet_flags = vec![
             ("hostname-override".to_owned(), node.name.to_string()),
             ("node-ip".to_owned(), node.addresses.to_string()),

@@ -1,4 +1,5 @@
-//! Renders each node's bundle: its node.json, and the files that go on its host.
+//! Renders each node's bundle: the files that go on its host, and node.json, which lists them and holds the node's
+//! settings (its `Plan`).
 
 /// A bundle in memory, and the list that collects its files.
 mod bundle;
@@ -24,13 +25,14 @@ use joinwright_model::plan::Plan;
 use crate::config::{Cluster, Node};
 use crate::plan::Planner;
 use crate::progress;
-use crate::state::lock::Lock;
+use crate::state::lock::LockFile;
 pub use bundle::{Bundle, BundleFiles, manifest_digest};
 pub use credentials::Credentials;
 use templates::Templates;
 
-/// Renders every node's bundle, in the order of the nodes' names. The caller has to set their generations.
-pub fn render_bundles(cluster: &Cluster, lock: &Lock, credentials: &Credentials<'_>) -> Result<Vec<Bundle>> {
+/// Renders every node's bundle, in the order of the nodes' names. The caller has to set each bundle's generation, which
+/// is its version number.
+pub fn render_bundles(cluster: &Cluster, lock: &LockFile, credentials: &Credentials<'_>) -> Result<Vec<Bundle>> {
     let templates = Templates::new()?;
     let planner = Planner::new(cluster, lock, credentials::ca_hash(lock));
 
@@ -48,7 +50,7 @@ fn render_bundle(
     plan: Plan,
     node: &Node,
     cluster: &Cluster,
-    lock: &Lock,
+    lock: &LockFile,
     credentials: &Credentials<'_>,
     templates: &Templates,
 ) -> Result<Bundle> {

@@ -8,7 +8,7 @@ use joinwright_common::files::{self, FileLock, parent_folder};
 use joinwright_common::output::print_stderr;
 use joinwright_model::pluralise;
 
-use super::lock::Lock;
+use super::lock::LockFile;
 use super::secrets::Secrets;
 use crate::config::Cluster;
 
@@ -29,9 +29,10 @@ pub struct Project {
     pub folder: PathBuf,
     pub lock_path: PathBuf,
     /// The lock file as it is on disk. `None` before the first render.
-    pub lock: Option<Lock>,
+    pub lock: Option<LockFile>,
     pub secrets_folder: PathBuf,
-    /// Makes other joinwright commands in this folder wait until the project is dropped.
+    /// An OS lock on the folder, unrelated to the lock file. It makes other joinwright commands in this folder wait
+    /// until the project is dropped.
     _folder_guard: FileLock,
 }
 
@@ -66,7 +67,7 @@ impl ProjectArguments {
             )));
         }
 
-        let lock = Lock::read(&lock_path)?;
+        let lock = LockFile::read(&lock_path)?;
         if lock.is_none() {
             check_for_misnamed_lock(&lock_path, &cluster)?;
         }
@@ -95,12 +96,12 @@ impl Project {
     }
 
     /// The lock file as it is on disk, or a new one before the first render.
-    pub fn lock_or_new(&self) -> Lock {
-        self.lock.clone().unwrap_or_else(|| Lock::new(&self.cluster))
+    pub fn lock_or_new(&self) -> LockFile {
+        self.lock.clone().unwrap_or_else(|| LockFile::new(&self.cluster))
     }
 }
 
-/// Reads the cluster file's bytes. A failure counts as bad input.
+/// Reads the cluster file's bytes. A failure gives the exit code for bad input.
 pub fn read_cluster_file(file: &Path) -> Result<Vec<u8>> {
     files::read(file).map_err(|error| bad_input(format!("cannot read {}: {error}", file.display())))
 }
@@ -125,7 +126,8 @@ fn load_cluster(file: &Path) -> Result<Cluster> {
 
 /// Follows `file` if it is a symlink. Returns `None` if it is not a regular file, such as a pipe.
 ///
-/// Beside a symlink or a pipe there is no lock file, so a render would create a second CA for the cluster.
+/// The lock file and the secrets are kept beside the real file. A render that looked for them beside a symlink or a
+/// pipe would find none, and would create a second CA for the cluster.
 pub fn resolve_regular_file(file: &Path) -> Option<PathBuf> {
     let target = file.canonicalize().ok()?;
     if !target.is_file() {
@@ -143,14 +145,15 @@ fn is_inside(file: &Path, folder: &Path) -> bool {
 
 /// Fails if the folder of `expected_path` has this cluster's lock file under another name.
 ///
-/// Otherwise a cluster file that was renamed without its lock file would initialise the cluster a second time.
+/// This happens if the user renames the cluster file but not its lock file. A render would then treat the cluster as
+/// new, and have it initialised a second time.
 pub fn check_for_misnamed_lock(expected_path: &Path, cluster: &Cluster) -> Result<()> {
     for name in files::list_folder(parent_folder(expected_path))? {
         let path = expected_path.with_file_name(name);
         if path.extension() != expected_path.extension() || !path.is_file() {
             continue;
         }
-        if let Ok(Some(lock)) = Lock::read(&path)
+        if let Ok(Some(lock)) = LockFile::read(&path)
             && lock.cluster == cluster.name
         {
             bail!(

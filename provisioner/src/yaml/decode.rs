@@ -7,7 +7,7 @@ use joinwright_model::InvalidValue;
 /// The error comes with the number of the line that could not be decoded.
 pub fn decode(bytes: &[u8]) -> Result<String, (usize, InvalidValue)> {
     let decoded = match bytes {
-        // UTF-32 is not supported.
+        // UTF-32 is not supported. As in the other arms, the error holds the text that could be decoded: here, none.
         [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] => Err(String::new()),
         // Without a byte order mark, the zero byte of the first character shows the byte order.
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => decode_utf16(bytes, u16::from_le_bytes),

@@ -1,4 +1,4 @@
-//! The placeholder that `import` writes into a cluster file for a value that it could not find.
+//! The placeholder that `joinwright import` writes into a cluster file for a value that it could not find.
 
 use joinwright_model::InvalidValue;
 

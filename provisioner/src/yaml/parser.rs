@@ -1,6 +1,6 @@
 //! Parses YAML text into a tree of `Value`s.
 //!
-//! serde would turn `1.30` into 1.3 and stop at the first error, so the tree is built from a YAML parser's events.
+//! The tree is built from a YAML parser's events, because serde would turn `1.30` into 1.3 and stop at the first error.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -15,6 +15,9 @@ use crate::limits::{MAX_EXPANDED_BYTES, MAX_EXPANDED_VALUES, MAX_NESTING_DEPTH};
 
 /// The anchor id that the parser gives to a value without an anchor.
 const NO_ANCHOR: usize = 0;
+
+/// The size of another program's file is divided by this to give its limit on the number of values.
+const FILE_BYTES_PER_ALLOWED_VALUE: usize = 8;
 
 const EMPTY_COLLECTION_SIZE: ExpandedSize = ExpandedSize {
     values: 1,
@@ -42,14 +45,14 @@ pub fn parse(text: &str, problems: &mut Problems) -> Option<Rc<Value>> {
     root
 }
 
-/// Parses another program's file, which may have several documents and custom tags.
+/// Parses another program's file for `joinwright import`. Such a file may have several documents and custom tags.
 ///
 /// Returns the documents, or none after an error that stops the parsing.
 pub fn parse_third_party(text: &str, problems: &mut Problems) -> Vec<Rc<Value>> {
-    // The limits grow with the file, so that they stop runaway aliases but not a long list of Nodes.
+    // The limits grow with the file, so that they stop runaway aliases but not a large `kubectl get nodes -o yaml`.
     let builder = TreeBuilder {
         is_third_party: true,
-        max_values: MAX_EXPANDED_VALUES.max(text.len() / 8),
+        max_values: MAX_EXPANDED_VALUES.max(text.len() / FILE_BYTES_PER_ALLOWED_VALUE),
         max_bytes: MAX_EXPANDED_BYTES.max(text.len()),
         ..TreeBuilder::default()
     };
@@ -67,7 +70,8 @@ struct TreeBuilder {
     /// The size of all values so far.
     total_size: ExpandedSize,
     documents: Vec<Rc<Value>>,
-    /// Whether to allow several documents, custom tags and the text `<missing>`.
+    /// Whether to allow several documents, custom tags and the text `<missing>`, which in joinwright's own files is a
+    /// placeholder that the user must replace.
     is_third_party: bool,
     max_values: usize,
     max_bytes: usize,
@@ -117,7 +121,7 @@ impl TreeBuilder {
                 self.add_scalar(text.into_owned(), quoted, line, anchor, problems)
             }
             Event::SequenceStart(_, anchor, ref tag) | Event::MappingStart(_, anchor, ref tag) => {
-                // Only an unsupported tag matters here.
+                // This call is only to reject an unsupported tag.
                 self.is_string_tag(tag.as_deref())?;
                 self.count_against_limits(EMPTY_COLLECTION_SIZE)?;
                 self.open_collections.push(OpenCollection {
@@ -163,7 +167,8 @@ impl TreeBuilder {
         };
         self.count_against_limits(size)?;
 
-        // `read_scalar` also rejects the placeholder, but kubeadm's settings do not pass through it.
+        // Reject `<missing>` here as well as in `read_scalar`, because the user's kubeadm settings never reach that
+        // function.
         if !self.is_third_party
             && let Err(invalid) = reject_placeholder(&text)
         {
@@ -262,6 +267,7 @@ impl TreeBuilder {
         let mut location = Location::default();
         for collection in &self.open_collections {
             location = match collection.children.last() {
+                // In a map, the last child is the key of the value that is being built.
                 Some(key) if collection.is_map => location.child(key.value.text().unwrap_or("?"), key.line, None),
                 _ => location.item(collection.children.len(), collection.line, None),
             };

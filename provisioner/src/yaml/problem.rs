@@ -72,7 +72,7 @@ impl Location {
             return true;
         }
 
-        // Also hide whatever a diff would hide.
+        // Also hide any value that would be redacted from a diff of the rendered files.
         let last_key = self.key.rsplit('.').next().unwrap_or_default();
         let line = format!("{last_key}: {value}");
         redact_secrets(line.as_bytes()) != Some(line)
@@ -146,7 +146,7 @@ pub struct Problems {
 }
 
 impl Problems {
-    /// Further errors are dropped, because they would not help the user and only cost memory.
+    /// Errors beyond this number are dropped, because they would not help the user and only cost memory.
     const MAX_ERRORS: usize = 20_000;
 
     pub fn add_error(&mut self, location: &Location, message: impl Into<String>, advice: impl Into<String>) {

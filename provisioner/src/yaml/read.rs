@@ -32,7 +32,8 @@ pub enum Field<T> {
     Valid(Located<T>),
 }
 
-/// The value of a required key. If it is absent, the error has been reported.
+/// The value of a required key. It is the same type as `Field`, but the `sections!` macro recognises the name, and
+/// reports an error if the key is absent.
 pub type Required<T> = Field<T>;
 
 impl<T> Field<T> {
@@ -123,7 +124,8 @@ pub(super) fn expect_map<'a>(value: &'a Value, location: &Location, problems: &m
     None
 }
 
-/// Reads a scalar with `parse`. Reports a list, a map, the `<missing>` placeholder, or the error from `parse`.
+/// Reads a scalar with `parse`. Reports an error if the value is not a scalar or `parse` fails. The `<missing>`
+/// placeholder that `joinwright import` writes is an error too.
 pub fn read_scalar<T>(
     value: &Value,
     location: &Location,

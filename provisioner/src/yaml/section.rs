@@ -32,6 +32,7 @@ macro_rules! sections {
         impl $name {
             const KEYS: &[$crate::yaml::SectionKey] = &[$($crate::yaml::SectionKey {
                 name: $key,
+                // Strings cannot be compared in a constant, but bytes can be matched.
                 required: matches!(stringify!($wrapper).as_bytes(), b"Required"),
                 description: concat!($($doc),+),
                 schema: <$type as $crate::yaml::FromYaml>::schema,

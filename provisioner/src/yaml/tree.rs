@@ -18,7 +18,8 @@ pub enum Content {
     /// A single value, such as `1.30` or `"no"`.
     Scalar {
         text: String,
-        /// Whether YAML makes it a string regardless of its text: it has quotes, is a block, or has a string tag.
+        /// Whether the scalar is a string regardless of its text. This is so for quoted scalars, for `|` and `>`
+        /// blocks, and for scalars with a string tag.
         quoted: bool,
     },
     List(Vec<Rc<Value>>),

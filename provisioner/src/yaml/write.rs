@@ -11,7 +11,9 @@ use serde_yaml::{Mapping, Value};
 /// Formats `value` as a YAML document in block style.
 pub fn document(value: &Value) -> String {
     let mut output = String::new();
-    write_block(&mut output, value, 0, false);
+    let indent = 0;
+    let continues_line = false;
+    write_block(&mut output, value, indent, continues_line);
     output
 }
 
@@ -61,7 +63,8 @@ fn write_list(output: &mut String, list: &[Value], indent: usize, continues_line
             output.push_str(&" ".repeat(indent));
         }
         output.push_str("- ");
-        write_block(output, item, indent + 2, true);
+        let item_continues_line = true;
+        write_block(output, item, indent + 2, item_continues_line);
     }
 }
 
@@ -85,7 +88,8 @@ fn format_scalar(value: &Value) -> String {
         Value::Null => "null".to_owned(),
         Value::Bool(boolean) => boolean.to_string(),
         Value::Number(number) => match number.as_f64() {
-            // Rust's format has no exponent. serde_yaml would write `1e-7`, which YAML 1.1 reads as a string.
+            // Use Rust's own formatting, which never writes an exponent. serde_yaml would write `1e-7`, which YAML 1.1
+            // reads as a string.
             Some(float) if number.is_f64() && float.fract() != 0.0 => float.to_string(),
             _ => number.to_string(),
         },

@@ -20,7 +20,7 @@ use serde_json::json;
 use super::node_filter::NodeFilter;
 use crate::agent_client;
 use crate::render::{Credentials, render_bundles};
-use crate::state::lock::Lock;
+use crate::state::lock::LockFile;
 use crate::state::project::{Project, ProjectArguments};
 use crate::state::secrets::{Ca, Secrets};
 use node_status::NodeStatus;
@@ -65,9 +65,9 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     note_unrendered_changes(&project, &lock, &mut secrets);
 
     let port = project.cluster.agent.port;
-    let mut nodes: Vec<ClusterNode> = project.cluster.nodes.iter().map(|node| node.peer.clone()).collect();
+    let mut nodes: Vec<ClusterNode> = project.cluster.nodes.iter().map(|node| node.identity.clone()).collect();
     nodes.retain(|node| arguments.nodes.includes(&node.name));
-    // An open project makes other commands wait, and they should not have to wait for the network.
+    // `project` holds a file lock that blocks other joinwright commands. Release it before waiting for the network.
     drop(project);
 
     let query = ReportRequest { fresh: arguments.fresh };
@@ -78,6 +78,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         .map(|(node, reply)| NodeStatus::new(node, lock.generation_of(&node.name), reply))
         .collect();
     let problems = problems::group_findings(&statuses, port);
+    // The most severe problem comes first.
     let worst_status = problems.first().map_or(Status::Pass, |problem| problem.finding.status);
 
     let json = json!({"status": worst_status, "nodes": statuses, "problems": problems});
@@ -95,7 +96,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
 }
 
 /// Prints a note if the cluster file or the secrets have changed since the last render.
-fn note_unrendered_changes(project: &Project, lock: &Lock, secrets: &mut Secrets) {
+fn note_unrendered_changes(project: &Project, lock: &LockFile, secrets: &mut Secrets) {
     match count_unrendered_bundles(project, lock, secrets) {
         Ok(0) => {}
         Ok(bundles) => print_stderr(&format!(
@@ -109,7 +110,7 @@ fn note_unrendered_changes(project: &Project, lock: &Lock, secrets: &mut Secrets
 }
 
 /// Renders in memory, and counts the bundles that differ from what the lock file records.
-fn count_unrendered_bundles(project: &Project, lock: &Lock, secrets: &mut Secrets) -> Result<usize> {
+fn count_unrendered_bundles(project: &Project, lock: &LockFile, secrets: &mut Secrets) -> Result<usize> {
     let cluster = &project.cluster;
     secrets.load_node_certificates(cluster, lock)?;
     let credentials = Credentials::new(Some(secrets), cluster, &project.folder)?;
@@ -124,6 +125,7 @@ fn count_unrendered_bundles(project: &Project, lock: &Lock, secrets: &mut Secret
     Ok(changed)
 }
 
+/// Prints a note that suggests `--fresh`, if any node's findings are old.
 fn note_old_findings(statuses: &[NodeStatus]) {
     let oldest = statuses
         .iter()

@@ -19,7 +19,7 @@ pub struct NodeStatus {
     pub roles: Roles,
     pub status: ReportState,
     pub bundle: Option<BundleState>,
-    /// The generation of the installed bundle.
+    /// The generation of the installed bundle: a version number that rises whenever the bundle changes.
     pub generation: Option<u64>,
     /// The age of the report.
     pub age_seconds: Option<u64>,
@@ -31,7 +31,8 @@ pub struct NodeStatus {
 }
 
 impl NodeStatus {
-    /// `rendered_generation` is the generation that the lock file has for this node's bundle.
+    /// Builds the status from the agent's reply. `rendered_generation` is the generation of the node's last rendered
+    /// bundle, from the lock file.
     pub fn new(node: &ClusterNode, rendered_generation: u64, reply: Result<AgentReply, String>) -> Self {
         let mut status = Self {
             name: node.name.clone(),
@@ -83,7 +84,7 @@ pub enum ReportState {
     Unreachable,
     /// The agent has no report yet.
     Pending,
-    /// The report is out of date. If a fresh one was requested, this says why there is none.
+    /// The report is out of date. If `--fresh` was given, the field says why the agent gave no fresh report.
     Stale(Option<FreshFailure>),
     /// The report is current, and has this status.
     Current(Status),

@@ -1,4 +1,4 @@
-//! Groups the nodes' findings, so that a problem that many nodes share is shown once.
+//! Groups the nodes' findings (the results of their checks), so that a problem that many nodes share is shown once.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -32,6 +32,7 @@ pub fn group_findings(statuses: &[NodeStatus], agent_port: u16) -> Vec<SharedPro
         findings.extend(bundle_finding(node));
 
         for finding in findings {
+            // The map is sorted by this key, so the most severe status comes first.
             let key = (Reverse(finding.status), finding.id.clone(), finding.summary.clone());
             let problem = problems.entry(key).or_insert(SharedProblem {
                 finding,

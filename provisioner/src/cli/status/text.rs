@@ -63,6 +63,7 @@ fn format_problem(SharedProblem { finding, nodes }: &SharedProblem) -> String {
     );
     text += &STYLE.paragraph("  ", &finding.summary);
     for evidence in finding.evidence.iter().take(MAX_EVIDENCE_LINES) {
+        // The evidence comes from the first node only.
         text += &STYLE.paragraph("  - ", &format!("{}: {evidence}", nodes[0]));
     }
     if let Some(advice) = &finding.advice {

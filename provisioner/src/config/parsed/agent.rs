@@ -1,4 +1,4 @@
-//! The `agent` section of the cluster file.
+//! The `agent` section of the cluster file, which configures joinwright-agent on each host.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -76,7 +76,7 @@ impl_scalars! {
 }
 
 fn parse_agent_port(text: &str) -> Result<AgentPort, InvalidValue> {
-    // Lower ports need a privilege. Higher ports are NodePorts, or the kernel's ephemeral ports.
+    // Lower ports are privileged. Higher ports are NodePorts, or the kernel's ephemeral ports.
     match parse_decimal(text) {
         Some(port @ 1024..=29999) => Ok(AgentPort(port)),
         _ => Err(InvalidValue::new(

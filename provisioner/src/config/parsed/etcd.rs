@@ -133,6 +133,7 @@ pub fn check_environment_value(text: &str) -> Result<(), InvalidValue> {
 /// Whether this is a Unicode noncharacter, or a control character other than a newline or a tab.
 fn is_rejected_by_systemd(character: char) -> bool {
     let code_point = u32::from(character);
+    // The noncharacters are U+FDD0 to U+FDEF, and the last two code points of every plane.
     let is_noncharacter = (0xfdd0..=0xfdef).contains(&code_point) || code_point & 0xfffe == 0xfffe;
     is_noncharacter || (character.is_control() && !matches!(character, '\n' | '\t'))
 }

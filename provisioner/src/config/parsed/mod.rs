@@ -1,6 +1,6 @@
 //! The cluster file as written. Each value is valid by itself, but values may still contradict each other.
 //!
-//! `file` has the top-level keys, and most other modules have the keys of one section. The doc comment of a key is
+//! `file` has the top-level keys, and most other modules each have the keys of one section. The doc comment of a key is
 //! its description in `joinwright schema`.
 
 /// The `agent` section.

@@ -26,7 +26,8 @@ impl_scalars! {
 
 fn parse_validity(text: &str) -> Result<Validity, InvalidValue> {
     const MIN_SECONDS: u64 = 3600;
-    const MAX_SECONDS: u64 = 36_525 * 24 * 3600;
+    const DAYS_IN_100_YEARS: u64 = 36_525;
+    const MAX_SECONDS: u64 = DAYS_IN_100_YEARS * 24 * 3600;
 
     let advice = "Write a duration from 1h to 100y, such as 8760h, 365d or 10y. `m` means minutes.";
     match humantime::parse_duration(text) {

@@ -42,7 +42,7 @@ fn parse_proxy_url(text: &str) -> Result<ProxyUrl, InvalidValue> {
         ));
     }
 
-    // `Url` rejects credentials, so the URL is checked without them.
+    // `Url` rejects credentials, so the URL is checked without them. It may have no query, and no path other than `/`.
     match format!("{scheme}://{host}").parse::<Url>() {
         Ok(url) if url.scheme() != "file" && url.path().len() <= 1 && !host.contains('?') => {
             let after_scheme = after_scheme.trim_end_matches('/');

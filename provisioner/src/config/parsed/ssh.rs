@@ -101,6 +101,7 @@ fn is_jump_hop(hop: &str) -> bool {
         Some(_) => return false,
         None => hop,
     };
-    // The host may be an alias from ssh's own config. Unlike a DNS name, an alias may contain underscores.
+    // Underscores are replaced with a letter for this check, because the host may be an alias from ssh's own config.
+    // Unlike a DNS name, an alias may contain them.
     host.replace('_', "a").parse::<Endpoint>().is_ok() && !host.contains('/')
 }

@@ -1,4 +1,5 @@
-//! Scalar types that several sections of the cluster file use, and the readers for the scalars of `joinwright_model`.
+//! Scalar types that several sections of the cluster file use, and the `FromYaml` implementations for the scalar types
+//! of `joinwright_model`.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -16,7 +17,8 @@ use joinwright_model::versions::{EtcdVersion, Version};
 
 use crate::yaml::impl_scalars;
 
-/// The JSON Schema types of a value that is kept as written. An editor sees `007` as a number and `no` as a boolean.
+/// The JSON Schema types of a value that joinwright reads as text. Numbers and booleans are included, because an editor
+/// that applies the schema reads `007` as a number and `no` as a boolean.
 pub const ANY_SCALAR: [&str; 3] = ["string", "number", "boolean"];
 
 impl_scalars! {

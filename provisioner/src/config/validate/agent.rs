@@ -55,14 +55,15 @@ pub fn validate(section: Option<&parsed::Agent>, problems: &mut Problems) -> Age
 fn check_port_is_free(port: u16, location: &Location, problems: &mut Problems) {
     let conflict = ports::TABLE
         .iter()
-        .find(|row| row.condition != PortCondition::Agent && includes_tcp_port(row.traffic, port));
-    if let Some(row) = conflict {
-        let message = format!("this port is reserved for the {}", row.purpose);
+        .find(|known_port| known_port.condition != PortCondition::Agent && includes_tcp_port(known_port.traffic, port));
+    if let Some(known_port) = conflict {
+        let message = format!("this port is reserved for the {}", known_port.purpose);
         problems.add_error(location, message, "Choose another port.");
     }
 }
 
-/// Returns the check's id in its usual spelling, and the trimmed reason.
+/// Validates an entry of `agent.waive`, with which the user accepts a check's findings. Returns the check's id in its
+/// usual spelling, and the trimmed reason.
 fn validate_waiver(check_id: &str, reason: &str) -> Result<(String, String), InvalidValue> {
     let known_ids: Vec<_> = check_ids().collect();
     let Some(known_id) = known_ids.iter().find(|id| id.eq_ignore_ascii_case(check_id)) else {

@@ -10,7 +10,7 @@ pub const DEFAULT_SYSTEMD_DATA_DIR: &str = "/var/lib/etcd-data";
 /// The default data directory of kubeadm's stacked etcd.
 pub const KUBEADM_DATA_DIR: &str = "/var/lib/etcd";
 
-/// System folders that a service may not be able to write to. Their subfolders are unsuitable too.
+/// System folders that may be read-only for a service. Their subfolders are unsuitable too.
 const READ_ONLY_FOLDERS: &[&str] = &["/usr", "/etc", "/boot", "/bin", "/sbin", "/lib", "/lib64"];
 
 /// Folders whose contents are not kept. Their subfolders are unsuitable too.

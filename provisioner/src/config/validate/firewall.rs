@@ -33,6 +33,7 @@ fn check_extra_port_limit(items: &[ExtraPortItem], problems: &mut Problems) {
     for item in items {
         count += match &item.value {
             ShortOrLong::Short(_) => 1,
+            // A port counts once for each source in `from`, and once if it has none.
             ShortOrLong::Long(port) => port.from.items().len().max(1),
         };
     }

@@ -1,4 +1,5 @@
-//! Validates the `kubernetes` section: the version, the founder and the API endpoint.
+//! Validates the `kubernetes` section: the version, the API endpoint, and the founder (the control plane that runs
+//! `kubeadm init`).
 
 use std::net::IpAddr;
 
@@ -12,7 +13,8 @@ use super::node_entries::{NodeEntries, NodeEntry};
 use crate::config::parsed;
 use crate::yaml::{Located, Location, Problems};
 
-/// Returns the Kubernetes version, if it is supported. A version that is newer than joinwright only gets a warning.
+/// Returns the Kubernetes version, if it is supported. A version that is too new for joinwright to know only gets a
+/// warning.
 pub fn validate_version(section: Option<&parsed::Kubernetes>, problems: &mut Problems) -> Option<Version> {
     let version = section?.version.located()?;
     if version.value < OLDEST_KUBERNETES || version.major != 1 {
@@ -39,6 +41,7 @@ pub fn check_founder(section: Option<&parsed::Kubernetes>, nodes: &NodeEntries<'
     let Some(founder) = section.founder.located() else {
         return;
     };
+    // An adopted cluster is one that was initialised without joinwright.
     if section.adopted.is_true() {
         problems.add_error(
             &founder.location,

@@ -18,7 +18,7 @@ mod etcd;
 mod firewall;
 /// The `kubeadm` section, and a node's `kubeletConfiguration`.
 mod kubeadm;
-/// The `kubernetes` section: the version, the founder and the endpoint.
+/// The `kubernetes` section: the version, the endpoint, and which control plane runs `kubeadm init`.
 mod kubernetes;
 /// The `network` section.
 mod network;
@@ -48,7 +48,7 @@ const DEFAULT_CA_VALIDITY: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 /// Validates every section. Returns `None` if a value that the cluster needs is missing or invalid.
 pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> {
-    // Each of these needs the results of some of the steps before it.
+    // The order of these steps matters, because later ones use the results of earlier ones.
     let version = kubernetes::validate_version(file.kubernetes.get(), problems);
     let entries = NodeEntries::validate(&file.nodes, problems);
     let etcd_mode = etcd::mode(file, &entries);
@@ -62,7 +62,7 @@ pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> 
     let valid_nodes = nodes.as_deref().unwrap_or_default();
     let snapshots = etcd::validate_snapshots(file.etcd.get(), etcd_mode, valid_nodes, problems);
 
-    // These are independent of each other.
+    // These steps are independent of each other.
     let firewall = firewall::validate(file.firewall.get(), problems);
     let agent = agent::validate(file.agent.get(), problems);
     let agent_sources = agent::validate_sources(file.agent.get(), problems);

@@ -39,7 +39,8 @@ impl<'a> NodeEntry<'a> {
         self.roles.as_ref().is_some_and(|roles| roles.has(role))
     }
 
-    /// Returns the node's name. If it has no valid name, returns its key instead, such as `nodes[2]`.
+    /// Returns the node's name. If it has no valid name, returns its place in the cluster file instead, such as
+    /// `nodes[2]`.
     pub fn name(&self) -> &str {
         match self.parsed.name.get() {
             Some(name) => name.as_str(),
@@ -100,7 +101,7 @@ impl<'a> NodeEntries<'a> {
         self.with_role(role).count()
     }
 
-    /// Returns the addresses of all nodes, as far as they could be parsed.
+    /// Returns every node address that could be parsed.
     pub fn addresses(&self) -> impl Iterator<Item = &Located<IpAddr>> {
         self.all.iter().flat_map(|node| node.parsed.address.items())
     }

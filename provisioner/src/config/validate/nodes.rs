@@ -13,8 +13,8 @@ use crate::config::cluster::{KubeadmSettings, Node};
 use crate::config::parsed::{self, ClusterFile};
 use crate::yaml::{Problems, ShortOrLong};
 
-/// Returns the nodes, sorted by name. Returns `None` if the network, or any node's name, addresses or roles are
-/// invalid. The remaining settings of every node are still checked in that case.
+/// Returns the nodes, sorted by name. Returns `None` if the network is invalid, or if a node lacks a valid name,
+/// address or role. The nodes' other settings are checked even then.
 pub fn validate(
     file: &ClusterFile,
     entries: &NodeEntries<'_>,
@@ -28,9 +28,9 @@ pub fn validate(
         let labels = validate_labels(entry.parsed, problems);
         let taints = validate_taints(entry, problems);
         let kubelet_patch = kubeadm::validate_kubelet_patch(&entry.parsed.kubelet_configuration, problems);
-        if let Some(peer) = to_peer(entry, network) {
+        if let Some(identity) = node_identity(entry, network) {
             nodes.push(Node {
-                peer,
+                identity,
                 labels,
                 taints,
                 kubelet_patch,
@@ -43,12 +43,12 @@ pub fn validate(
     if nodes.len() < entries.all.len() {
         return None;
     }
-    nodes.sort_by(|a, b| a.peer.name.cmp(&b.peer.name));
+    nodes.sort_by(|a, b| a.identity.name.cmp(&b.identity.name));
     Some(nodes)
 }
 
 /// Returns the node's name, roles and addresses. The address in the cluster's primary IP family comes first.
-fn to_peer(entry: &NodeEntry<'_>, network: Option<&Network>) -> Option<ClusterNode> {
+fn node_identity(entry: &NodeEntry<'_>, network: Option<&Network>) -> Option<ClusterNode> {
     let primary_family = *network?.service_subnets.families().first()?;
     Some(ClusterNode {
         name: entry.parsed.name.get()?.clone(),

@@ -8,7 +8,8 @@ use crate::config::parsed::{self, UpstreamRepository};
 use crate::config::upstream_packages::upstream_repositories;
 use crate::yaml::{Location, Problems, ShortOrLong};
 
-/// Returns where `bootstrap` gets missing packages, or `None` for `packages: false`.
+/// Returns the sources from which `joinwright-agent bootstrap` installs missing packages, or `None` for `packages:
+/// false`.
 pub fn validate(
     setting: Option<&ShortOrLong<bool, parsed::Packages>>,
     kubernetes_version: Option<Version>,

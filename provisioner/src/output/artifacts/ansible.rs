@@ -19,7 +19,10 @@ pub fn render_inventory(cluster: &Cluster, project_folder: &Path) -> Result<Stri
     )]);
     let mut hosts = Mapping::new();
     for node in &cluster.nodes {
-        hosts.insert(node.peer.name.as_str().into(), host_variables(node, project_folder)?);
+        hosts.insert(
+            node.identity.name.as_str().into(),
+            host_variables(node, project_folder)?,
+        );
     }
 
     let etcd_nodes = cluster.nodes.iter().filter(|node| node.etcd_member.is_some());
@@ -40,14 +43,14 @@ pub fn render_inventory(cluster: &Cluster, project_folder: &Path) -> Result<Stri
 /// A group that lists these nodes by name.
 fn group<'a>(nodes: impl Iterator<Item = &'a Node>) -> Value {
     let hosts: Mapping = nodes
-        .map(|node| (node.peer.name.as_str().into(), mapping([])))
+        .map(|node| (node.identity.name.as_str().into(), mapping([])))
         .collect();
     mapping([("hosts", hosts.into())])
 }
 
 fn host_variables(node: &Node, project_folder: &Path) -> Result<Value> {
     let ssh = &node.ssh;
-    let address = node.peer.addresses.primary().to_string();
+    let address = node.identity.addresses.primary().to_string();
     let host = ssh.host.as_deref().unwrap_or(&address);
     let key_file = match &ssh.key_file {
         Some(path) => Some(resolve_key_file(path, project_folder)?),
@@ -82,7 +85,8 @@ fn mapping<const N: usize>(fields: [(&str, Value); N]) -> Value {
     Value::Mapping(present.map(|(key, value)| (key.into(), value)).collect())
 }
 
-/// A string, or null. One with a brace is tagged `!unsafe`, so that Ansible does not expand it as a template.
+/// Converts text to a YAML string, and `None` to null. Text that contains `{` is tagged `!unsafe`, so that Ansible does
+/// not expand it as a template.
 fn literal_text(text: Option<&str>) -> Value {
     match text {
         None => Value::Null,

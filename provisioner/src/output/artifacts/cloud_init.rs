@@ -1,4 +1,5 @@
-//! Renders a node's cloud-init seed, which installs a script that runs `joinwright-agent bootstrap` at boot.
+//! Renders a node's cloud-init seed: its user-data, meta-data and vendor-data. The seed installs a script that runs
+//! `joinwright-agent bootstrap` at boot.
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -18,7 +19,7 @@ use crate::yaml::write;
 pub struct Seed {
     pub user_data: String,
     pub meta_data: String,
-    /// An alternative to `user_data`, for a host whose user-data is in use already.
+    /// An alternative to `user_data`, for a host whose user-data is already used for something else.
     pub vendor_data: String,
 }
 
@@ -32,8 +33,8 @@ pub fn render_seed(
 ) -> Result<Seed> {
     let script = render_boot_script(plan, archive, cluster, settings, templates)?;
 
-    // The host name and the FQDN are the same, so it does not matter which of them a distribution prefers.
-    // `apply` later stops cloud-init from replacing the name with one from new metadata.
+    // The host name and the FQDN are the same, so it does not matter which of them a distribution prefers. Later,
+    // `joinwright-agent apply` stops cloud-init from changing the host name when the metadata changes.
     let name = plan.node.name.as_str();
     let mut config = Mapping::new();
     config.insert("hostname".into(), name.into());
@@ -48,7 +49,8 @@ pub fn render_seed(
     })
 }
 
-/// The script either embeds the archive, or downloads it from `cloudInit.bundleUrl`.
+/// Renders the script that runs at boot. It either embeds the bundle's archive, or downloads it from
+/// `cloudInit.bundleUrl`.
 fn render_boot_script(
     plan: &Plan,
     archive: &[u8],
@@ -81,7 +83,7 @@ fn render_boot_script(
     templates.render("first-boot.sh.tera", &values)
 }
 
-/// Appends the script to the `write_files` of `config`, after any that the cluster file gives.
+/// Renders the user-data: `config`, with the script added to `write_files` after the user's own files.
 fn render_user_data(mut config: Mapping, script: &str) -> String {
     let mut script_file = Mapping::new();
     script_file.insert("path".into(), BOOT_SCRIPT.into());
@@ -97,10 +99,10 @@ fn render_user_data(mut config: Mapping, script: &str) -> String {
     cloud_config_text(config)
 }
 
-/// In vendor-data, a boothook writes the script.
+/// Renders the vendor-data, in which a cloud-init boothook writes the script.
 ///
-/// `write_files` would not do, because the same key in the user-data replaces it. Nor would a per-boot part, because
-/// cloud-init never runs one that comes from vendor-data.
+/// `write_files` cannot be used, because the same key in the user-data would replace it. A per-boot script cannot be
+/// used either, because cloud-init never runs those from vendor-data.
 fn render_vendor_data(config: Mapping, script: &str, templates: &Templates) -> Result<String> {
     let values = json!({
         "boundary": "==joinwright==",

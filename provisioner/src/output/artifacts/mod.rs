@@ -1,4 +1,5 @@
-//! Builds the files that deliver the bundles to the hosts: archives, cloud-init seeds and the Ansible inventory.
+//! Builds the artifacts, which deliver each node's bundle of rendered files to its host: archives, cloud-init seeds
+//! (user-data, meta-data and vendor-data) and the Ansible inventory.
 
 /// The Ansible inventory.
 mod ansible;
@@ -45,7 +46,7 @@ impl Artifact {
     }
 }
 
-/// Builds the artifacts, and remembers the nodes that need a note.
+/// Builds the artifacts, and remembers which nodes the user must be warned about.
 pub struct ArtifactBuilder<'a> {
     cluster: &'a Cluster,
     templates: Templates,
@@ -124,7 +125,7 @@ impl<'a> ArtifactBuilder<'a> {
 
     /// Whether the node's seed would hold a CA's or etcd's key, although the cluster file does not allow that.
     ///
-    /// Pods can read a seed from a cloud's metadata service.
+    /// That is unsafe, because pods can read a seed from a cloud's metadata service.
     fn seed_would_expose_keys(&self, bundle: &Bundle) -> bool {
         let Some(settings) = &self.cluster.cloud_init else {
             return false;
@@ -160,13 +161,15 @@ pub fn removals_for(node: &NodeName) -> Vec<Artifact> {
     archive_and_seed(node, None, None)
 }
 
-/// Whether joinwright wrote this artifact. Every artifact, even an archive, has the notice near its start.
+/// Whether joinwright wrote this artifact. Every artifact, even an archive, has [`NOTICE`] near its start.
 pub fn is_generated(content: &[u8]) -> bool {
-    let start = &content[..content.len().min(4096)];
+    const SEARCHED_BYTES: usize = 4096;
+    let start = &content[..content.len().min(SEARCHED_BYTES)];
     String::from_utf8_lossy(start).contains(NOTICE)
 }
 
-/// The artifacts for a node's archive and seed. For `None`, they remove the files of an earlier render.
+/// The artifacts for a node's archive and seed. If `archive` or `seed` is `None`, its artifacts remove the files of an
+/// earlier render.
 fn archive_and_seed(node: &NodeName, archive: Option<Vec<u8>>, seed: Option<Seed>) -> Vec<Artifact> {
     let seed_contents = match seed {
         Some(seed) => [seed.user_data, seed.meta_data, seed.vendor_data].map(|text| Some(text.into_bytes())),
@@ -196,7 +199,9 @@ fn pack_archive(bundle: &Bundle) -> Result<Vec<u8>> {
 
 fn is_ca_or_etcd_key(file: &ManifestEntry) -> bool {
     match file.kind {
+        // This kind covers both halves of a CA or of the service-account key pair. Only the key is private.
         FileKind::Authority => file.mode == FileMode::PRIVATE,
+        // Apart from the agent's own key, a node's keys are all for etcd.
         FileKind::Key => !file.path.is_within(AGENT_PKI),
         _ => false,
     }

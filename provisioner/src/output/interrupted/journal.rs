@@ -1,7 +1,8 @@
-//! Keeps a render's report on disk until it has been printed.
+//! Keeps a render's report on disk, in a journal, until the report has been printed.
 //!
-//! The report names the nodes whose bundles differ from the lock file. If a render is killed after it has written the
-//! new lock file, the next render cannot work that out again, so it reads the report from here.
+//! The report names the nodes whose bundles have changed, which a render finds by comparing with the previous lock
+//! file. If a render is killed after replacing that lock file, the next render can learn of those nodes only from the
+//! journal.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -32,8 +33,9 @@ pub struct PendingReport {
 }
 
 impl PendingReport {
-    /// Adds the parts of an interrupted render's report that still hold. The cluster file may have changed since.
-    pub fn add_interrupted(&mut self, interrupted: Self, cluster: &Cluster, lock_changes: bool) {
+    /// Adds the parts of an interrupted render's report that are still true. The cluster file may have changed since
+    /// that render.
+    pub fn add_interrupted(&mut self, interrupted: Self, cluster: &Cluster, changes_lock_file: bool) {
         for node in interrupted.need_delivery {
             if cluster.node(&node).is_some() {
                 self.need_delivery.insert(node);
@@ -44,8 +46,8 @@ impl PendingReport {
                 self.removed.insert(node);
             }
         }
-        // A render that changes the lock file has made its own notes about that change.
-        if !lock_changes {
+        // If this render changes the lock file, its own notes replace those of the interrupted render.
+        if !changes_lock_file {
             self.append_notes(interrupted.notes);
         }
     }
@@ -67,9 +69,10 @@ impl PendingReport {
 
 /// The two files in which a [`PendingReport`] can be kept.
 pub struct Journal {
-    /// Used by a render that changes the lock file. This one survives if the output folder is deleted.
+    /// Used by a render that changes the lock file. This file survives if the output folder is deleted.
     path_beside_lock: PathBuf,
-    /// Used by any other render, because the folder of the lock file may then be read-only.
+    /// Used by a render that leaves the lock file unchanged. Such a render must work even if the lock file's folder is
+    /// read-only.
     path_in_output: PathBuf,
 }
 
@@ -105,12 +108,12 @@ impl Journal {
         Ok(merged)
     }
 
-    /// Adds the report to `batch`, unless there is nothing to keep. It must be the first thing in the batch.
-    pub fn stage(&self, report: &PendingReport, lock_changes: bool, batch: &mut Batch) -> Result<()> {
-        if !lock_changes && report.need_delivery.is_empty() && report.removed.is_empty() {
+    /// Adds the report to `batch`, unless there is nothing to keep. Call this before adding anything else to the batch.
+    pub fn stage(&self, report: &PendingReport, changes_lock_file: bool, batch: &mut Batch) -> Result<()> {
+        if !changes_lock_file && report.need_delivery.is_empty() && report.removed.is_empty() {
             return Ok(());
         }
-        let path = if lock_changes {
+        let path = if changes_lock_file {
             &self.path_beside_lock
         } else {
             &self.path_in_output
@@ -125,6 +128,7 @@ impl Journal {
         for path in [&self.path_in_output, &self.path_beside_lock] {
             // On a read-only filesystem, even deleting a missing file fails.
             if path.exists() {
+                // Crash tests can kill the process here.
                 durable::fail_point();
                 durable::remove(path)?;
             }

@@ -91,7 +91,10 @@ impl Leftovers {
         Ok(subfolders)
     }
 
-    /// Adds the files that a killed render put in a bundle before it could install the node.json that lists them.
+    /// Adds the bundle files that the current node.json does not list.
+    ///
+    /// A render writes a bundle's files first, and then renames the new node.json, `staged_manifest`, into place. If it
+    /// is killed in between, only `staged_manifest` lists the new files.
     fn add_unlisted_bundle_files(&mut self, staged_manifest: &Path) -> Result<()> {
         let bundle_folder = parent_folder(staged_manifest);
         let Some(staged) = read_manifest(staged_manifest)? else {
@@ -127,6 +130,7 @@ impl Leftovers {
     /// Deletes the files, and then the folders that are empty.
     pub fn remove(&self) -> Result<()> {
         for path in &self.files {
+            // Crash tests can kill the process here.
             fail_point();
             if_present(fs::remove_file(path)).with_context(|| format!("cannot delete {}", path.display()))?;
         }
@@ -138,7 +142,7 @@ impl Leftovers {
     }
 }
 
-/// Lists a folder. One that is missing or forbidden counts as empty, because no render can have written there.
+/// Lists a folder. A missing or unreadable folder counts as empty, because no render can have written there.
 fn read_folder(folder: &Path) -> io::Result<Vec<DirEntry>> {
     match if_present(folder.read_dir()) {
         Ok(Some(entries)) => entries.collect(),
@@ -148,7 +152,7 @@ fn read_folder(folder: &Path) -> io::Result<Vec<DirEntry>> {
     }
 }
 
-/// Returns `None` if the file is missing or damaged.
+/// Reads a node.json. Returns `None` if the file is missing or damaged.
 fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
     Ok(read_if_present(path)?.and_then(|json| Manifest::parse(&json).ok()))
 }

@@ -1,4 +1,6 @@
-//! Traces the differences in a bundle's files to keys of the cluster file.
+//! Works out which keys of the cluster file caused the differences between a node's old and new files.
+//!
+//! A difference is "traced" once its cause is known. A "plan" is the node's settings, as node.json holds them.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -16,9 +18,10 @@ use crate::render::{BundleFiles, render_plan_files};
 /// In etcd.conf, the lines from `etcd.settings` follow this comment.
 const ETCD_SETTINGS_COMMENT: &str = "# From etcd.settings";
 
-/// Records the settings that the changed files show, and lists each file that has any other difference.
+/// Records the settings that caused the files to change, and lists each file with a difference that no setting
+/// explains.
 ///
-/// `changed_files` has the files by their paths on the host.
+/// `changed_files` is keyed by the files' paths on the host.
 pub fn trace(
     old: &Manifest,
     new: &Manifest,
@@ -49,7 +52,8 @@ pub fn trace(
     }
 }
 
-/// Each `trace_` method returns whether the whole difference in the file is accounted for.
+/// Compares a node's old and new files. Each `trace_` method returns whether the whole difference in the file is
+/// accounted for.
 struct FileComparison<'a> {
     old: &'a Manifest,
     new: &'a Manifest,
@@ -67,7 +71,8 @@ impl FileComparison<'_> {
     }
 
     fn trace_file(&self, path: &str, change: &FileChange, changes: &mut NodeChanges) -> bool {
-        // If the old plan gives the old file, the difference comes from the plans, which are compared separately.
+        // Some files are rendered from the plan alone. If the old plan reproduces the old file, the difference is
+        // caused by a change of plan, which the module `plan` traces.
         if self.old_plan_files.content_of(path).is_some() || self.new_plan_files.content_of(path).is_some() {
             return self.old_plan_files.content_of(path) == change.old.as_deref();
         }
@@ -78,7 +83,8 @@ impl FileComparison<'_> {
             return self.trace_etcd_conf(change);
         }
 
-        // The remaining files come and go with the kubelet, whatever the settings are.
+        // If the node gains or loses its kubelet, that alone adds or removes the remaining files, so no setting is
+        // named.
         if self.old.plan.node.roles.runs_kubelet() != self.new.plan.node.roles.runs_kubelet() {
             return false;
         }
@@ -106,7 +112,8 @@ impl FileComparison<'_> {
     }
 
     fn token_setting_changed(&self) -> bool {
-        // The releases that recorded no immutable settings put a token in every bundle, without being asked.
+        // Earlier releases put a token in every bundle, regardless of the setting. Their plans have no `immutable`
+        // values.
         let is_from_earlier_release = self.old.plan.immutable.is_empty();
         !is_from_earlier_release && self.is_added_or_removed(paths::BOOTSTRAP_TOKEN)
     }
@@ -132,7 +139,8 @@ impl FileComparison<'_> {
         false
     }
 
-    /// `etcd.settings` is named because of its digest. This only checks that the rest of the file is the same.
+    /// Whether a change to `etcd.settings` explains the whole difference in etcd.conf. The module `plan` records that
+    /// setting, so this method records nothing.
     fn trace_etcd_conf(&self, change: &FileChange) -> bool {
         changed_digest("etcd.settings", &self.old.plan, &self.new.plan).is_some()
             && before_etcd_settings(&change.old_text()) == before_etcd_settings(&change.new_text())
@@ -159,7 +167,7 @@ fn lines_differ(change: &FileChange, prefix: &str) -> bool {
     !old.lines().filter(has_prefix).eq(new.lines().filter(has_prefix))
 }
 
-/// The entries of `no_proxy`, without single addresses, because those may be download servers.
+/// The entries of `no_proxy`, without single addresses: joinwright adds those itself for download servers.
 fn no_proxy_entries(environment: &str) -> Vec<&str> {
     let value = environment.lines().find_map(|line| line.strip_prefix("no_proxy="));
     let entries = value.unwrap_or_default().trim_matches('"').split(',');

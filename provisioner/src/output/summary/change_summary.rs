@@ -15,7 +15,7 @@ pub struct ChangeSummary {
     settings: Vec<ChangedSetting>,
     pub(super) added_nodes: BTreeSet<NodeName>,
     pub(super) removed_nodes: BTreeSet<NodeName>,
-    /// The nodes for which the output folder has no usable previous bundle, so that `settings` may lack some changes.
+    /// The nodes that have no usable previous bundle in the output folder. `settings` may lack some of their changes.
     pub(super) uncompared_nodes: BTreeSet<NodeName>,
     other_files: Vec<ChangedFile>,
     /// The number of nodes in the cluster file.

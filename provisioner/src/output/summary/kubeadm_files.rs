@@ -1,4 +1,7 @@
-//! Traces the differences in kubeadm's configs to keys of the cluster file.
+//! Works out which keys of the cluster file caused the differences between a node's old and new kubeadm configs.
+//!
+//! A difference is "traced" once its cause is known. A node's `Plan` holds its settings, but has only a digest (a short
+//! hash) of each group of kubeadm settings.
 //!
 //! A config is compared field by field. A field is named by its document's kind and its path, as in
 //! `ClusterConfiguration.apiServer.extraArgs.audit-log-maxage`.
@@ -18,7 +21,7 @@ const KUBELET_KEY: &str = "kubeadm.kubeletConfiguration";
 const KUBE_PROXY_KEY: &str = "kubeadm.kubeProxyConfiguration";
 const SKIP_PHASES_KEY: &str = "kubeadm.skipPhases";
 
-/// The fields of the ClusterConfiguration that repeat the plan, which is compared separately.
+/// The fields of the ClusterConfiguration that are copied from the plan. The module `plan` traces their changes.
 const CLUSTER_FIELDS_FROM_PLAN: &[&str] = &[
     "controlPlaneEndpoint",
     "etcd.external",
@@ -31,7 +34,8 @@ const CLUSTER_FIELDS_FROM_PLAN: &[&str] = &[
 /// The fields of the ClusterConfiguration that `kubernetes.extraSANs` or `kubeadm.skipPhases` can set too.
 const CLUSTER_FIELDS_WITH_TWO_SOURCES: &[&str] = &["apiServer.certSANs", "dns.disabled", "proxy.disabled"];
 
-/// The fields of the Init- and JoinConfiguration that repeat the plan, or only point to the kubelet's patch.
+/// The fields of InitConfiguration and JoinConfiguration that are copied from the plan, and `patches`, which only
+/// points to the kubelet's patch.
 const NODE_FIELDS_TRACED_ELSEWHERE: &[&str] = &[
     "controlPlane.localAPIEndpoint.advertiseAddress",
     "localAPIEndpoint.advertiseAddress",
@@ -44,12 +48,14 @@ const NODE_FIELDS_TRACED_ELSEWHERE: &[&str] = &[
 /// The values of each field, by its name. A flag in `extraArgs` has several values if it is repeated.
 type Fields = BTreeMap<String, Vec<Value>>;
 
-/// Whether `key` is one of the settings that the digest `kubeadm` covers, which every Kubernetes node has.
+/// Whether `key` is a kubeadm setting that applies to every Kubernetes node. The digest named `kubeadm` covers these
+/// settings.
 pub fn is_shared_by_all_nodes(key: &str) -> bool {
     is_within_any(key, &[KUBELET_KEY, KUBE_PROXY_KEY, SKIP_PHASES_KEY])
 }
 
-/// Each `trace_` method returns whether the whole difference is accounted for.
+/// Compares a node's old and new kubeadm configs. Each `trace_` method returns whether the whole difference is
+/// accounted for.
 pub struct KubeadmComparison<'a> {
     pub old: &'a Plan,
     pub new: &'a Plan,
@@ -60,13 +66,15 @@ pub struct KubeadmComparison<'a> {
 impl KubeadmComparison<'_> {
     /// Traces a config for `kubeadm init` or `kubeadm join`, or the file with the cluster-wide settings.
     pub fn trace_config(&self, change: &FileChange, changes: &mut NodeChanges) -> bool {
-        // A file that is added or removed, or that changes from init to join, has nothing to be compared with.
+        // The two versions cannot be compared if either is missing, or if only one is for `kubeadm init`, which the
+        // founder runs.
         if change.old.is_none() || change.new.is_none() || self.old.is_founder() != self.new.is_founder() {
             return false;
         }
         let Some(fields) = changed_fields(change) else {
             return false;
         };
+        // The fields exclude `apiVersion`, so a new API version can explain a file in which no field changed.
         if fields.is_empty() {
             return self.api_version_changed();
         }
@@ -91,7 +99,8 @@ impl KubeadmComparison<'_> {
         let Some((kind, path)) = field.split_once('.') else {
             return false;
         };
-        // A setting is named only if its digest confirms the change. Otherwise another release rendered it differently.
+        // A setting is named only if its digest changed too. If not, the difference comes from a joinwright release
+        // that renders the field differently.
         let mut add_if_confirmed = |digest_key: &str, key: &str| {
             let is_confirmed = self.digest_changed(digest_key);
             if is_confirmed {
@@ -156,7 +165,7 @@ fn parse_fields(text: &str) -> Option<Fields> {
     Some(fields)
 }
 
-/// Adds `value` under `name`. A map is added field by field, and any other value whole.
+/// Adds `value` under `name`. A map or a list of flags is split into its fields. Any other value is added as one field.
 fn add_fields(name: &str, value: Value, fields: &mut Fields) {
     let is_flag_list = name.ends_with(".extraArgs") || name.ends_with(".kubeletExtraArgs");
     match value {

@@ -1,19 +1,20 @@
 //! Works out which settings of the cluster file a render changes, and on which nodes, for `render --diff`.
 //!
-//! The previous cluster file is not stored, so its settings are read back from the previous bundles. A setting is named
-//! only if nothing else can have caused the difference. Every other difference is listed by the file that has it.
+//! The previous cluster file is not stored, so its settings are read back from the previous bundles: each node's
+//! rendered files, and its node.json. A setting is named only if nothing else can have caused the difference. For every
+//! other difference, the summary lists the changed file.
 
-/// Traces the differences in a bundle's files.
+/// Finds the settings that caused the differences in a bundle's files.
 mod bundle_files;
 /// The summary of all nodes, and its text.
 mod change_summary;
-/// Traces the differences in kubeadm's configs.
+/// Finds the settings that caused the differences in kubeadm's configs.
 mod kubeadm_files;
-/// What has been found for one node.
+/// The changed settings and files of one node.
 mod node_changes;
-/// Sorts the changed files by node.
+/// Groups the changed files by node.
 mod node_files;
-/// Traces the differences in node.json.
+/// Finds the settings that caused the differences in node.json.
 mod plan;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -32,20 +33,20 @@ use super::update::OutputUpdate;
 use crate::config::Cluster;
 use crate::render::manifest_digest;
 use crate::render::templates::Templates;
-use crate::state::lock::Lock;
+use crate::state::lock::LockFile;
 pub use change_summary::ChangeSummary;
 use node_changes::NodeChanges;
 use node_files::{ChangedFiles, NodeFiles};
 
 /// Summarises `update`. `previous_lock` is the lock file from before this render.
-pub fn summarise(update: &OutputUpdate, cluster: &Cluster, previous_lock: Option<&Lock>) -> Result<ChangeSummary> {
+pub fn summarise(update: &OutputUpdate, cluster: &Cluster, previous_lock: Option<&LockFile>) -> Result<ChangeSummary> {
     let templates = Templates::new()?;
     let mut summary = ChangeSummary::new(cluster.nodes.len());
     summary.added_nodes = find_added_nodes(update, cluster, previous_lock);
     summary.removed_nodes = find_removed_nodes(update, cluster, previous_lock);
     let node_list_changed = !summary.added_nodes.is_empty() || !summary.removed_nodes.is_empty();
 
-    let changed_files = ChangedFiles::sort(update);
+    let changed_files = ChangedFiles::group_by_node(update);
     let mut changes_by_node = BTreeMap::new();
     for (node, files) in changed_files.by_node {
         if summary.added_nodes.contains(&node) || summary.removed_nodes.contains(&node) {
@@ -77,10 +78,10 @@ pub fn summarise(update: &OutputUpdate, cluster: &Cluster, previous_lock: Option
 }
 
 /// The nodes that neither the lock file nor the output folder has yet.
-fn find_added_nodes(update: &OutputUpdate, cluster: &Cluster, previous_lock: Option<&Lock>) -> BTreeSet<NodeName> {
+fn find_added_nodes(update: &OutputUpdate, cluster: &Cluster, previous_lock: Option<&LockFile>) -> BTreeSet<NodeName> {
     let mut added = BTreeSet::new();
     for node in &cluster.nodes {
-        let name = &node.peer.name;
+        let name = &node.identity.name;
         let is_in_lock = previous_lock.is_some_and(|lock| lock.nodes.contains_key(name));
         if !is_in_lock && !update.bundle_folder(name).join(MANIFEST_FILE).exists() {
             added.insert(name.clone());
@@ -89,8 +90,12 @@ fn find_added_nodes(update: &OutputUpdate, cluster: &Cluster, previous_lock: Opt
     added
 }
 
-/// The nodes that the lock file or the output folder has, and the cluster file does not.
-fn find_removed_nodes(update: &OutputUpdate, cluster: &Cluster, previous_lock: Option<&Lock>) -> BTreeSet<NodeName> {
+/// The nodes that are no longer in the cluster file, but are still in the lock file or the output folder.
+fn find_removed_nodes(
+    update: &OutputUpdate,
+    cluster: &Cluster,
+    previous_lock: Option<&LockFile>,
+) -> BTreeSet<NodeName> {
     let mut removed: BTreeSet<_> = update.removed_nodes.iter().cloned().collect();
     if let Some(lock) = previous_lock {
         removed.extend(lock.nodes.keys().filter(|name| cluster.node(name).is_none()).cloned());
@@ -99,12 +104,13 @@ fn find_removed_nodes(update: &OutputUpdate, cluster: &Cluster, previous_lock: O
 }
 
 /// Parses the node.json that is on disk. Returns `None` if it is missing or damaged, or was edited by hand.
-fn parse_old_manifest(change: &FileChange, node: &NodeName, previous_lock: Option<&Lock>) -> Option<Manifest> {
+fn parse_old_manifest(change: &FileChange, node: &NodeName, previous_lock: Option<&LockFile>) -> Option<Manifest> {
     let old = Manifest::parse(change.old.as_ref()?).ok()?;
     if old.plan.node.name != *node {
         return None;
     }
-    // The lock file has the digest of the latest generation only, and none of a bundle with placeholders.
+    // An edit by hand shows as a digest that differs from the lock file's. That test works only for the bundle's latest
+    // version (its generation), and not for a bundle that was rendered with `--no-secrets`.
     if let Some(record) = previous_lock.and_then(|lock| lock.nodes.get(node))
         && record.generation == old.generation
         && !old.placeholders
@@ -131,7 +137,8 @@ fn compare_bundles(
         changes.add_file(MANIFEST_FILE);
     }
 
-    // The archives are copies of the bundle, so they are expected to change with it. A seed holds more than that.
+    // The archives are copies of the bundle, so their changes are not listed. The cloud-init seed is listed only if it
+    // differs in more than the archive.
     if !files
         .seed
         .iter()
@@ -169,22 +176,23 @@ fn list_artifacts(files: &NodeFiles<'_>, changes: &mut NodeChanges) {
     if !files.seed.is_empty() {
         changes.add_file(&format!("{SEEDS_FOLDER}/NAME"));
     }
-    if files.published_archive_changes {
+    if files.is_published_archive_changed {
         changes.add_file(&format!("{PUBLISH_FOLDER}/NAME"));
     }
 }
 
-/// Finds the changes of a node that has no previous bundle. The lock file shows only those to immutable settings.
-fn compare_with_lock(new_plan: &Plan, previous_lock: Option<&Lock>, changes: &mut NodeChanges) {
+/// Finds the changes of a node that has no previous bundle. The lock file reveals only changes to immutable settings,
+/// which a joined node cannot change.
+fn compare_with_lock(new_plan: &Plan, previous_lock: Option<&LockFile>, changes: &mut NodeChanges) {
     let Some(old_values) = previous_lock.and_then(|lock| lock.immutable_settings_of(&new_plan.node.name)) else {
         return;
     };
     let mut new_values = new_plan.immutable_values();
-    // Each of these two values can also come from another key.
+    // These two are skipped, because another key can also set each of them, so the wrong key might be named.
     new_values.remove(immutable::CLUSTER_DOMAIN);
     new_values.remove(immutable::STACKED_WAL_DIR);
     if old_values.get(immutable::ROLES) != new_values.get(immutable::ROLES) {
-        // The lock file has no old values for the settings that only the new roles have.
+        // Report only the change of roles. The lock file has no old values for the settings that come with a new role.
         new_values.retain(|key, _| key == immutable::ROLES);
     }
 
@@ -197,19 +205,19 @@ fn compare_with_lock(new_plan: &Plan, previous_lock: Option<&Lock>, changes: &mu
     }
 }
 
-/// Names the kubelet, kube-proxy and phase settings on the nodes whose bundles hold only a digest of them.
+/// Copies the changed kubelet, kube-proxy and `skipPhases` settings from the control planes to the other nodes.
 ///
-/// A control plane's bundle has the settings themselves. What changed there also changed on every node whose digest
-/// has the same old and new value.
+/// Only a control plane's bundle has all of these settings; the other bundles have a digest of them. If two nodes have
+/// the same old digest and the same new digest, the same settings changed on both.
 fn name_shared_kubeadm_settings(changes_by_node: &mut BTreeMap<NodeName, NodeChanges>) {
-    let mut keys_by_digests: BTreeMap<_, BTreeSet<String>> = BTreeMap::new();
+    let mut keys_by_digest_change: BTreeMap<_, BTreeSet<String>> = BTreeMap::new();
     for changes in changes_by_node.values() {
-        if let Some(digests) = &changes.kubeadm_digests {
+        if let Some(digests) = &changes.kubeadm_digest_change {
             let keys = changes
                 .settings
                 .keys()
                 .filter(|key| kubeadm_files::is_shared_by_all_nodes(key));
-            keys_by_digests
+            keys_by_digest_change
                 .entry(digests.clone())
                 .or_default()
                 .extend(keys.cloned());
@@ -217,10 +225,10 @@ fn name_shared_kubeadm_settings(changes_by_node: &mut BTreeMap<NodeName, NodeCha
     }
 
     for changes in changes_by_node.values_mut() {
-        let Some(digests) = &changes.kubeadm_digests else {
+        let Some(digests) = &changes.kubeadm_digest_change else {
             continue;
         };
-        let keys = &keys_by_digests[digests];
+        let keys = &keys_by_digest_change[digests];
         if keys.is_empty() {
             changes.add_setting("kubeadm");
         }

@@ -17,12 +17,13 @@ pub struct ValueChange {
 /// What a render changes for one node.
 #[derive(Default)]
 pub struct NodeChanges {
-    /// By their keys in the cluster file. Only a setting that cannot hold a secret has its values here.
+    /// The changed settings, by their keys in the cluster file. The old and new values are left out if they could hold
+    /// a secret.
     pub settings: BTreeMap<String, Option<ValueChange>>,
     /// The files with a difference that `settings` does not account for.
     pub other_files: BTreeSet<String>,
-    /// The digest of the kubeadm settings that all nodes share, if it changes.
-    pub kubeadm_digests: Option<ValueChange>,
+    /// The old and new digest (a short hash) of the kubeadm settings that all nodes share, if they differ.
+    pub kubeadm_digest_change: Option<ValueChange>,
 }
 
 impl NodeChanges {
@@ -40,12 +41,13 @@ impl NodeChanges {
         self.settings.insert(key.to_owned(), Some(values));
     }
 
-    /// Records a file whose difference cannot be traced to a setting.
+    /// Records a file with a difference that no setting explains.
     pub fn add_file(&mut self, name: &str) {
         self.other_files.insert(name.to_owned());
     }
 
-    /// If `old` differs from `new`, records the setting, and updates `old` to show that it is accounted for.
+    /// If `old` differs from `new`, records `key` as changed and copies `new` into `old`. Any difference that remains
+    /// afterwards is one that no setting explains.
     pub fn trace<T: PartialEq + Clone>(&mut self, key: &str, old: &mut T, new: &T) {
         if old != new {
             self.add_setting(key);
@@ -77,11 +79,11 @@ impl NodeChanges {
 
     /// Whether nothing has been recorded.
     pub fn is_empty(&self) -> bool {
-        self.settings.is_empty() && self.other_files.is_empty() && self.kubeadm_digests.is_none()
+        self.settings.is_empty() && self.other_files.is_empty() && self.kubeadm_digest_change.is_none()
     }
 }
 
-/// The old and the new digest of the setting `key`, if both bundles have one and they differ.
+/// The old and the new digest of the setting `key`, if both plans have such a digest and the two differ.
 pub fn changed_digest(key: &str, old: &Plan, new: &Plan) -> Option<ValueChange> {
     let digests = ValueChange {
         old: old.digests.get(key)?.clone(),

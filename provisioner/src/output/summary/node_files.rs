@@ -1,4 +1,4 @@
-//! Sorts the changed files of the output folder by the node that they belong to.
+//! Groups the changed files of the output folder by the node that they belong to.
 
 use std::collections::BTreeMap;
 
@@ -22,27 +22,30 @@ pub struct ChangedFiles<'a> {
 pub struct NodeFiles<'a> {
     /// node.json.
     pub manifest: Option<&'a FileChange>,
-    /// By their paths on the host.
+    /// The files for the host, by their paths there.
     pub bundle_files: BTreeMap<String, &'a FileChange>,
+    /// The node's files and node.json, packed as NAME.tar.gz.
     pub archive: Option<&'a FileChange>,
+    /// The files for cloud-init, such as user-data.
     pub seed: Vec<&'a FileChange>,
-    pub published_archive_changes: bool,
+    /// Whether the copy of the archive that hosts download from `cloudInit.bundleUrl` changes.
+    pub is_published_archive_changed: bool,
 }
 
 impl<'a> ChangedFiles<'a> {
-    /// Sorts the files that `update` changes.
-    pub fn sort(update: &'a OutputUpdate) -> Self {
-        let mut sorted = Self::default();
+    /// Groups the files that `update` changes.
+    pub fn group_by_node(update: &'a OutputUpdate) -> Self {
+        let mut grouped = Self::default();
         for change in update.changes() {
             let path = change.relative_path(update.folder()).display().to_string();
-            if sorted.add_to_node(&path, change).is_none() {
-                sorted.shared.push(path);
+            if grouped.add_to_node(&path, change).is_none() {
+                grouped.shared.push(path);
             }
         }
-        sorted
+        grouped
     }
 
-    /// Returns `None` if the file belongs to no node.
+    /// Adds the change to the node that `path` belongs to. Returns `None` if the file belongs to no node.
     fn add_to_node(&mut self, path: &str, change: &'a FileChange) -> Option<()> {
         let parts: Vec<&str> = path.splitn(4, '/').collect();
         match parts[..] {
@@ -54,7 +57,7 @@ impl<'a> ChangedFiles<'a> {
             }
             [ARCHIVES_FOLDER, name] => self.files_of(name.strip_suffix(".tar.gz")?)?.archive = Some(change),
             [SEEDS_FOLDER, node, _] => self.files_of(node)?.seed.push(change),
-            [PUBLISH_FOLDER, node, _] => self.files_of(node)?.published_archive_changes = true,
+            [PUBLISH_FOLDER, node, _] => self.files_of(node)?.is_published_archive_changed = true,
             _ => return None,
         }
         Some(())

@@ -1,7 +1,9 @@
-//! Traces the differences between a node's old and new node.json to keys of the cluster file.
+//! Works out which keys of the cluster file caused the differences between a node's old and new plan, which is the
+//! node's settings in node.json.
 //!
-//! Each difference that is traced is copied from the new plan into a copy of the old one. If the two still differ at
-//! the end, node.json is listed as a changed file. So a field that this module does not know is never overlooked.
+//! To "trace" a field is to record the key that changed it, and to write its new value into a copy of the old plan. If
+//! that copy still differs from the new plan at the end, node.json is listed as a changed file. So a field that this
+//! module does not know is never overlooked.
 
 use joinwright_model::bundle::MANIFEST_FILE;
 use joinwright_model::cni::Cni;
@@ -14,12 +16,13 @@ use super::node_changes::{NodeChanges, changed_digest};
 
 const EXTRA_PORTS: &str = "firewall.extraPorts";
 const CLUSTER_CONFIGURATION: &str = "kubeadm.clusterConfiguration";
-/// The settings for which a changed digest is all that the plan shows, and all that the summary says.
+/// The settings for which the plan may hold only a digest (a short hash). The summary names them without their values.
 const DIGEST_ONLY_SETTINGS: [&str; 4] = ["kubernetes.extraSANs", "etcd.token", "etcd.settings", "etcd.endpoints"];
 /// The other digests whose changes are accounted for.
 const OTHER_TRACED_DIGESTS: [&str; 4] = [EXTRA_PORTS, CLUSTER_CONFIGURATION, "kubeadm", "etcd.version"];
 
-/// Records the changed settings in `changes`, which must already hold those that the bundle's files show.
+/// Records the changed settings in `changes`, which must already hold the settings that were found by comparing the
+/// node's files.
 ///
 /// `node_list_changed` says whether any node is added or removed.
 pub fn trace(old: &Plan, new: &Plan, node_list_changed: bool, changes: &mut NodeChanges) {
@@ -33,7 +36,8 @@ pub fn trace(old: &Plan, new: &Plan, node_list_changed: bool, changes: &mut Node
     comparison.trace_packages();
     comparison.trace_extra_ports();
 
-    // Many defaults depend on the IP families and on etcd's mode. Both can change only before there is a lock file.
+    // These fields are traced only if the IP families and etcd's mode are unchanged, because many default values depend
+    // on those two. Neither can change once there is a lock file.
     let same_families = old.network.service_subnets.families() == new.network.service_subnets.families();
     if same_families && old.etcd.mode == new.etcd.mode {
         comparison.trace_network();
@@ -102,20 +106,22 @@ impl PlanComparison<'_> {
         self.changes
             .trace_optional("packages.containerd", &mut updated.containerd, &new.containerd);
 
-        // The URLs of the default repositories follow kubernetes.version.
+        // The URLs of the default repositories contain the Kubernetes version. A difference in that part alone is not a
+        // change of `packages.repositories`.
         let old_json = serde_json::json!(updated.repositories).to_string();
-        let for_new_version = old_json.replace(
-            &upstream_repository(self.old.kubernetes.version),
-            &upstream_repository(self.new.kubernetes.version),
+        let old_json_with_new_version = old_json.replace(
+            &versioned_repository_path(self.old.kubernetes.version),
+            &versioned_repository_path(self.new.kubernetes.version),
         );
         let new_json = serde_json::json!(new.repositories).to_string();
-        if new_json != old_json && new_json != for_new_version {
+        if new_json != old_json && new_json != old_json_with_new_version {
             self.changes.add_setting("packages.repositories");
         }
         updated.repositories = new.repositories.clone();
     }
 
-    /// A node has the ports of its roles, and a digest of the ports of all roles.
+    /// Traces `firewall.extraPorts`. A plan lists only the ports for its node's roles, but its digest covers the ports
+    /// for all roles.
     fn trace_extra_ports(&mut self) {
         let digest_changed = changed_digest(EXTRA_PORTS, self.old, self.new).is_some();
         let same_roles = self.old.node.roles == self.new.node.roles;
@@ -146,7 +152,8 @@ impl PlanComparison<'_> {
             updated.cni = new.cni;
         }
 
-        // By default, these two come from the nodes' addresses.
+        // The node subnets and the endpoint default to the nodes' addresses. If both plans may be using that default, a
+        // difference does not show that the key changed.
         if !may_have_default_node_subnets(self.old) || !may_have_default_node_subnets(self.new) {
             changes.trace("network.nodeSubnets", &mut updated.node_subnets, &new.node_subnets);
         }
@@ -171,7 +178,8 @@ impl PlanComparison<'_> {
         changes.trace_value(immutable::ADDRESS, &mut updated.node.addresses, &new.node.addresses);
         changes.trace("nodes", &mut updated.peer_labels, &new.peer_labels);
 
-        // The CNI decides which nodes are etcd's clients, and so which peers and members a bundle lists.
+        // The CNI decides which nodes are etcd's clients, and so which nodes and etcd members a plan lists. A
+        // difference is therefore blamed on `nodes` only if the CNI is unchanged.
         if old.network.cni.name == new.network.cni.name {
             changes.trace("nodes", &mut updated.peers, &new.peers);
             if !have_same_names_and_urls(&old.etcd.members, &new.etcd.members) {
@@ -180,14 +188,15 @@ impl PlanComparison<'_> {
             }
         }
 
-        // These two can also differ for other reasons, such as a lock file that was deleted.
+        // These two fields are blamed on `nodes` only if some node is known to have changed. They can also differ for
+        // other reasons, such as a deleted lock file.
         if node_list_changed || old.node != new.node || changes.has_setting_under("nodes") {
             changes.trace("nodes", &mut updated.revoked_agent_keys, &new.revoked_agent_keys);
             changes.trace("nodes", &mut updated.network.node_subnets, &new.network.node_subnets);
         }
     }
 
-    /// Traces the fields that also depend on the node's roles. Call this only if those are unchanged.
+    /// Traces the fields that also depend on the node's roles. Call this only if the roles are unchanged.
     fn trace_role_dependent_settings(&mut self) {
         let changes = &mut *self.changes;
         changes.trace("taints", &mut self.updated.taints, &self.new.taints);
@@ -233,7 +242,7 @@ impl PlanComparison<'_> {
                 changes.add_setting(key);
             }
         }
-        changes.kubeadm_digests = changed_digest("kubeadm", old, new);
+        changes.kubeadm_digest_change = changed_digest("kubeadm", old, new);
         if let Some(old_domain) = old.immutable.get(immutable::DNS_DOMAIN)
             && let Some(new_domain) = new.immutable.get(immutable::DNS_DOMAIN)
             && old_domain != new_domain
@@ -258,7 +267,7 @@ impl PlanComparison<'_> {
         }
         // These fields repeat a few of kubeadm's, the kubelet's and etcd's settings for the agent.
         let sources = ["kubeadm", "kubeletConfiguration", "etcd.settings"];
-        if changes.kubeadm_digests.is_some() || sources.iter().any(|source| changes.has_setting_under(source)) {
+        if changes.kubeadm_digest_change.is_some() || sources.iter().any(|source| changes.has_setting_under(source)) {
             updated.kubernetes.kubelet = new.kubernetes.kubelet.clone();
             updated.kubernetes.kube_proxy = new.kubernetes.kube_proxy;
             updated.immutable = new.immutable.clone();
@@ -267,7 +276,7 @@ impl PlanComparison<'_> {
 }
 
 /// The part of the URL of a repository on pkgs.k8s.io that depends on the Kubernetes version.
-fn upstream_repository(version: Version) -> String {
+fn versioned_repository_path(version: Version) -> String {
     format!("pkgs.k8s.io/core:/stable:/v{}.{}/", version.major, version.minor)
 }
 
@@ -295,7 +304,8 @@ fn may_have_default_endpoint(plan: &Plan) -> bool {
     nodes.any(|node| node.roles.has(Role::ControlPlane) && Some(node.addresses.primary()) == address)
 }
 
-/// Compares two lists of members, except for which are initial members: the lock file decides that.
+/// Whether two lists have the same etcd members. The field `initial` is ignored, because it comes from the lock file
+/// and not from the cluster file.
 fn have_same_names_and_urls(old: &[EtcdMember], new: &[EtcdMember]) -> bool {
     let is_same = |(old, new): (&EtcdMember, &EtcdMember)| {
         old.name == new.name && old.node == new.node && old.peer_url == new.peer_url

@@ -1,4 +1,5 @@
-//! Tracks the members with which etcd was initialised, when it runs under systemd.
+//! Tracks etcd's initial members in the lock file: those in its first `initial-cluster` list. This applies only to etcd
+//! under systemd.
 
 use std::collections::BTreeSet;
 
@@ -7,15 +8,15 @@ use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::ports;
 
-use super::file::{InitialMember, Lock};
+use super::file::{InitialMember, LockFile};
 use crate::config::{Cluster, Node};
 
-/// Advice for a note about a change that matters only if the cluster is running already.
+/// Ends each note about a change that is a problem only in a running cluster.
 pub(super) const RECREATE_LOCK_ADVICE: &str =
     "If no node has been set up yet, delete the lock file and render again; the secrets are kept.";
 
-impl Lock {
-    /// Whether this member starts the new etcd cluster. Any other member joins a running one.
+impl LockFile {
+    /// Whether this member starts the new etcd cluster. Any other member joins the cluster once it is running.
     pub fn is_initial_etcd_member(&self, name: &str, peer_url: &EtcdUrl) -> bool {
         self.etcd
             .initial_members
@@ -27,6 +28,7 @@ impl Lock {
     ///
     /// etcd hashes each member's peer URL and the token into a member id, and the sorted ids into the cluster id.
     pub fn initial_etcd_cluster_id(&self) -> Option<u64> {
+        // The founder runs `kubeadm init`. Without one, the cluster was adopted: it was created without joinwright.
         let is_adopted = self.founder.is_none();
         if is_adopted {
             return None;
@@ -40,7 +42,8 @@ impl Lock {
         Some(hash_to_id(&bytes))
     }
 
-    /// Marks the initial members that the cluster file has dropped, and adds a note on how to remove each from etcd.
+    /// Sets `left` on the initial members that are no longer in the cluster file, and adds a note on how to remove each
+    /// from etcd.
     pub(super) fn mark_removed_etcd_members(&mut self, cluster: &Cluster, notes: &mut Vec<String>) {
         let current_members = systemd_members(cluster);
         for member in &mut self.etcd.initial_members {
@@ -58,13 +61,13 @@ impl Lock {
 
     /// Adds a note for each new member that has to join a running etcd cluster.
     pub(super) fn note_added_etcd_members(&self, cluster: &Cluster, notes: &mut Vec<String>) {
-        // At an adopted cluster's first render, its members are running already.
+        // The first render of an adopted cluster adds no members, because they are all running already.
         let is_being_adopted = cluster.is_adopted && self.nodes.is_empty();
         if self.etcd.mode != EtcdMode::Systemd || is_being_adopted {
             return;
         }
         for node in cluster.nodes_with_role(Role::Etcd) {
-            if !self.has_identical_node(&node.peer)
+            if !self.has_identical_node(&node.identity)
                 && let Some(InitialMember { name, peer_url, .. }) = member_on(node)
                 && !self.is_initial_etcd_member(&name, &peer_url)
             {
@@ -85,7 +88,7 @@ pub(super) fn systemd_members(cluster: &Cluster) -> Vec<InitialMember> {
 fn member_on(node: &Node) -> Option<InitialMember> {
     Some(InitialMember {
         name: node.etcd_member.as_ref()?.name.clone(),
-        peer_url: EtcdUrl::https(node.peer.addresses.primary(), ports::ETCD_PEER),
+        peer_url: EtcdUrl::https(node.identity.addresses.primary(), ports::ETCD_PEER),
         left: false,
     })
 }

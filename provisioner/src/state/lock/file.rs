@@ -23,10 +23,11 @@ const HEADER: &str = "# Written by joinwright. Commit it; it holds no secret. Do
 /// The lock file, which is kept beside the cluster file and committed with it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Lock {
+pub struct LockFile {
     pub(super) format: u32,
     pub cluster: ClusterName,
-    /// Rises with each render that changes a bundle.
+    /// A counter that rises with each render that changes any node's bundle of files. The changed bundles take it as
+    /// their version number.
     pub generation: u64,
     /// Fingerprints of the CAs and the service-account key, by their names in the secrets folder.
     pub authorities: BTreeMap<String, String>,
@@ -36,7 +37,8 @@ pub struct Lock {
     pub(super) pod_subnets: PerFamily<IpNet>,
     pub(super) service_subnets: PerFamily<IpNet>,
     pub etcd: EtcdRecord,
-    /// Fingerprints of the agent keys of nodes that were removed, or whose roles or addresses changed.
+    /// Fingerprints of agent keys that are no longer valid. A node's keys are revoked when it is removed, and when its
+    /// roles or addresses change.
     pub revoked_agent_keys: BTreeSet<String>,
     /// The last render's values of the immutable settings, which cannot be changed once a node has joined.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -60,7 +62,8 @@ pub struct EtcdRecord {
 pub struct InitialMember {
     pub name: String,
     pub peer_url: EtcdUrl,
-    /// Whether the member was ever missing from the cluster file. If it returns, it must not start as `new`.
+    /// Whether the member was ever removed from the cluster file. If it is added again, it must join the running etcd
+    /// cluster, and not start with `initial-cluster-state=new`.
     pub left: bool,
 }
 
@@ -70,7 +73,7 @@ pub struct InitialMember {
 pub struct NodeRecord {
     /// The generation in which the node's bundle last changed.
     pub generation: u64,
-    /// The digest of the bundle, without its generation.
+    /// The hash of the bundle's settings and files.
     pub digest: String,
     /// The roles and addresses that the agent's certificates state, as in "control-plane,etcd at 10.0.0.1".
     pub(super) identity: String,
@@ -79,7 +82,7 @@ pub struct NodeRecord {
     /// When the agent's latest certificate became valid, in RFC 3339.
     #[serde(default)]
     pub issued: String,
-    /// The node's immutable settings, where they differ from [`Lock::settings`].
+    /// The node's immutable settings, where they differ from [`LockFile::settings`].
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) settings: ImmutableValues,
 }
@@ -96,7 +99,7 @@ impl NodeRecord {
     }
 }
 
-impl Lock {
+impl LockFile {
     /// Reads the lock file. Returns `None` if it does not exist.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let Some(bytes) = read_if_present(path)? else {
@@ -122,7 +125,8 @@ impl Lock {
             return Err(problem.to_owned());
         }
 
-        // serde neither limits the expansion of aliases nor rejects duplicate keys, so joinwright's parser goes first.
+        // Check the text with joinwright's own parser first, because serde neither limits the expansion of aliases nor
+        // rejects duplicate keys.
         let mut problems = Problems::default();
         yaml::parse(&text, &mut problems);
         if let Some(first) = problems.errors.first() {

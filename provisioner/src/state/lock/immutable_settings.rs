@@ -1,7 +1,7 @@
-//! Records the immutable settings, and warns when the next render changes one.
+//! Records the immutable settings in the lock file, and warns when a later render changes any of them.
 //!
-//! An immutable setting cannot be changed once a node has joined: the node's agent refuses the new bundle. The
-//! provisioner only warns, because it does not know which nodes have joined.
+//! An immutable setting cannot be changed once a node has joined: the node's agent refuses the newly rendered files
+//! (its bundle). The provisioner only warns, because it does not know which nodes have joined.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use joinwright_model::names::{NodeName, Role};
 use joinwright_model::numbered_steps;
 use joinwright_model::plan::Plan;
 
-use super::file::{Lock, NodeRecord};
+use super::file::{LockFile, NodeRecord};
 use crate::node_list;
 
 /// A change to the cluster file that joined nodes will refuse.
@@ -26,19 +26,20 @@ pub struct RefusedChange {
 struct SettingChange {
     key: &'static str,
     description: String,
-    /// `NAME` in it stands for the node's name.
+    /// What the user should do. `NAME` in this text stands for the node's name.
     advice: String,
 }
 
-impl Lock {
-    /// Whether the lock file records the immutable settings. One from an earlier release does not.
+impl LockFile {
+    /// Whether the lock file records the immutable settings. A lock file from an earlier release does not.
     pub fn has_immutable_settings(&self) -> bool {
         !self.settings.is_empty()
     }
 
     /// Records the immutable settings of all nodes, for the next render to compare with.
     ///
-    /// The first value of each setting is recorded for the whole cluster. A node's record holds only what differs.
+    /// To keep the file small, the first node that has a setting provides the cluster-wide value. A node's own record
+    /// holds only the values that differ from the cluster-wide ones.
     pub fn record_immutable_settings<'a>(&mut self, plans: impl Iterator<Item = &'a Plan>) {
         self.settings.clear();
         for plan in plans {
@@ -78,7 +79,8 @@ impl Lock {
         Some(values)
     }
 
-    /// Compares the plans of all nodes with the last render, and lists the changes that joined nodes will refuse.
+    /// Compares all nodes' new settings (their plans) with the last render, and lists the changes that joined nodes
+    /// will refuse.
     pub fn refused_changes<'a>(&self, plans: impl Iterator<Item = &'a Plan>) -> Vec<RefusedChange> {
         let mut nodes_by_change: BTreeMap<SettingChange, Vec<&NodeName>> = BTreeMap::new();
         let mut removed_nodes: BTreeMap<&NodeName, &NodeRecord> = self.nodes.iter().collect();
@@ -112,7 +114,7 @@ impl Lock {
                 refused.push(renamed_node_warning(name, new_name));
             }
             if has_control_plane_or_etcd(roles) {
-                refused.push(removed_server_warning(name));
+                refused.push(removed_control_plane_or_etcd_warning(name));
             }
         }
         refused
@@ -125,7 +127,7 @@ fn is_recorded_elsewhere(key: &str) -> bool {
     is_locked || key == immutable::ROLES || key == immutable::ADDRESS
 }
 
-/// `roles` is a list with commas.
+/// Whether `roles`, a comma-separated list, has any role other than worker.
 fn has_control_plane_or_etcd(roles: &str) -> bool {
     roles
         .split(',')
@@ -163,7 +165,7 @@ fn renamed_node_warning(old_name: &NodeName, new_name: &NodeName) -> RefusedChan
     }
 }
 
-fn removed_server_warning(name: &NodeName) -> RefusedChange {
+fn removed_control_plane_or_etcd_warning(name: &NodeName) -> RefusedChange {
     RefusedChange {
         key: "nodes",
         problem: format!(

@@ -1,4 +1,4 @@
-//! Records the settings that the first render decides for good, and refuses a cluster file that changes them.
+//! Records the locked settings, which the first render fixes permanently, and refuses a cluster file that changes them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -8,10 +8,11 @@ use joinwright_model::immutable::{self, Conflict, ImmutableValues};
 use joinwright_model::names::{NodeName, Role};
 
 use super::etcd_members::systemd_members;
-use super::file::{EtcdRecord, FORMAT, Lock};
+use super::file::{EtcdRecord, FORMAT, LockFile};
 use crate::config::{Cluster, Etcd};
 use crate::yaml;
 
+/// The key that names the founder: the control plane that runs `kubeadm init`.
 const FOUNDER_KEY: &str = "kubernetes.founder";
 
 /// A locked setting to which the cluster file gives another value.
@@ -21,10 +22,11 @@ pub struct Contradiction {
     pub message: String,
 }
 
-impl Lock {
+impl LockFile {
     /// Creates the lock file for a cluster's first render.
     pub fn new(cluster: &Cluster) -> Self {
-        // An adopted cluster is running already, so no node initialises Kubernetes or etcd.
+        // An adopted cluster was created without joinwright and is running already, so no node initialises Kubernetes
+        // or etcd.
         let mut founder = None;
         let mut initial_members = Vec::new();
         if !cluster.is_adopted {
@@ -102,8 +104,8 @@ impl Lock {
             ("network.serviceSubnet".to_owned(), self.service_subnets.to_string()),
             ("etcd.mode".to_owned(), self.etcd.mode.to_string()),
         ]);
-        // A lock file may hold the placeholder that `import` writes for an unknown value. No valid cluster file can
-        // have that value, so it is not compared.
+        // A lock file may hold the placeholder that `joinwright import` writes for an unknown value. No valid cluster
+        // file can have that value, so it is not compared.
         if let Some(token) = &self.etcd.token
             && token != yaml::MISSING_PLACEHOLDER
         {
@@ -119,10 +121,10 @@ fn choose_founder(cluster: &Cluster) -> Option<NodeName> {
         return cluster.founder.clone();
     }
     let first = cluster.nodes_with_role(Role::ControlPlane).next()?;
-    Some(first.peer.name.clone())
+    Some(first.identity.name.clone())
 }
 
-/// Says how to change a locked setting of a cluster that does not run yet.
+/// Says how to change a locked setting of a cluster that is not running yet.
 pub fn start_over_advice(lock_path: &Path) -> String {
     format!(
         "If no node has been set up yet, start over: delete {} and the rendered bundles, and render again. The \

@@ -1,4 +1,5 @@
-//! The lock file: the settings that the first render decided for good, and a record of each node's last bundle.
+//! The lock file: the settings that the first render fixed permanently, and a record of what was last rendered for each
+//! node.
 
 /// The members with which etcd was initialised.
 mod etcd_members;
@@ -11,6 +12,6 @@ mod locked_settings;
 /// Keeps each node's record up to date.
 mod nodes;
 
-pub use file::Lock;
+pub use file::LockFile;
 pub use immutable_settings::RefusedChange;
 pub use locked_settings::start_over_advice;

@@ -3,17 +3,18 @@
 use joinwright_model::names::NodeName;
 
 use super::etcd_members::RECREATE_LOCK_ADVICE;
-use super::file::{Lock, NodeRecord};
+use super::file::{LockFile, NodeRecord};
 use crate::config::Cluster;
 
-impl Lock {
-    /// Adds and removes node records to match the cluster file, and adds notes on what the user has to do about it.
+impl LockFile {
+    /// Adds and removes node records to match the cluster file, and adds notes on any steps that the user must take.
     ///
-    /// An agent's certificate states its node's roles and addresses. So the agent's keys are revoked when these change,
-    /// and when the node is removed.
+    /// The keys of a node's agent are revoked when the node is removed. They are also revoked when the node's roles or
+    /// addresses change, because the agent's certificate states those.
     pub fn update_nodes(&mut self, cluster: &Cluster, notes: &mut Vec<String>) {
         self.mark_removed_etcd_members(cluster, notes);
         self.note_added_etcd_members(cluster, notes);
+        // The founder is the control plane that runs `kubeadm init`.
         if let Some(founder) = &self.founder
             && self.nodes.contains_key(founder)
             && cluster.node(founder).is_none()
@@ -26,20 +27,21 @@ impl Lock {
 
         let mut old_records = std::mem::take(&mut self.nodes);
         for node in &cluster.nodes {
-            let mut record = old_records.remove(&node.peer.name).unwrap_or_default();
-            let identity = NodeRecord::identity_of(&node.peer);
+            let mut record = old_records.remove(&node.identity.name).unwrap_or_default();
+            let identity = NodeRecord::identity_of(&node.identity);
             if record.identity != identity {
                 self.revoked_agent_keys.append(&mut record.agent_keys);
                 record.identity = identity;
             }
-            self.nodes.insert(node.peer.name.clone(), record);
+            self.nodes.insert(node.identity.name.clone(), record);
         }
         for removed in old_records.into_values() {
             self.revoked_agent_keys.extend(removed.agent_keys);
         }
     }
 
-    /// Records each bundle's digest. Returns the nodes whose bundles changed, and gives those the next generation.
+    /// Records the digest of each node's bundle of rendered files, and returns the nodes whose bundles changed. Those
+    /// bundles get the next generation, which is their version number.
     pub fn record_bundle_digests(&mut self, digests: Vec<(NodeName, String)>) -> Vec<NodeName> {
         let next_generation = self.generation.saturating_add(1);
         let mut changed = Vec::new();

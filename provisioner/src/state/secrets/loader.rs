@@ -1,7 +1,7 @@
 //! Loads the secrets that the whole cluster shares: the CAs, the service-account key and the bootstrap token.
 //!
-//! The first render creates those that are missing. Once there is a lock file, every one must exist, and the CAs and
-//! the service-account key must have the fingerprints that it records.
+//! The first render creates those that are missing. Once there is a lock file, all of them must exist, and the CAs and
+//! the service-account key must have the fingerprints in the lock file.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use rcgen::{KeyPair, PublicKeyData};
 use super::ca::Ca;
 use super::store::SecretStore;
 use crate::config::Cluster;
-use crate::state::lock::Lock;
+use crate::state::lock::LockFile;
 use crate::yaml;
 
 /// The name under which the lock file records the service-account key.
@@ -28,7 +28,7 @@ pub struct SecretLoader<'a> {
     pub store: &'a mut SecretStore,
     pub cluster: &'a Cluster,
     /// `None` at the first render.
-    pub lock: Option<&'a Lock>,
+    pub lock: Option<&'a LockFile>,
     /// The fingerprints of what has been loaded so far.
     pub fingerprints: BTreeMap<String, String>,
 }
@@ -116,7 +116,8 @@ impl SecretLoader<'_> {
         Ok(token)
     }
 
-    /// Fails if the missing `file` must already exist somewhere, so that a new one would not match the cluster.
+    /// Fails if the missing `file` must not be created, because the cluster already uses that secret. This is so after
+    /// the first render, and in an adopted cluster, which was set up without joinwright.
     fn check_may_create(&self, file: &str) -> Result<()> {
         let path = self.store.path(file);
         if self.lock.is_some() {
@@ -139,7 +140,8 @@ impl SecretLoader<'_> {
         Ok(())
     }
 
-    /// Fails if the lock file has another fingerprint under `name`. `file` is for the message.
+    /// Records the fingerprint `actual` under `name`. Fails if there is a lock file and it does not have that
+    /// fingerprint. `file` is for the message.
     fn check_and_record_fingerprint(&mut self, name: &str, file: &str, actual: String) -> Result<()> {
         if let Some(lock) = self.lock {
             let expected = lock.authorities.get(name);
@@ -180,12 +182,18 @@ fn is_key_of(certificate_pem: &[u8], key_pem: &[u8]) -> bool {
 fn generate_bootstrap_token() -> Result<String> {
     const ID_LENGTH: usize = 6;
     const SECRET_LENGTH: usize = 16;
+    /// The 26 letters and the 10 digits.
+    const ALPHABET_SIZE: u8 = 36;
+    /// The largest multiple of `ALPHABET_SIZE` that fits in a byte.
+    const UNBIASED_BYTE_LIMIT: u8 = 252;
+    /// Far more than the token needs, because some bytes are discarded.
+    const RANDOM_BYTE_COUNT: usize = 128;
 
-    let characters: String = pki::random_bytes::<128>()?
+    let characters: String = pki::random_bytes::<RANDOM_BYTE_COUNT>()?
         .into_iter()
-        // Bytes from 252 up, past the last whole multiple of 36, would favour the first characters.
-        .filter(|byte| *byte < 252)
-        .filter_map(|byte| char::from_digit(u32::from(byte % 36), 36))
+        // Higher bytes would make the first few characters of the alphabet more likely than the rest.
+        .filter(|byte| *byte < UNBIASED_BYTE_LIMIT)
+        .filter_map(|byte| char::from_digit(u32::from(byte % ALPHABET_SIZE), u32::from(ALPHABET_SIZE)))
         .take(ID_LENGTH + SECRET_LENGTH)
         .collect();
     ensure!(characters.len() == ID_LENGTH + SECRET_LENGTH, "too few random bytes");

@@ -1,13 +1,13 @@
 //! Holds a cluster's secrets, and issues the nodes' certificates from them.
 //!
-//! The CAs, the service-account key and the token are created once. A node's certificate is kept for as long as it
-//! matches the node.
+//! The CAs, the service-account key and the bootstrap token are created once. A node's certificate is kept for as long
+//! as it still matches the node's name, addresses and roles.
 
 /// Names the cluster's CAs.
 mod ca;
 /// Loads or creates the secrets that the whole cluster shares.
 mod loader;
-/// Defines the certificates of single nodes.
+/// Defines the certificates of individual nodes.
 mod node_certificate;
 /// Reads and writes the secrets folder.
 mod store;
@@ -23,7 +23,7 @@ use joinwright_model::plan::ClusterNode;
 use rcgen::KeyPair;
 use time::OffsetDateTime;
 
-use super::lock::Lock;
+use super::lock::LockFile;
 use crate::config::Cluster;
 use crate::progress;
 pub use ca::Ca;
@@ -45,7 +45,7 @@ pub struct Secrets {
 
 impl Secrets {
     /// Loads the secrets that the whole cluster shares. If there is no lock file yet, creates those that are missing.
-    pub fn open(folder: &Path, cluster: &Cluster, lock: Option<&Lock>) -> Result<Self> {
+    pub fn open(folder: &Path, cluster: &Cluster, lock: Option<&LockFile>) -> Result<Self> {
         let mut store = SecretStore::open(folder, &cluster.name)?;
         let mut loader = SecretLoader {
             store: &mut store,
@@ -88,7 +88,7 @@ impl Secrets {
     }
 
     /// Loads the stored certificates that still match their nodes and their CA, and are not revoked.
-    pub fn load_node_certificates(&mut self, cluster: &Cluster, lock: &Lock) -> Result<()> {
+    pub fn load_node_certificates(&mut self, cluster: &Cluster, lock: &LockFile) -> Result<()> {
         for (node, purpose) in needed_certificates(cluster) {
             let file = purpose.file(node.name.as_str());
             let Some(content) = self.store.read(&file)? else {
@@ -116,18 +116,18 @@ impl Secrets {
     pub fn update_node_certificates(
         &mut self,
         cluster: &Cluster,
-        lock: &mut Lock,
+        lock: &mut LockFile,
         notes: &mut Vec<String>,
     ) -> Result<()> {
         let mut needed_files = BTreeSet::new();
         for (node, purpose) in needed_certificates(cluster) {
             needed_files.insert(purpose.file(node.name.as_str()));
-            let was_missing = self.node_certificate(&node.name, purpose).is_none();
-            if was_missing {
+            let is_missing = self.node_certificate(&node.name, purpose).is_none();
+            if is_missing {
                 self.issue(node, purpose, &KeyPair::generate()?, cluster)?;
             }
             if purpose == CertificatePurpose::Agent {
-                self.record_agent_certificate(&node.name, was_missing, lock, notes)?;
+                self.record_agent_certificate(&node.name, is_missing, lock, notes)?;
             }
         }
 
@@ -145,11 +145,12 @@ impl Secrets {
     /// Records the key and the date of a node's agent certificate in `lock`.
     ///
     /// Fails if the certificate is older than the recorded one, because rendering with it would undo a renewal.
+    /// `is_newly_issued` says that the secrets lacked the certificate, so this render issued it.
     fn record_agent_certificate(
         &self,
         node: &NodeName,
-        was_missing: bool,
-        lock: &mut Lock,
+        is_newly_issued: bool,
+        lock: &mut LockFile,
         notes: &mut Vec<String>,
     ) -> Result<()> {
         let Some(agent) = self.node_certificate(node, CertificatePurpose::Agent) else {
@@ -160,8 +161,10 @@ impl Secrets {
         };
         // The dates are in RFC 3339, so they can be compared as text.
         let issued = format_timestamp(agent.certificate.not_before);
+        let is_older_than_recorded = issued < record.issued;
         // A recorded date in the future comes from a wrong clock, and must not block the renewal that fixes it.
-        if !was_missing && issued < record.issued && record.issued <= format_timestamp(OffsetDateTime::now_utc()) {
+        let is_recorded_date_plausible = record.issued <= format_timestamp(OffsetDateTime::now_utc());
+        if !is_newly_issued && is_older_than_recorded && is_recorded_date_plausible {
             bail!(
                 "{} is older than the certificate that was last rendered, from {}, so these secrets are an old copy. \
                  Get the current ones, or run `joinwright secrets renew`.",
@@ -173,8 +176,9 @@ impl Secrets {
         }
 
         let was_rendered_before = !record.agent_keys.is_empty();
-        if was_missing && was_rendered_before {
-            // Another copy of the secrets may have this node. The recorded date stays, so that copy is still accepted.
+        if is_newly_issued && was_rendered_before {
+            // Keep the recorded date. Someone else's copy of the secrets may hold this node's earlier certificate, and
+            // a later date would make that copy look out of date.
             notes.push(format!(
                 "{node} was rendered before, but its certificates are not among these secrets, so it gets new ones."
             ));
@@ -185,7 +189,7 @@ impl Secrets {
         Ok(())
     }
 
-    /// Issues the loaded certificates of the selected nodes again. They keep their keys, so none has to be revoked.
+    /// Reissues the loaded certificates of the selected nodes. Each keeps its key, so no key has to be revoked.
     pub fn renew_node_certificates(
         &mut self,
         cluster: &Cluster,
@@ -223,6 +227,6 @@ impl Secrets {
 /// Yields every certificate that the cluster's nodes need, and shows the progress.
 fn needed_certificates(cluster: &Cluster) -> impl Iterator<Item = (&ClusterNode, CertificatePurpose)> {
     progress::track("certificates", cluster.nodes.iter())
-        .flat_map(|node| CertificatePurpose::ALL.map(|purpose| (&node.peer, purpose)))
+        .flat_map(|node| CertificatePurpose::ALL.map(|purpose| (&node.identity, purpose)))
         .filter(|(node, purpose)| purpose.is_needed_by(node, cluster))
 }

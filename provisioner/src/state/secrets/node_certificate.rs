@@ -1,4 +1,5 @@
-//! Defines the certificates that are issued to single nodes: which node needs which, and what each one states.
+//! Defines the certificates that are issued to individual nodes: which certificates a node needs, and which names they
+//! contain.
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -14,7 +15,7 @@ use rcgen::PublicKeyData;
 use super::ca::Ca;
 use crate::config::Cluster;
 
-/// The subfolder of the secrets that holds a folder of certificates for each node.
+/// The subfolder of the secrets folder in which each node's certificates are kept, under the node's name.
 pub const ISSUED_FOLDER: &str = "issued";
 
 /// What a node uses a certificate for.

@@ -1,7 +1,7 @@
 //! Reads and writes the secrets folder.
 //!
-//! Changes stay in memory until they are staged, so that they are written in one batch with the lock file and the
-//! bundles.
+//! Changes stay in memory until `stage` adds them to a batch, so that they are written together with the lock file and
+//! the rendered files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
 const METADATA_FILE: &str = "secrets.json";
+const GROUP_AND_OTHER_BITS: u32 = 0o077;
 
 /// The contents of secrets.json, which says which cluster the folder belongs to.
 #[derive(Serialize, Deserialize)]
@@ -32,7 +33,7 @@ pub struct SecretStore {
     folder: PathBuf,
     /// The new content of each file that has yet to be written. `None` removes the file.
     pending_changes: BTreeMap<PathBuf, Option<Vec<u8>>>,
-    /// The files that were read. Only their permissions are tightened.
+    /// The files that were read. `tighten_permissions` touches no other files.
     files_read: Vec<PathBuf>,
     /// The files whose content was taken from the temporary file of an interrupted render.
     recovered_files: Vec<PathBuf>,
@@ -99,7 +100,8 @@ impl SecretStore {
         Ok(content)
     }
 
-    /// Returns the content that an interrupted render staged for this file, if there is any and it is valid.
+    /// Recovers a file that an interrupted render wrote under its temporary name, but never renamed. Returns `None` if
+    /// there is no such file, or if `is_valid` rejects its content.
     pub fn recover_staged(&mut self, name: &str, is_valid: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<u8>>> {
         let path = self.path(name);
         let staged = read_if_present(&staging_path(&path))?.filter(|content| is_valid(content));
@@ -109,7 +111,8 @@ impl SecretStore {
         Ok(staged)
     }
 
-    /// Gives the recovered files their final names. Staging them again would delete their only copy first.
+    /// Gives the recovered files their final names. They are renamed instead of written again, because a write first
+    /// deletes the temporary file, which is their only copy.
     pub fn rename_recovered_files(&self) -> Result<()> {
         for path in &self.recovered_files {
             fs::rename(staging_path(path), path)
@@ -176,7 +179,7 @@ impl SecretStore {
             let Ok(metadata) = path.symlink_metadata() else {
                 continue;
             };
-            let is_private = metadata.permissions().mode() & 0o077 == 0;
+            let is_private = metadata.permissions().mode() & GROUP_AND_OTHER_BITS == 0;
             // A symlink is left alone, because its target may be a CA that other programs use.
             if is_private || metadata.is_symlink() {
                 continue;

@@ -62,7 +62,7 @@ pub fn check_members(section: &parsed::Etcd, mode: EtcdMode, nodes: &NodeEntries
     }
 }
 
-/// Checks that the node has the role etcd only in systemd mode, and an `etcd` section only with that role.
+/// Rejects the role etcd unless etcd runs under systemd, and rejects an `etcd` section in a node without that role.
 fn check_etcd_role(node: &NodeEntry<'_>, mode: EtcdMode, problems: &mut Problems) {
     let Some(roles) = &node.roles else { return };
 

@@ -1,4 +1,4 @@
-//! Validates the `etcd` section: the mode, and the settings that belong to that mode.
+//! Validates the `etcd` section: the mode (systemd, stacked or external), and the settings that belong to that mode.
 
 /// The endpoints and certificates of an external etcd.
 mod external;
@@ -129,7 +129,7 @@ fn check_keys_belong_to_mode(section: &parsed::Etcd, mode: EtcdMode, problems: &
     require_mode(EtcdMode::External, section.key_file.location(), advice);
 }
 
-/// Warns about an etcd version that is newer than joinwright, or too old for kubeadm.
+/// Warns about an etcd version that is too new for joinwright to know, or too old for kubeadm.
 fn check_version(version: &Located<EtcdVersion>, kubernetes_version: Option<Version>, problems: &mut Problems) {
     if version.minor > NEWEST_ETCD_MINOR {
         problems.add_warning(

@@ -1,6 +1,6 @@
 //! Validates `etcd.settings`, which become environment variables in etcd.conf.
 //!
-//! etcd only logs a variable that it does not know, so a typo would otherwise go unnoticed.
+//! Without these checks a typo would go unnoticed, because etcd merely logs an unknown variable and starts anyway.
 
 use std::collections::BTreeMap;
 
@@ -82,7 +82,7 @@ fn check_flag(flag: &str, version: Option<EtcdVersion>) -> Result<(), InvalidVal
         return Err(InvalidValue::new("this contradicts the rendered etcd.conf", *advice));
     }
 
-    // An etcd that is newer than joinwright may have any flag.
+    // An etcd release that is too new for joinwright to know may have any flag.
     let minor = version.map(|version| version.minor);
     let is_newer_etcd = minor.is_some_and(|minor| minor > NEWEST_ETCD_MINOR);
     if is_newer_etcd && flag.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
@@ -154,7 +154,7 @@ fn check_metrics_urls(urls: &str, nodes: &NodeEntries<'_>) -> Result<(), Invalid
 fn check_timing(settings: &BTreeMap<String, &Located<Text>>, problems: &mut Problems) {
     let heartbeat = settings.get("heartbeat-interval").copied();
     let election = settings.get("election-timeout").copied();
-    let Some(reported_setting) = election.or(heartbeat) else {
+    let Some(setting_to_report) = election.or(heartbeat) else {
         return;
     };
 
@@ -163,7 +163,7 @@ fn check_timing(settings: &BTreeMap<String, &Located<Text>>, problems: &mut Prob
         && !is_valid_timing(heartbeat_ms, election_ms)
     {
         problems.add_error(
-            &reported_setting.location,
+            &setting_to_report.location,
             format!(
                 "etcd does not start with a heartbeat of {heartbeat_ms} ms and an election timeout of {election_ms} ms"
             ),
@@ -172,7 +172,7 @@ fn check_timing(settings: &BTreeMap<String, &Located<Text>>, problems: &mut Prob
     }
 }
 
-/// Returns the setting as a number, `default` if it is not set, or `None` if it is not a number.
+/// Parses the setting, or returns `default` if it is not set. Returns `None` if the setting is not a number.
 fn milliseconds_or(setting: Option<&Located<Text>>, default: u64) -> Option<u64> {
     match setting {
         Some(text) => parse_decimal(text.as_str()),

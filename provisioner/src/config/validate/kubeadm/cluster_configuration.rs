@@ -8,8 +8,8 @@ use joinwright_model::versions::{self, KubeadmApi, NEWEST_KUBERNETES_MINOR, Vers
 use super::convert::UserSetting;
 use crate::config::validate::data_dir::check_data_dir;
 
-/// The fields of ClusterConfiguration in v1beta3 and v1beta4, by the path of their section. `kubeadm init` ignores any
-/// other field with only a warning.
+/// The fields of ClusterConfiguration in v1beta3 and v1beta4, by the path of their section. The empty path is the top
+/// level. `kubeadm init` ignores any other field with only a warning.
 #[rustfmt::skip]
 const FIELDS_BY_SECTION: &[(&str, &[&str])] = &[
     ("", &["apiServer", "apiVersion", "caCertificateValidityPeriod", "certificateValidityPeriod", "certificatesDir",
@@ -58,7 +58,7 @@ pub fn check_setting(
         ));
     }
 
-    // A kubeadm that is newer than joinwright may have any field.
+    // A kubeadm release that is too new for joinwright to know may have any field.
     if let Some(version) = version
         && version.minor <= NEWEST_KUBERNETES_MINOR
     {
@@ -95,7 +95,7 @@ fn check_field_exists(path: &str, version: Version) -> Result<(), InvalidValue> 
         return Ok(());
     };
 
-    // `import` recognises these errors by the words "unknown key" and "no longer has".
+    // `joinwright import` recognises these errors by the words "unknown key" and "no longer has".
     if !fields.contains(&name) {
         return Err(InvalidValue::unknown("key", name, fields));
     }

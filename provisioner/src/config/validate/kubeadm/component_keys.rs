@@ -46,7 +46,7 @@ pub const KUBE_PROXY_KEYS: &[&str] = &[
 
 /// Warns about each top-level key that is not in `known_keys`, because kubeadm would drop it and continue.
 ///
-/// It is not an error, because each Kubernetes release adds keys.
+/// An unknown key is not an error, because each Kubernetes release adds keys.
 pub fn warn_about_unknown_keys(field: &Field<RawMap>, known_keys: &[&str], problems: &mut Problems) {
     let Some(document) = field.located() else { return };
     for entry in &document.entries {

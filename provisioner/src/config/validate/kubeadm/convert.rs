@@ -38,7 +38,7 @@ sections! {
     }
 }
 
-/// One key, at any depth, or one flag in `extraArgs` that the user has set.
+/// One setting that the user has written: a key at any depth, or a flag in `extraArgs`.
 pub struct UserSetting {
     /// The dotted path from the top of the document, with `[]` for an item of a list. A flag has a path such as
     /// `apiServer.extraArgs.NAME`, whether `extraArgs` is a map or a list.
@@ -65,7 +65,9 @@ pub fn convert_document(document: &Located<RawMap>, api: KubeadmApi, problems: &
         problems,
         settings: Vec::new(),
     };
-    let fields = converter.convert_map(&document.entries, "", &document.location, false);
+    let root_path = "";
+    let force_strings = false;
+    let fields = converter.convert_map(&document.entries, root_path, &document.location, force_strings);
     ConvertedDocument {
         fields,
         settings: converter.settings,
@@ -80,7 +82,7 @@ struct Converter<'a> {
 }
 
 impl Converter<'_> {
-    /// Converts any value. With `force_strings`, the value is inside one of the `STRING_FIELDS`.
+    /// Converts any value. `force_strings` keeps every scalar a string, and is set inside the `STRING_FIELDS`.
     fn convert_value(&mut self, value: &Value, path: &str, location: &Location, force_strings: bool) -> Yaml {
         if value.is_null() {
             return Yaml::Null;
@@ -213,6 +215,7 @@ fn read_flags(
 /// Infers the type of an unquoted scalar, but rejects yes, no, on and off, which only YAML 1.1 reads as booleans.
 fn infer_unambiguous_scalar(text: &str) -> Result<Yaml, InvalidValue> {
     match yaml::infer_scalar(text) {
+        // The text was read as a boolean, but is not spelt `true` or `false`.
         Yaml::Bool(boolean) if !text.eq_ignore_ascii_case(&boolean.to_string()) => Err(InvalidValue::new(
             "some YAML parsers read this as a boolean, and others as a string",
             "Write `true` or `false`, or put it in quotes.",

@@ -64,6 +64,7 @@ pub fn validate(
 /// Returns the fields of one node's `kubeletConfiguration`.
 pub fn validate_kubelet_patch(field: &Field<RawMap>, problems: &mut Problems) -> Mapping {
     warn_about_unknown_keys(field, KUBELET_KEYS, problems);
+    // kubeadm's API version affects only `extraArgs`, which a KubeletConfiguration does not have.
     validate_document(field, KubeadmApi::V1beta4, problems, check_kubelet_setting)
 }
 
@@ -86,12 +87,14 @@ fn validate_document(
     converted.fields
 }
 
-/// Rejects a shared setting that binds, listens on or advertises one node's address, which the other nodes do not have.
+/// Rejects one node's IP address in a setting that all nodes share, such as `bind-address`. The other nodes could not
+/// bind or advertise that address.
 fn check_not_bound_to_one_node(setting: &UserSetting, nodes: &NodeEntries<'_>) -> Result<(), InvalidValue> {
     let key = setting.path.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
-    let is_local_address = key == "address" || ["bind", "listen", "advertise"].iter().any(|word| key.contains(word));
+    let key_takes_local_address =
+        key == "address" || ["bind", "listen", "advertise"].iter().any(|word| key.contains(word));
 
-    if is_local_address
+    if key_takes_local_address
         && let Some(text) = &setting.text
         && let Some(node) = nodes.find_by_address_in(text)
     {
@@ -103,7 +106,8 @@ fn check_not_bound_to_one_node(setting: &UserSetting, nodes: &NodeEntries<'_>) -
     Ok(())
 }
 
-/// Rejects reserved fields, and checks the values of the fields that are copied into node.json for the agent's checks.
+/// Rejects the fields that the user may not set, and checks the values of the few fields that joinwright-agent also
+/// reads.
 fn check_kubelet_setting(setting: &UserSetting) -> Result<(), InvalidValue> {
     check_not_reserved(&setting.path, RESERVED_KUBELET_FIELDS)?;
 

@@ -12,7 +12,7 @@ use crate::yaml::{Field, List, Located, Problems};
 
 /// Returns the cluster's IP families, with the primary one first.
 ///
-/// They come from `serviceSubnet`, or else from `podSubnet`, or else from the nodes' addresses.
+/// `serviceSubnet` decides them. If that is not set, `podSubnet` does. If neither is set, the nodes' addresses do.
 pub fn validate(section: &parsed::Network, nodes: &NodeEntries<'_>, problems: &mut Problems) -> Vec<Family> {
     let service_families = families_of_subnets(&section.service_subnet, problems);
     let pod_families = families_of_subnets(&section.pod_subnet, problems);
@@ -50,7 +50,8 @@ fn families_of_subnets(field: &Field<List<IpNet>>, problems: &mut Problems) -> O
 
 /// Returns the families that more than half of the nodes have, or IPv4 if there is no such family.
 ///
-/// Of two families, IPv6 is the primary one only if every node lists it first.
+/// The primary family comes first. In a dual-stack cluster that is IPv4, unless every node lists its IPv6 address
+/// first.
 fn families_of_most_nodes(nodes: &NodeEntries<'_>) -> Vec<Family> {
     let node_addresses: Vec<_> = nodes.all.iter().filter_map(|node| node.addresses.as_ref()).collect();
 

@@ -77,7 +77,8 @@ pub fn validate(
     })
 }
 
-/// Returns a section for a cluster file without `network`. Problems with its defaults are reported at `nodes`' line.
+/// Returns an empty `network` section, for a cluster file that has none. Problems with the default subnets are then
+/// reported on the line of the key `nodes`.
 fn empty_section(nodes: &NodeEntries<'_>) -> Located<parsed::Network> {
     Located {
         value: parsed::Network::default(),
@@ -112,7 +113,8 @@ fn subnets_or_defaults(
     subnets
 }
 
-/// Returns `None` if there is no subnet, or if two have the same IP family. That error has already been reported.
+/// Arranges the subnets by IP family. Returns `None` if there is no subnet, or if two have the same family. That error
+/// has already been reported.
 fn one_per_family(subnets: &[Located<IpNet>]) -> Option<PerFamily<IpNet>> {
     let subnets: Vec<_> = subnets.iter().map(|subnet| subnet.value).collect();
     PerFamily::try_from(subnets).ok()

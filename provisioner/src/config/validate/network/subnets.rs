@@ -68,6 +68,7 @@ pub fn check_pod_subnet_size(
     let alternative = format!("or change `{flag}` under kubeadm.clusterConfiguration.controllerManager.extraArgs");
 
     let block_count = match mask_size.checked_sub(subnet.prefix_len()) {
+        // The subnet is smaller than one block.
         None => 0,
         Some(block_bits @ ..=MAX_BLOCK_BITS) => 1_usize << block_bits,
         Some(_) => {
@@ -87,7 +88,8 @@ pub fn check_pod_subnet_size(
         .filter(|node| node.roles.as_ref().is_none_or(|roles| roles.runs_kubelet()))
         .count();
     if block_count < kubelet_count {
-        let needed_prefix_len = u32::from(mask_size).saturating_sub(kubelet_count.next_power_of_two().ilog2());
+        let needed_block_bits = kubelet_count.next_power_of_two().ilog2();
+        let needed_prefix_len = u32::from(mask_size).saturating_sub(needed_block_bits);
         let message = format!(
             "this subnet is too small: each node takes a /{mask_size}, so it has room for {}, not {kubelet_count}",
             pluralise(block_count, "node")
@@ -103,11 +105,13 @@ fn node_cidr_mask_size(family: Family, is_dual_stack: bool, cluster_configuratio
     if configured.is_none() && !is_dual_stack {
         configured = controller_manager_flag(cluster_configuration, "node-cidr-mask-size");
     }
-    let default = match family {
+    let kubernetes_default = match family {
         Family::V4 => 24,
         Family::V6 => 64,
     };
-    configured.and_then(|size| size.parse().ok()).unwrap_or(default)
+    configured
+        .and_then(|size| size.parse().ok())
+        .unwrap_or(kubernetes_default)
 }
 
 fn mask_size_flag(family: Family) -> &'static str {
