@@ -1,4 +1,4 @@
-//! Packs a bundle's files into a tar.gz and unpacks them, all in memory.
+//! Packs the files that are rendered for a node into a tar.gz, and unpacks them, all in memory.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -10,6 +10,9 @@ use flate2::{Compression, GzBuilder};
 use joinwright_model::bundle::FileMode;
 
 const MAX_UNPACKED_SIZE: u64 = 64 << 20;
+
+/// Every file gets this modification time, so that the archive is reproducible.
+const FIXED_MTIME: u64 = 1;
 
 /// Packs files, each given as its path, mode and content. The same files always give the same bytes.
 ///
@@ -25,7 +28,7 @@ pub fn pack<'a>(comment: &str, files: impl IntoIterator<Item = (String, FileMode
         header.set_mode(mode.0);
         header.set_uid(0);
         header.set_gid(0);
-        header.set_mtime(1);
+        header.set_mtime(FIXED_MTIME);
         archive.append_data(&mut header, path, content)?;
     }
     Ok(archive.into_inner()?.finish()?)

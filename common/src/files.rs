@@ -88,7 +88,9 @@ pub struct FileLock {
     _file: File,
 }
 
-/// Locks an existing file or folder. If another process has the lock, this says so and waits for up to `LOCK_TIMEOUT`.
+/// Locks an existing file or folder.
+///
+/// If another process has the lock, this prints a message and waits for up to `LOCK_TIMEOUT`.
 pub fn wait_for_lock(path: &Path) -> Result<FileLock> {
     let cannot_lock = || format!("cannot lock {}", path.display());
     let file = File::open(path).with_context(cannot_lock)?;

@@ -2,7 +2,7 @@
 //!
 //! This crate is internal to joinwright. The stable interfaces are the commands and the stored formats.
 
-/// Packs and unpacks a bundle as a tar.gz in memory.
+/// Packs and unpacks a node's rendered files as a tar.gz in memory.
 pub mod archive;
 /// Shows the differences between two versions of a file, with secrets hidden.
 pub mod diff;

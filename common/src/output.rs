@@ -50,8 +50,9 @@ impl OutputArgs {
     fn print_error(self, error: &anyhow::Error) {
         let message = format!("{error:#}");
         if self.format == OutputFormat::Json {
+            let unused_text = String::new;
             // Nothing is lost if this fails, because the message also goes to stderr.
-            let _ = self.print_result(&with_schema_version(serde_json::json!({"error": message})), String::new);
+            let _ = self.print_result(&with_schema_version(serde_json::json!({"error": message})), unused_text);
         }
         print_stderr(&format!("error: {message}"));
     }

@@ -15,8 +15,8 @@ pub fn thread_count() -> usize {
 
 /// Calls `function` for every item on up to `thread_count` threads, one of which is the calling thread.
 ///
-/// The results are in the order of the items. A failure does not stop the other items, and the error that is returned
-/// is that of the first item in the slice that failed.
+/// The results are in the order of the items. A failure does not stop the other items. If several items fail, the
+/// error comes from the earliest of them in the slice.
 pub fn map<T: Sync, R: Send>(
     items: &[T],
     thread_count: usize,

@@ -27,7 +27,7 @@ pub struct Subject {
     pub common_name: String,
     pub organization: Option<&'static str>,
     pub alt_names: BTreeSet<AltName>,
-    /// Whether the certificate is also valid for server authentication. It always is for client authentication.
+    /// Whether the certificate is valid for server authentication, in addition to client authentication.
     pub is_server: bool,
 }
 
@@ -81,12 +81,12 @@ impl CertificateAuthority {
             certificate.public_key == key.subject_public_key_info(),
             "it does not match the CA's private key"
         );
-        // The certificate's file is copied to every node.
+        // A private key in this file would leak, because the file is copied to every node.
         ensure!(
             find_pem_block(&files.public, "PRIVATE KEY").is_err(),
             "it also contains a private key. Leave only certificates in it"
         );
-        // rcgen would encode such a subject differently as an issuer, so no certificate chain would verify.
+        // If a part of the subject repeats, rcgen writes a different issuer name, so no certificate chain would verify.
         ensure!(
             certificate.has_simple_subject(),
             "a part of its subject, such as OU or DC, repeats, which is not supported"

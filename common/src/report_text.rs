@@ -11,6 +11,10 @@ use crate::output::escape_control_characters;
 /// How many lines of a finding's evidence are shown without `-v`.
 const MAX_EVIDENCE_LINES: usize = 8;
 
+/// The limits on the column at which lines are wrapped, whatever the terminal's width is.
+const MIN_WIDTH: usize = 40;
+const MAX_WIDTH: usize = 120;
+
 /// How text is formatted for one output stream.
 #[derive(Clone, Copy)]
 pub struct Style {
@@ -41,7 +45,7 @@ impl Style {
         let is_colour_disabled = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         Self {
-            width: Some(textwrap::termwidth().clamp(40, 120)),
+            width: Some(textwrap::termwidth().clamp(MIN_WIDTH, MAX_WIDTH)),
             colour: !is_colour_disabled,
         }
     }
@@ -121,7 +125,8 @@ pub fn format_report(report: &Report, verbose: bool, style: Style) -> String {
 
 /// Formats the findings, the most severe first, and then a line with `title` and the count for each status.
 ///
-/// Without `verbose`, passed and skipped findings are only counted, unless they were waived.
+/// Without `verbose`, passed and skipped findings are only counted. A problem that the user has waived (chosen to
+/// accept) is always shown.
 pub fn format_findings(report: &Report, title: &str, verbose: bool, style: Style) -> String {
     let mut shown: Vec<_> = report
         .findings

@@ -25,9 +25,9 @@ pub struct Certificate {
     pub may_sign_certificates: bool,
     /// Whether it has the subject key identifier extension.
     pub has_key_identifier: bool,
-    /// Whether it is valid for server authentication. It is if it lists no extended key usage.
+    /// Whether it is valid for server authentication. A certificate without extended key usage allows any use.
     pub allows_server_auth: bool,
-    /// Whether it is valid for client authentication. It is if it lists no extended key usage.
+    /// Whether it is valid for client authentication. A certificate without extended key usage allows any use.
     pub allows_client_auth: bool,
     /// The SubjectPublicKeyInfo in DER.
     pub public_key: Vec<u8>,
@@ -41,7 +41,7 @@ impl Certificate {
 
     /// Parses every certificate in a PEM file. It is an error if there is none.
     pub fn all_from_pem(text: &[u8]) -> Result<Vec<Self>> {
-        // This gives the error if the file is damaged or has no certificate, without quoting the file.
+        // This call is made only for its error, which does not quote the file if it is damaged or has no certificate.
         find_pem_block(text, "CERTIFICATE")?;
 
         pem::parse_many(text)?
@@ -157,7 +157,7 @@ impl fmt::Display for AltName {
 pub enum ValidityStatus {
     NotYetValid,
     Valid,
-    /// It is in the last 30 days, or in the last third of the period if that is shorter.
+    /// Less than 30 days remain, and also less than a third of the validity period.
     Expiring,
     Expired,
 }

@@ -1,4 +1,6 @@
 //! A bundle's manifest, node.json, which has the node's desired state and lists the files to install.
+//!
+//! A *bundle* is everything that `joinwright render` produces for one node.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -14,7 +16,7 @@ use crate::plan::Plan;
 pub const FORMAT_VERSION: u32 = 1;
 /// The name of the manifest in a bundle.
 pub const MANIFEST_FILE: &str = "node.json";
-/// The folder in a bundle that has the files to install, each under its path on the host.
+/// The folder in a bundle that holds the files to install, each under its path on the host.
 pub const FILES_DIR: &str = "files";
 
 /// The content of node.json.
@@ -22,10 +24,11 @@ pub const FILES_DIR: &str = "files";
 pub struct Manifest {
     /// The version of the format.
     pub format: u32,
-    /// The lock file's generation at the last render that changed this bundle.
+    /// The number of the last render that changed this bundle. The lock file counts the renders that change any bundle.
     pub generation: u64,
     /// Whether the bundle was rendered with `--no-secrets`. Such a bundle is for review, and must never be installed.
     pub placeholders: bool,
+    /// The node's desired state.
     pub plan: Plan,
     pub files: Vec<ManifestEntry>,
 }
@@ -90,7 +93,7 @@ string_enum! {
     pub enum FileKind("kind of file") {
         /// A configuration file that is installed whole.
         Config = "config",
-        /// A file of which only the marked block is copied into the host's own file, such as /etc/hosts.
+        /// Only the block between joinwright's marker lines is copied into the host's own file, as for /etc/hosts.
         Block = "block",
         /// A CA's certificate or key, or one half of the service-account key pair.
         Authority = "authority",
@@ -104,7 +107,7 @@ string_enum! {
 }
 
 impl FileKind {
-    /// Whether the content comes from the secrets, and not from the cluster file.
+    /// Whether the content comes from the cluster's stored keys, certificates and tokens, rather than from settings.
     pub fn is_credential(self) -> bool {
         !matches!(self, Self::Config | Self::Block)
     }

@@ -72,10 +72,15 @@ impl Cni {
     ///
     /// Returns `None` if the pods' MTU is not set.
     pub fn required_node_mtu(self, family: Family) -> Option<u32> {
+        // UDP, then VXLAN or Geneve, then the inner Ethernet header.
+        const VXLAN_OR_GENEVE_HEADERS: u32 = 8 + 8 + 14;
+        // UDP, then WireGuard's header and authentication tag.
+        const WIREGUARD_HEADERS: u32 = 8 + 32;
+
         let outer_ip_header = if family == Family::V4 { 20 } else { 40 };
         let overhead = match self.encapsulation {
-            Encapsulation::Vxlan | Encapsulation::Geneve => outer_ip_header + 30,
-            Encapsulation::Wireguard => outer_ip_header + 40,
+            Encapsulation::Vxlan | Encapsulation::Geneve => outer_ip_header + VXLAN_OR_GENEVE_HEADERS,
+            Encapsulation::Wireguard => outer_ip_header + WIREGUARD_HEADERS,
             Encapsulation::Ipip if family == Family::V4 => outer_ip_header,
             Encapsulation::Ipip | Encapsulation::None => 0,
         };

@@ -49,12 +49,12 @@ fn marker_error(line_number: usize, problem: &str) -> InvalidValue {
     )
 }
 
-/// Returns `text` with its block replaced by `block`. If it has none, `block` is appended.
-pub fn with_block(text: &[u8], block: &[u8]) -> Result<Vec<u8>, InvalidValue> {
+/// Returns `text` with its marked block replaced by `new_block`. If `text` has no block, `new_block` is appended.
+pub fn with_block(text: &[u8], new_block: &[u8]) -> Result<Vec<u8>, InvalidValue> {
     Ok(match find_block(text)? {
-        Some(old_block) => [&text[..old_block.start], block, &text[old_block.end..]].concat(),
-        None if text.is_empty() || text.ends_with(b"\n") => [text, block].concat(),
-        None => [text, b"\n", block].concat(),
+        Some(old_block) => [&text[..old_block.start], new_block, &text[old_block.end..]].concat(),
+        None if text.is_empty() || text.ends_with(b"\n") => [text, new_block].concat(),
+        None => [text, b"\n", new_block].concat(),
     })
 }
 

@@ -19,7 +19,7 @@ pub fn bridge_sysctl(family: Family) -> &'static str {
     }
 }
 
-/// Whether the CNI plugin needs br_netfilter. Flannel attaches pods to a bridge, while Calico and Cilium route to each.
+/// Whether the CNI plugin needs br_netfilter. Only Flannel attaches pods to a bridge. Calico and Cilium use routes.
 pub fn needs_bridge_netfilter(cni: Cni) -> bool {
     cni.name == CniName::Flannel
 }

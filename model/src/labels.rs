@@ -99,7 +99,7 @@ fn validate_prefix(prefix: &str) -> Result<(), InvalidValue> {
     Ok(())
 }
 
-/// Validates the name in a key, or a value. Both have the same rules, and `noun` says in an error which one is meant.
+/// Validates a key's name or a value, which have the same rules. `noun` is what an error calls the text.
 fn validate_name_or_value(text: &str, noun: &str) -> Result<(), InvalidValue> {
     const PUNCTUATION: [char; 3] = ['-', '_', '.'];
 

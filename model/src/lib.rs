@@ -6,7 +6,7 @@
 #[macro_use]
 mod macros;
 
-/// A bundle's manifest, node.json, which lists the bundle's files.
+/// node.json, the manifest of a bundle (the files that are rendered for one node).
 pub mod bundle;
 /// The supported CNI plugins and their encapsulations.
 pub mod cni;
@@ -32,7 +32,7 @@ pub mod packages;
 pub mod paths;
 /// The desired state of one node, as stored in node.json.
 pub mod plan;
-/// Well-known port numbers. They are apart from `ports` because `net` needs them too.
+/// Well-known port numbers. They are not in `ports`, because `net` needs them too.
 mod port_numbers;
 /// The table of a cluster's ports, and of the hosts that listen on and connect to each.
 pub mod ports;

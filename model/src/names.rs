@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 use crate::InvalidValue;
 
-/// An agent's certificate has a URI SAN for each of its node's roles: this prefix followed by the role.
+/// The prefix of the URI SANs in an agent's certificate. Each role of its node has one SAN: this prefix, then the role.
 pub const ROLE_URI_PREFIX: &str = "urn:joinwright:role:";
-/// The URI SAN in the certificate of the operator, who has the cluster's secrets and requests the agents' reports.
+/// The URI SAN in the client certificate with which an administrator requests the agents' reports.
 pub const OPERATOR_URI: &str = "urn:joinwright:role:operator";
 
 validated_string! {
@@ -91,7 +91,7 @@ impl FromStr for NodeName {
 }
 
 validated_string! {
-    /// The name of a cluster. It is also the name of the folder that has the cluster's secrets.
+    /// The name of a cluster. It is also the name of the folder that holds the cluster's secrets.
     pub struct ClusterName(String);
 }
 

@@ -21,7 +21,7 @@ pub const MODULES_CONF: &str = "/etc/modules-load.d/joinwright.conf";
 pub const ETCD_CONF: &str = "/etc/etcd/etcd.conf";
 /// etcd's systemd unit.
 pub const ETCD_UNIT: &str = "/etc/systemd/system/etcd.service";
-/// The environment file with which the agent overrides `ETCD_CONF` on a member that was added to a running cluster.
+/// The environment file that overrides `ETCD_CONF`. The agent writes it when it adds a member to a running etcd.
 pub const ETCD_JOIN_CONF: &str = "/etc/etcd/join.conf";
 /// The systemd drop-in that loads `ETCD_JOIN_CONF`.
 pub const ETCD_JOIN_DROP_IN: &str = "/etc/systemd/system/etcd.service.d/zz-joinwright.conf";
@@ -41,7 +41,8 @@ pub const SNAPSHOT_DIR: &str = "/var/lib/joinwright/snapshots";
 
 // kubeadm and the kubelet.
 
-/// The config for this node's next kubeadm command: `kubeadm init` on the founder, and `kubeadm join` elsewhere.
+/// The config for `kubeadm init` on the founder (the control plane that creates the cluster), and for `kubeadm join`
+/// on every other node.
 pub const KUBEADM_CONFIG: &str = "/etc/kubernetes/kubeadm.yaml";
 /// The config for `kubeadm join` on the founder, with which it joins again after its host is reinstalled.
 pub const KUBEADM_REJOIN: &str = "/etc/kubernetes/kubeadm-join.yaml";
@@ -72,13 +73,13 @@ pub const CALICO_CNI: &str = "/etc/cni/net.d/10-calico.conflist";
 
 /// The paths at which systemd looks for the agent. The first is for a copy that no package owns.
 pub const AGENT_PROGRAMS: [&str; 2] = ["/usr/local/bin/joinwright-agent", "/usr/bin/joinwright-agent"];
-/// The folder for a copy of the agent that the snapshot timer runs if the host has none at `AGENT_PROGRAMS`. It is
+/// The folder for a spare copy of the agent, which the snapshot timer runs if none is at `AGENT_PROGRAMS`. It is
 /// outside the usual `PATH`, so that the copy cannot shadow a package that is installed later.
 pub const FALLBACK_AGENT_DIR: &str = "/usr/local/libexec/joinwright";
-/// The agent's copy of the cluster CA's certificate. kubeadm refuses to join a worker that already has one in
-/// /etc/kubernetes/pki.
+/// The agent's copy of the cluster CA's certificate. It is not in /etc/kubernetes/pki, because kubeadm refuses to join
+/// a worker that already has the certificate there.
 pub const CLUSTER_CA: &str = "/etc/joinwright/cluster-ca.crt";
-/// The bootstrap token, if the bundle has one.
+/// The bootstrap token, if the files rendered for this node include one.
 pub const BOOTSTRAP_TOKEN: &str = "/etc/joinwright/bootstrap-token";
 /// The folder of the certificates and keys with which the agents authenticate each other.
 pub const AGENT_PKI: &str = "/etc/joinwright/agent";

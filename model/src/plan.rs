@@ -1,5 +1,6 @@
-//! The desired state of one node, which a bundle stores as `plan` in its node.json.
+//! The desired state of one node.
 //!
+//! It is stored as `plan` in node.json, the manifest of the node's *bundle* (the files that are rendered for the node).
 //! A new field needs a default, so that older bundles can still be read.
 
 use std::collections::BTreeMap;
@@ -29,7 +30,7 @@ pub struct Plan {
     /// The node that the bundle is for.
     pub node: ClusterNode,
     pub labels: Labels,
-    /// The other nodes' labels that their kubelets are not allowed to set. Only control planes get this map.
+    /// For each other node, the labels that its kubelet is not allowed to set. Only control planes get this map.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub peer_labels: BTreeMap<NodeName, Labels>,
     pub taints: Vec<Taint>,
@@ -131,7 +132,7 @@ pub struct Etcd {
     pub endpoints: Vec<EtcdUrl>,
     /// The list is empty whenever `endpoints` is, and also for an external etcd.
     pub members: Vec<EtcdMember>,
-    /// The files with which this node connects to etcd.
+    /// The TLS files with which this node connects to etcd.
     pub client: TlsFiles,
     /// The data directory of the member on this node.
     pub data_dir: Option<HostPath>,
@@ -152,7 +153,7 @@ pub struct EtcdMember {
     pub node: NodeName,
     pub peer_url: EtcdUrl,
     pub client_url: EtcdUrl,
-    /// Whether it is one of the members that start the new etcd cluster. The others are added once that runs.
+    /// Whether the member is one of those that start a new etcd cluster. The others are added to the running cluster.
     pub initial: bool,
 }
 
@@ -196,7 +197,7 @@ impl Default for Firewall {
     }
 }
 
-/// An entry of `firewall.extraPorts`: traffic to allow in addition to the port table.
+/// An entry of `firewall.extraPorts`: traffic to allow in addition to the ports that the cluster needs.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ExtraPort {
     pub traffic: Traffic,
@@ -214,7 +215,7 @@ pub struct Agent {
     pub interval_seconds: u64,
     /// The address on which the service serves metrics. `None` turns them off.
     pub metrics: Option<SocketAddr>,
-    /// The ids of the waived checks, each with the user's reason.
+    /// The ids of the checks whose problems the user has chosen to accept, each with the user's reason.
     pub waive: BTreeMap<String, String>,
 }
 
@@ -249,7 +250,7 @@ impl Plan {
         self.etcd.members.iter().find(|member| member.node == self.node.name)
     }
 
-    /// Returns the labels that `node` should have, as far as this bundle lists them, and a label for each of its roles.
+    /// Returns the labels that `node` should have: one for each of its roles, and any that this bundle lists for it.
     pub fn labels_of(&self, node: &ClusterNode) -> Labels {
         let mut labels = Labels::new();
         for role in node.roles.iter() {

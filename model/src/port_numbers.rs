@@ -11,7 +11,7 @@ pub const ETCD_PEER: u16 = 2380;
 /// Calico's BGP port. A probe must never complete a connection to it, because a BGP router treats a second connection
 /// from its neighbour as a restart of that neighbour.
 pub const BGP: u16 = 179;
-/// The default of `agent.port`.
+/// The default port on which joinwright's agents listen for each other. `agent.port` changes it.
 pub const AGENT: u16 = 10290;
-/// The default port of `agent.metrics`, which listens on loopback.
+/// The default port on which the agent serves metrics, on loopback. `agent.metrics` changes it.
 pub const METRICS: u16 = 10291;

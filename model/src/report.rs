@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// The value of `schema` in every JSON result. Fields may be added without changing it.
 pub const SCHEMA_VERSION: u32 = 1;
-/// The prefix of the summary of a finding that the user has waived.
+/// Starts a finding's summary if the user has waived the check, which means that they accept its problem.
 pub const WAIVED_PREFIX: &str = "waived: ";
 
 string_enum! {
@@ -67,14 +67,14 @@ impl Report {
     }
 }
 
-/// The route on which an agent serves its `LatestReport` to the operator.
+/// The URL path at which an agent serves its `LatestReport` to the provisioner.
 pub const ROUTE: &str = "/v1/report";
 
 /// The body of a request to `ROUTE`. The body may be empty, and an agent may ignore it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ReportRequest {
-    /// Asks the agent to start a run of all checks. It replies at once, and gives the number of the run to wait for in
+    /// Asks the agent to start a run of all checks. The agent replies immediately, with the number of that run in
     /// `LatestReport::fresh_run_number`.
     pub fresh: bool,
 }
@@ -84,15 +84,15 @@ pub struct ReportRequest {
 #[serde(rename_all = "camelCase", default)]
 pub struct LatestReport {
     pub node: String,
-    /// The generation of the installed bundle.
+    /// The version number of the installed bundle (the files rendered for this node). A later render has a higher one.
     pub generation: u64,
-    /// It is `None` until the first run of the checks has finished, and during `bootstrap`.
+    /// It is `None` until the first run of the checks has finished, and during `joinwright-agent bootstrap`.
     pub report: Option<Report>,
     /// The time since the start of the run that produced the report.
     pub age_seconds: u64,
     /// The time since the slow checks last ran. Most runs skip them, and repeat their earlier findings.
     pub slow_checks_age_seconds: Option<u64>,
-    /// Whether no run has finished for much longer than the interval, or none has since the bundle changed.
+    /// Whether the report is out of date: it is much older than the check interval, or predates the installed bundle.
     pub is_stale: bool,
     /// The number of the run that produced the report.
     #[serde(rename = "round")]
@@ -102,7 +102,7 @@ pub struct LatestReport {
     pub fresh_run_number: Option<u64>,
 }
 
-/// Returns the ids of all checks, from a generated file. The provisioner needs them, and does not depend on the agent.
+/// Returns the ids of all checks, from a generated file. The provisioner needs them, but does not link the agent.
 pub fn check_ids() -> impl Iterator<Item = &'static str> {
     include_str!("check-ids.txt")
         .lines()

@@ -47,7 +47,7 @@ impl StaticPod {
 
     /// Translates a path in the container to the path on the host.
     ///
-    /// Returns `None` if the path is not on a hostPath volume, so that its content does not outlive the pod.
+    /// Returns `None` if the path is not on a hostPath volume.
     pub fn to_host_path(&self, path: &str) -> Option<String> {
         // If mounts are nested, the innermost one applies. It leaves the shortest relative path.
         let (mount, relative_path) = self
@@ -77,7 +77,7 @@ fn read_variables(pod: &FlatYaml, container: &str) -> Vec<Setting> {
 fn read_command(pod: &FlatYaml, container: &str, variables: &[Setting]) -> Vec<LocatedText> {
     let mut command = Vec::new();
     for field in ["command", "args"] {
-        for (_, word) in pod.list_items(&format!("{container}.{field}"), "") {
+        for word in pod.list_scalars(&format!("{container}.{field}")) {
             let mut word = word.clone();
             for variable in variables {
                 word.text = word.text.replace(&format!("$({})", variable.key), &variable.value);

@@ -14,6 +14,7 @@ pub fn closest_match<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
         return None;
     }
 
+    // One typo is allowed for every three characters, but at least one and at most three.
     let max_distance = (word.len() / 3).clamp(1, 3);
     let (distance, best_match) = known
         .iter()

@@ -31,6 +31,11 @@ impl TextFile {
         }
     }
 
+    /// Returns a location that refers to this file as a whole.
+    pub fn whole_file_location(&self) -> FileLocation {
+        FileLocation::whole_file(&self.path)
+    }
+
     /// Returns the trimmed lines with their locations, skipping empty lines and comments (`#` or `;`).
     pub fn content_lines(&self) -> impl Iterator<Item = (FileLocation, &str)> {
         let numbered_lines = self.text.lines().map(str::trim_ascii).zip(1..);
@@ -43,7 +48,7 @@ impl TextFile {
     pub fn location_of(&self, word: &str) -> FileLocation {
         match self.content_lines().find(|(_, line)| line.contains(word)) {
             Some((location, _)) => location,
-            None => FileLocation::whole_file(&self.path),
+            None => self.whole_file_location(),
         }
     }
 }

@@ -11,8 +11,8 @@ const MAX_URL_LENGTH: usize = 2048;
 validated_string! {
     /// An http, https or file URL that is safe to write into other files.
     ///
-    /// It has no password, and no character that could end a quoted string in a shell script or in TOML, or a word in
-    /// apt's or dnf's configuration.
+    /// It has no password. It also has no character that could break out of a quoted string in a shell script or in
+    /// TOML, or split a word in apt's or dnf's configuration.
     pub struct Url(String);
 }
 
@@ -24,6 +24,7 @@ impl Url {
 
     /// Returns the host's IP address, or `None` if the host is a DNS name.
     pub fn address(&self) -> Option<IpAddr> {
+        // The host follows the two slashes of `://`.
         let host_and_port = self.0.split(['/', '?']).nth(2)?;
         host_and_port.parse::<Endpoint>().ok()?.address()
     }

@@ -22,7 +22,8 @@ impl FlatYaml {
         let mut flattener = Flattener::default();
         let mut scalars_by_anchor = HashMap::new();
 
-        for parsed in Parser::new_from_str(file.text.trim_start_matches('\u{feff}')) {
+        let byte_order_mark = '\u{feff}';
+        for parsed in Parser::new_from_str(file.text.trim_start_matches(byte_order_mark)) {
             let (event, span) =
                 parsed.map_err(|error| format!("{} is not valid YAML", file.location(error.marker().line())))?;
             let location = file.location(span.start.line());
@@ -68,7 +69,7 @@ impl FlatYaml {
 
     /// Returns the items of a list that have `field`, each as the item's path and the field's value.
     ///
-    /// For a list of scalars, pass an empty `field` to get the items themselves.
+    /// An empty `field` selects the items that are scalars.
     pub fn list_items(&self, list_path: &str, field: &str) -> Vec<(String, &LocatedText)> {
         let prefix = format!("{list_path}.");
         let mut items = Vec::new();
@@ -82,6 +83,13 @@ impl FlatYaml {
             }
         }
         items
+    }
+
+    /// Returns the items of a list that are scalars.
+    pub fn list_scalars(&self, list_path: &str) -> Vec<&LocatedText> {
+        let no_field = "";
+        let items = self.list_items(list_path, no_field);
+        items.into_iter().map(|(_, value)| value).collect()
     }
 
     /// Returns the path of the first item in a list whose `name` field has this value.

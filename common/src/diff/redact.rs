@@ -1,7 +1,7 @@
 //! Recognises passwords, tokens and keys in text, and hides them so that the text can be shown.
 //!
-//! It goes by the content and not by the file's path, because the old side of a diff may be a file that joinwright did
-//! not write.
+//! Secrets are recognised by content rather than by the file's path, because the old side of a diff may be a file that
+//! joinwright did not write.
 
 use std::iter::Peekable;
 
@@ -57,7 +57,7 @@ fn trim_punctuation(text: &str) -> &str {
     text.trim_matches(|c: char| !c.is_ascii_alphanumeric())
 }
 
-/// Returns the line that replaces one with a secret. `key` includes its separator.
+/// Returns what is shown instead of a line that has a secret. `key` includes its separator.
 fn key_with_hidden_value(key: &str) -> String {
     if has_bootstrap_token(key) {
         format!("{HIDDEN}\n")
@@ -68,7 +68,9 @@ fn key_with_hidden_value(key: &str) -> String {
     }
 }
 
-/// Skips the lines on which the `value` of `first_line` continues: an open quote, or a YAML block scalar or list.
+/// Skips the remaining lines of a `value` that starts on `first_line`.
+///
+/// A value continues if it has an open quote, or if it is a YAML block scalar or list.
 fn skip_rest_of_value<'a>(first_line: &str, value: &str, lines: &mut Peekable<impl Iterator<Item = &'a str>>) {
     if has_unpaired_quote(value) {
         // This skips up to and including the line with the closing quote.
@@ -109,7 +111,7 @@ pub fn is_secret_name(name: &str) -> bool {
     name == "auth" || name == "pass" || SECRET_NAME_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 
-/// Whether a secret's name comes before any `:` or `=` in the line, as in the mount options `username=u,password=p`.
+/// Whether the line assigns to a secret's name anywhere, as in the mount options `username=u,password=p`.
 fn assigns_a_secret(line: &str) -> bool {
     line.split_inclusive([':', '='])
         .filter_map(|part| part.strip_suffix([':', '=']))

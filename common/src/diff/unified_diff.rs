@@ -10,16 +10,20 @@ use super::redact::redact_secrets;
 /// After this time, the diff algorithm settles for a longer diff.
 const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Returns a unified diff with two lines of context. `old` or `new` is `None` if the file does not exist on that side.
+/// Returns a unified diff with two lines of context. `label` names the file in the diff's header.
+///
+/// `old` or `new` is `None` if the file does not exist on that side.
 pub fn unified(label: &str, kind: FileKind, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
-    format_diff(2, label, kind, old, new)
+    let context_lines = 2;
+    format_diff(context_lines, label, kind, old, new)
 }
 
 /// Returns a unified diff without context lines.
 ///
-/// This is for files that joinwright did not write, whose unchanged lines may have secrets that it cannot recognise.
+/// This is for files that joinwright did not write, whose unchanged lines may have secrets that are not recognised.
 pub fn unified_without_context(label: &str, kind: FileKind, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
-    format_diff(0, label, kind, old, new)
+    let context_lines = 0;
+    format_diff(context_lines, label, kind, old, new)
 }
 
 fn format_diff(context_lines: usize, label: &str, kind: FileKind, old: Option<&[u8]>, new: Option<&[u8]>) -> String {

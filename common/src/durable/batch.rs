@@ -1,4 +1,6 @@
 //! Changes many files as one transaction: either all changes are made, or those already made are undone.
+//!
+//! Each call of `fail_point` marks a moment at which a test can kill the process.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -19,8 +21,8 @@ use crate::parallel;
 /// New content is first written to hidden staging files, and only `commit` renames them into place. Dropping a batch
 /// without committing it removes the staging files and the folders that it created.
 ///
-/// If the process is killed during `commit`, the first changes remain in effect. Some `temporary_paths` remain too,
-/// and the next run must remove them.
+/// If the process is killed during `commit`, the changes made so far remain in effect. Some staging and backup files
+/// remain too, and the next run must remove them (see `temporary_paths`).
 #[derive(Default)]
 pub struct Batch {
     steps: Vec<BatchStep>,
@@ -29,7 +31,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Stages new content for `path`. Missing parent folders are created at once, with mode 0700.
+    /// Stages new content for `path`. Missing parent folders are created immediately, with mode 0700.
     pub fn write(&mut self, path: &Path, content: &[u8], mode: FileMode) -> Result<()> {
         self.write_all(&[(path, content, mode)])
     }
@@ -45,7 +47,8 @@ impl Batch {
 
         parallel::map(files, thread_count, |&(path, content, mode)| {
             fail_point();
-            stage(path, content, mode, None).with_context(|| cannot_write(path))?;
+            let default_owner = None;
+            stage(path, content, mode, default_owner).with_context(|| cannot_write(path))?;
             Ok(())
         })?;
         Ok(())
@@ -75,7 +78,7 @@ impl Batch {
         let mut completed_count = 0;
         let result = self.run_steps(&mut completed_count);
 
-        // Errors here are ignored. After a failure, it is the original error that must be reported.
+        // Errors in this clean-up are ignored, so that they cannot hide the error that caused an undo.
         for step in self.steps[..completed_count].iter().rev() {
             fail_point();
             let _ = if result.is_ok() {
@@ -118,7 +121,7 @@ impl Batch {
     fn folders_to_sync(&self, files: &[&Path]) -> BTreeSet<PathBuf> {
         let mut folders: BTreeSet<_> = files.iter().map(|file| parent_folder(file).to_owned()).collect();
 
-        // With many files, the search would be slow, so every created folder is included.
+        // With many files, every created folder is included, because searching the files for each would be slow.
         let has_many_files = files.len() > MAX_SEPARATE_SYNCS;
         for created in &self.created_folders {
             if has_many_files || files.iter().any(|file| file.starts_with(created)) {

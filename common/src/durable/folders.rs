@@ -24,14 +24,8 @@ pub fn create_folder(folder: &Path, mode: FileMode) -> Result<()> {
 /// Creates `folder` with `mode` if it is missing, and any missing parents with mode 0755. Each is synced to disk.
 pub fn create_folder_with_parents(folder: &Path, mode: FileMode) -> Result<()> {
     for missing in missing_folders(folder) {
-        create_folder(
-            missing,
-            if missing == folder {
-                mode
-            } else {
-                FileMode::PUBLIC_FOLDER
-            },
-        )?;
+        let is_parent = missing != folder;
+        create_folder(missing, if is_parent { FileMode::PUBLIC_FOLDER } else { mode })?;
         sync_parent_folder(missing).with_context(|| cannot_sync(missing))?;
     }
     Ok(())

@@ -8,7 +8,7 @@ mod crash_test;
 mod file;
 /// Creates folders with exact permissions.
 mod folders;
-/// The temporary files that stand next to a file while it is replaced.
+/// The temporary files that exist next to a file while it is replaced.
 mod staging;
 /// Flushes files and folders to disk.
 mod sync;

@@ -19,7 +19,7 @@ pub fn staging_path(path: &Path) -> PathBuf {
     hidden_sibling(path, STAGING_SUFFIX)
 }
 
-/// Returns the path at which a batch keeps the old content of `path` until its commit has succeeded.
+/// Returns the path at which a `Batch` keeps the old content of `path` until its commit has succeeded.
 pub(super) fn backup_path(path: &Path) -> PathBuf {
     hidden_sibling(path, BACKUP_SUFFIX)
 }

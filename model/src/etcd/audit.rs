@@ -10,6 +10,10 @@ use crate::report::Status::{self, Fail, Warn};
 use crate::systemd::parse_boolean;
 use crate::text_file::FileLocation;
 
+/// etcd requires the election timeout to be at least this many heartbeat intervals.
+const MIN_HEARTBEATS_PER_ELECTION_TIMEOUT: u64 = 5;
+const MAX_ELECTION_TIMEOUT_MS: u64 = 50_000;
+
 /// The settings whose value is a list of URLs.
 const URL_FLAGS: [&str; 6] = [
     "listen-peer-urls",
@@ -51,7 +55,9 @@ const RISKY_SETTINGS: [RiskySetting; 3] = [
 
 /// Whether etcd accepts this combination of `heartbeat-interval` and `election-timeout`.
 pub fn is_valid_timing(heartbeat_ms: u64, election_timeout_ms: u64) -> bool {
-    heartbeat_ms > 0 && election_timeout_ms / 5 >= heartbeat_ms && election_timeout_ms <= 50_000
+    heartbeat_ms > 0
+        && election_timeout_ms / MIN_HEARTBEATS_PER_ELECTION_TIMEOUT >= heartbeat_ms
+        && election_timeout_ms <= MAX_ELECTION_TIMEOUT_MS
 }
 
 impl EtcdConfig {
@@ -83,6 +89,7 @@ impl EtcdConfig {
 
     fn check_client_urls_are_advertised(&self) -> Option<ConfigProblem> {
         let listen_urls = self.get("listen-client-urls")?;
+        // `is_partial` means that a file with more settings could not be read. That file may set the missing URLs.
         if self.get("advertise-client-urls").is_some() || self.is_partial {
             return None;
         }
@@ -139,7 +146,7 @@ impl EtcdConfig {
         for flag in ["heartbeat-interval", "election-timeout"] {
             match self.get(flag) {
                 Some(value) => locations.push(&value.location),
-                // The unreadable file may set it.
+                // The file that could not be read may set this flag.
                 None if self.is_partial => return None,
                 None => {}
             }
@@ -225,7 +232,7 @@ fn peer_urls_of_member<'a>(initial_cluster: &'a str, member_name: &str) -> Optio
     Some(urls)
 }
 
-/// Returns the host of an http or https URL, or `None` if the URL lacks a scheme or a port, or has a path.
+/// Returns the host of a URL, or `None` unless the URL is exactly `http://HOST:PORT` or `https://HOST:PORT`.
 fn url_host(url: &str) -> Option<&str> {
     let host_and_port = url.strip_prefix("https://").or(url.strip_prefix("http://"))?;
     let (host, port) = host_and_port.rsplit_once(':')?;

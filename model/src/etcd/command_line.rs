@@ -45,7 +45,7 @@ fn split_script(script: &LocatedText) -> Option<Vec<LocatedText>> {
     Some(script_words)
 }
 
-/// Whether a word before the program can be skipped: `exec`, `env`, or a variable that is not one of etcd's settings.
+/// Whether a word before the program can be skipped. That is so for `exec`, `env` and assignments other than `ETCD_*`.
 fn can_precede_program(word: &LocatedText) -> bool {
     let is_unrelated_variable = word.text.contains('=') && !word.text.starts_with("ETCD_");
     matches!(program_name(word), "exec" | "env") || is_unrelated_variable

@@ -12,14 +12,14 @@ pub const DEFAULT_ELECTION_TIMEOUT_MS: u64 = 1000;
 
 /// The settings that an etcd member runs with.
 ///
-/// Each setting goes by the name of its flag, even if a variable or the config file sets it.
+/// Each setting is stored under the name of its flag, even if a variable or the config file sets it.
 #[derive(Debug, Clone, Default)]
 pub struct EtcdConfig {
     pub(super) values: BTreeMap<String, LocatedText>,
     /// The settings that are given on the command line.
     pub(super) command_line_flags: BTreeSet<String>,
     pub(super) is_from_file: bool,
-    /// Whether a file with more settings could not be read. If so, a setting that seems unset may not have its default.
+    /// Whether a file with more settings could not be read. If so, a setting that seems unset may be set there.
     pub is_partial: bool,
     /// The problems that were found while loading the settings. `audit` also returns the problems in their values.
     pub problems: Vec<ConfigProblem>,

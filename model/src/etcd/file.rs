@@ -24,9 +24,9 @@ const DURATION_FLAGS: [&str; 11] = [
     "watch-progress-notify-interval",
 ];
 
-/// Returns the file's settings by flag name, and adds to `problems` what etcd would refuse.
+/// Returns the file's settings by flag name, and adds a problem for each setting that etcd would refuse.
 ///
-/// The items of a YAML list are joined with commas, as a flag has them.
+/// The items of a YAML list are joined with commas, as in a flag's value.
 pub(super) fn parse_config_file(
     file: &TextFile,
     problems: &mut Vec<ConfigProblem>,

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::versions::NEWEST_ETCD_MINOR;
 
-/// After a comment, each line is `NAME FIRST_MINOR LAST_MINOR`, followed by `switch` for a boolean flag.
+/// The first line is a comment. The others are `NAME FIRST_MINOR LAST_MINOR`, followed by `switch` for a boolean flag.
 const FLAG_TABLE: &str = include_str!("flags.txt");
 
 /// Returns the flags of etcd 3.`minor`, or the flags of all versions if `minor` is `None`.

@@ -19,8 +19,8 @@ use crate::{closest_match, did_you_mean_or};
 impl EtcdConfig {
     /// Loads the settings from a command line and its environment. `minor` is etcd's minor version, if it is known.
     ///
-    /// Returns `None` if the command is a wrapper around etcd, because the settings cannot be known then. If the result
-    /// has `config-file`, the caller reads that file and passes it to `with_config_file`.
+    /// Returns `None` if the command starts etcd through another program, because the settings cannot be known then.
+    /// If the result sets `config-file`, the caller must read that file and pass it to `with_config_file`.
     pub fn from_command(command: &[LocatedText], variables: &[Setting], minor: Option<u32>) -> Option<Self> {
         let mut config = Self::default();
         config.add_flags(etcd_arguments(command)?, minor);
@@ -51,7 +51,7 @@ impl EtcdConfig {
         Ok(self)
     }
 
-    /// Parses etcd's arguments in the way of Go's `flag` package.
+    /// Parses etcd's arguments as Go's `flag` package does.
     fn add_flags(&mut self, arguments: Vec<LocatedText>, minor: Option<u32>) {
         let known = known_flags(minor);
         let mut arguments = arguments.into_iter();
@@ -77,6 +77,7 @@ impl EtcdConfig {
             };
 
             if !known.contains(&name) && !is_newer_than_flag_table(minor) {
+                // If etcd's version is not known, the flag may belong to a release that is newer than the table.
                 let status = if minor.is_some() { Fail } else { Warn };
                 let advice = advice_for_unknown_flag(name, &known);
                 self.add_problem(status, &format!("etcd has no flag --{name}"), location, &advice);
@@ -128,7 +129,7 @@ impl EtcdConfig {
             let is_recognised = known.contains(&flag.as_str()) && name == name.to_ascii_uppercase();
 
             if !is_recognised {
-                // etcd does read ETCD_UNSUPPORTED_ARCH, although it has no such flag.
+                // etcd reads ETCD_UNSUPPORTED_ARCH, although it has no such flag.
                 if !is_newer_than_flag_table(minor) && name != "UNSUPPORTED_ARCH" && !variable.value.is_empty() {
                     let advice = advice_for_unknown_flag(&flag, &known);
                     self.add_problem(Warn, &format!("etcd ignores {key}"), &variable.location, &advice);

@@ -42,7 +42,7 @@ impl fmt::Display for Conflict {
     }
 }
 
-/// Returns the refused changes, in the order of the table. A setting that is missing on either side is skipped.
+/// Returns the refused changes, in the order of `SETTINGS`. A setting that is missing on either side is skipped.
 pub fn find_conflicts(old_values: &ImmutableValues, new_values: &ImmutableValues) -> Vec<Conflict> {
     let mut conflicts = Vec::new();
     for setting in SETTINGS {
@@ -69,7 +69,7 @@ fn is_refused(setting: &ImmutableSetting, old: &str, new: &str) -> bool {
     }
 }
 
-/// Compares two versions. If either cannot be parsed, the change is allowed.
+/// Whether going from `old` to `new` is a downgrade or skips a minor version. It is false if either cannot be parsed.
 fn is_downgrade_or_skips_a_minor(old: &str, new: &str) -> bool {
     let Some((old_minor, old_patch)) = parse_minor_and_patch(old) else {
         return false;

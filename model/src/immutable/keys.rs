@@ -1,4 +1,4 @@
-//! The keys of the immutable settings, and their default values.
+//! The keys and default values of the immutable settings, which cannot be changed once a node has joined.
 //!
 //! Each key is the setting's path in the cluster file. Keys and values are stored in bundles and in the lock file, and
 //! agents exchange them, so their spelling must not change.

@@ -1,7 +1,7 @@
 //! The settings that cannot be changed once a node has joined.
 //!
-//! The lock file, `render`, `apply` and the comparison between agents all use this one table. A key of the cluster file
-//! that is not in the table may change at any time.
+//! One table lists them. `joinwright render`, `joinwright-agent apply` and the agents' comparison of their settings all
+//! use it. A key of the cluster file that is not in the table may change at any time.
 
 /// Compares old and new values, and finds the changes that are refused.
 mod conflict;

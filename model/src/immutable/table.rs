@@ -15,10 +15,10 @@ pub struct ImmutableSetting {
     pub(super) advice: &'static str,
 }
 
-/// What a setting applies to. This decides from when on it is immutable.
+/// What a setting applies to. This decides when the setting becomes immutable.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    /// The whole cluster, permanently. The lock file records the value, and `render` refuses any other.
+    /// The whole cluster, permanently. `render` records the value in the cluster's lock file, and refuses any other.
     Locked,
     /// The whole cluster. Nodes with different values do not work together.
     Cluster,
@@ -37,7 +37,8 @@ pub(super) enum RefusedChanges {
     /// Unsetting it. Setting it, or changing its value, is allowed.
     Removal,
     DowngradeOrSkippedMinor,
-    /// Changes of roles with which a node gains or loses the CA keys or an etcd member, or loses its kubelet.
+    /// Adding or removing the etcd role. For a node with a kubelet, also adding or removing the control-plane role, or
+    /// losing the kubelet.
     UnsafeRoleChange,
 }
 
@@ -63,7 +64,8 @@ pub(crate) fn is_cluster_wide(key: &str) -> bool {
     find_setting(key).is_some_and(ImmutableSetting::is_cluster_wide)
 }
 
-// Advice with several steps has the format of `numbered_steps`, which a constant cannot call.
+// The numbered lists below copy the format of `numbered_steps`, because a constant cannot call that function.
+// A "bundle" is the set of files that `render` produces for one node.
 
 const NEW_CLUSTER_ADVICE: &str = "Undo the edit in the cluster file. Another value needs a new cluster.";
 

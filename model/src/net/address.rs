@@ -74,9 +74,7 @@ pub fn parse_decimal<T: FromStr + ToString>(text: &str) -> Option<T> {
     text.parse().ok().filter(|number: &T| number.to_string() == text)
 }
 
-/// Describes an address at which other hosts cannot reach a host, as in "a loopback address".
-///
-/// Returns `None` for an ordinary address.
+/// Returns why an address cannot be a node's address, as in "a loopback address", or `None` for an ordinary address.
 pub fn describe_unusable_address(address: IpAddr) -> Option<&'static str> {
     match address {
         _ if address.is_loopback() => Some("a loopback address"),

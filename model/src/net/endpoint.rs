@@ -116,7 +116,7 @@ fn split_host_and_port(text: &str) -> Option<(&str, Option<&str>)> {
 }
 
 fn parse_port(text: &str) -> Result<u16, InvalidValue> {
-    // Such text is more than a port, and a path or a query may be secret, so the error does not quote it.
+    // This error does not quote the text, because it may include a secret path or query.
     if text.contains([':', '/', '?']) {
         return Err(malformed_endpoint());
     }
@@ -136,7 +136,7 @@ fn malformed_endpoint() -> InvalidValue {
     )
 }
 
-/// The default port is the API server's.
+/// Parses `HOST:PORT` or `HOST`. The default port is the API server's.
 impl FromStr for Endpoint {
     type Err = InvalidValue;
 
@@ -181,7 +181,7 @@ impl EtcdUrl {
     }
 }
 
-/// The default port is etcd's client port.
+/// Parses an http or https URL. The default port is etcd's client port.
 impl FromStr for EtcdUrl {
     type Err = InvalidValue;
 

@@ -1,4 +1,4 @@
-//! Applies the port table to one cluster: which rows it uses, and which hosts and IP families each row concerns.
+//! Selects the ports that one cluster uses from the table of all ports, and the hosts and IP families that need each.
 
 use super::table::{ClusterPort, HostGroup, PortCondition, TABLE};
 use super::traffic::Traffic;
@@ -15,7 +15,7 @@ pub struct PortLayout {
     pub families: Vec<Family>,
     /// Whether the cluster runs kube-proxy.
     pub kube_proxy: bool,
-    /// The port on which the agents listen. It is `None` if the agent runs without a bundle.
+    /// The port on which the agents listen. It is `None` if the agent runs without rendered settings.
     pub agent_port: Option<u16>,
 }
 
@@ -81,7 +81,7 @@ impl PortLayout {
 }
 
 impl HostGroup {
-    /// Whether a host with these roles belongs to the group. `SameHost` has no members, since it is not about roles.
+    /// Whether a host with these roles belongs to the group. It is false for `SameHost`, which roles do not decide.
     pub fn includes(self, roles: &Roles, layout: &PortLayout) -> bool {
         match self {
             Self::ControlPlanes => roles.has(Role::ControlPlane),

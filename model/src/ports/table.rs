@@ -74,13 +74,13 @@ impl HostGroup {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PortCondition {
     Always,
-    /// The agent's port is known from a bundle.
+    /// The agent's port is known, which it is on any host with rendered settings.
     Agent,
     /// etcd runs as kubeadm's static pods.
     StackedEtcd,
     /// The cluster runs kube-proxy.
     KubeProxy,
-    /// The CNI is Calico, and it exchanges routes over BGP. It does so unless it uses VXLAN.
+    /// The CNI is Calico without VXLAN, so it exchanges routes over BGP.
     CalicoBgp,
     /// The cluster uses this CNI plugin.
     Plugin(CniName),
@@ -130,6 +130,8 @@ pub const TABLE: &[ClusterPort] = {
         ClusterPort { is_optional: true, ..port }
     }
 
+    const IP_IN_IP: u8 = 4;
+
     &[
         row(Tcp(API_SERVER), "API server", &["kube-apiserver"], ControlPlanes, NodesAndClients, Always),
         row(Tcp(ETCD_CLIENT), "etcd clients", &["etcd"], EtcdMembers, EtcdClients, Always),
@@ -145,7 +147,7 @@ pub const TABLE: &[ClusterPort] = {
         row(Udp(51820), "Flannel WireGuard", &[], Nodes, Nodes, TunnelForFamily(Flannel, Wireguard, Family::V4)),
         row(Udp(51821), "Flannel WireGuard", &[], Nodes, Nodes, TunnelForFamily(Flannel, Wireguard, Family::V6)),
         row(Tcp(BGP), "Calico BGP", &["bird", "bird6"], Nodes, Nodes, CalicoBgp),
-        row(IpProtocol(4), "Calico IP-in-IP", &[], Nodes, Nodes, Tunnel(Calico, Ipip)),
+        row(IpProtocol(IP_IN_IP), "Calico IP-in-IP", &[], Nodes, Nodes, Tunnel(Calico, Ipip)),
         row(Udp(4789), "Calico VXLAN", &[], Nodes, Nodes, Tunnel(Calico, Vxlan)),
         row(Udp(8472), "Cilium VXLAN", &[], Nodes, Nodes, Tunnel(Cilium, Vxlan)),
         row(Udp(6081), "Cilium Geneve", &[], Nodes, Nodes, Tunnel(Cilium, Geneve)),

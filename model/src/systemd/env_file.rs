@@ -110,7 +110,7 @@ impl Scanner<'_> {
         text
     }
 
-    /// Reads the rest of the line, without its trailing white space unless that is escaped.
+    /// Reads the rest of the line, and drops trailing white space that is not escaped.
     ///
     /// A backslash escapes the next character, or continues the value on the next line.
     fn read_unquoted(&mut self) -> String {

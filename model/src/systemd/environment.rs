@@ -5,7 +5,7 @@ use super::quoting::split_words;
 use super::unit::{Setting, list_settings};
 use crate::text_file::TextFile;
 
-/// Returns a service's environment variables. If a name occurs twice, the later one is in effect.
+/// Returns a service's environment variables. If a name occurs twice, the later value is in effect.
 ///
 /// `read_files` returns the files that one `EnvironmentFile=` line names.
 pub fn service_environment<E>(

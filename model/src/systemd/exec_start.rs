@@ -1,18 +1,19 @@
 //! Expands a service's `ExecStart=` into the command line that systemd would run, and finds flags in a command line.
 
 use super::quoting::split_words;
-use super::unit::{Setting, last_setting};
+use super::unit::{Setting, last_setting, last_variable};
 use crate::join;
 use crate::text_file::LocatedText;
 
-/// Replaces a variable whose value is not known. It is a NUL, which no real command line can contain.
+/// The stand-in for a variable whose value is not known. It is a NUL, which no real command line can contain.
 pub const UNKNOWN_VALUE: &str = "\0";
 
 /// Returns a service's command line, with its variables expanded.
 ///
 /// Words that come from a `$NAME` have the location of that variable. All others have the location of `ExecStart=`.
 pub fn service_command(settings: &[Setting], variables: &[Setting]) -> Vec<LocatedText> {
-    expand_exec_start(settings, variables, "")
+    let value_if_unset = "";
+    expand_exec_start(settings, variables, value_if_unset)
 }
 
 /// Like `service_command`, for a service with an unreadable environment file: an unset `${NAME}` becomes
@@ -32,7 +33,7 @@ fn expand_exec_start(settings: &[Setting], variables: &[Setting], value_if_unset
             && !name.starts_with(['{', '$'])
         {
             // A word that is just `$NAME` becomes zero or more words.
-            if let Some(variable) = last_setting(variables, "", name) {
+            if let Some(variable) = last_variable(variables, name) {
                 for text in split_words(&variable.value) {
                     command.push(LocatedText::new(text, &variable.location));
                 }
@@ -54,7 +55,7 @@ fn expand_braced_variables(text: &str, variables: &[Setting], value_if_unset: &s
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         if let Some((name, after_variable)) = piece.split_once('}') {
-            expanded += last_setting(variables, "", name).map_or(value_if_unset, |variable| &variable.value);
+            expanded += last_variable(variables, name).map_or(value_if_unset, |variable| &variable.value);
             expanded += after_variable;
         } else {
             expanded += "${";

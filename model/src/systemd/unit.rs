@@ -31,7 +31,8 @@ impl Setting {
 
 /// Parses a unit file, or any other file with `[Section]` headers and `key=value` lines.
 pub fn parse_settings(file: &TextFile) -> Vec<Setting> {
-    let text = file.text.trim_start_matches('\u{feff}');
+    let byte_order_mark = '\u{feff}';
+    let text = file.text.trim_start_matches(byte_order_mark);
     let numbered_lines = text.lines().map(str::trim_ascii).zip(1..);
     let mut lines = numbered_lines.filter(|(line, _)| !line.starts_with(['#', ';']));
 
@@ -69,6 +70,12 @@ fn ends_with_unescaped_backslash(line: &str) -> bool {
 /// Returns the last assignment to a key. For a key that takes one value, this is the assignment in effect.
 pub fn last_setting<'a>(settings: &'a [Setting], section: &str, key: &str) -> Option<&'a Setting> {
     settings.iter().rfind(|setting| setting.has_key(section, key))
+}
+
+/// Returns the last assignment to an environment variable, which is the assignment in effect.
+pub fn last_variable<'a>(variables: &'a [Setting], name: &str) -> Option<&'a Setting> {
+    let no_section = "";
+    last_setting(variables, no_section, name)
 }
 
 /// Returns the assignments in effect for a key that takes a list. Each adds to the list, and an empty one clears it.

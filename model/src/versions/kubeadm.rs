@@ -25,11 +25,11 @@ pub struct KubeadmRelease {
     /// The first version that this row applies to.
     since: Version,
     pub api: KubeadmApi,
-    /// The oldest version of an external etcd that `kubeadm init` accepts. To kubeadm, a systemd etcd is external too.
+    /// The oldest version of an external etcd that `kubeadm init` accepts. An etcd under systemd counts as external.
     pub oldest_etcd: Version,
 }
 
-/// Sorted by version. Each row applies until the next one.
+/// kubeadm's releases, sorted by version. Each row applies until the next one.
 const KUBEADM_RELEASES: &[KubeadmRelease] = {
     use KubeadmApi::{V1beta3, V1beta4};
 
@@ -98,7 +98,7 @@ pub struct HostRequirements {
     pub uses_runtime_cgroup_driver: bool,
 }
 
-/// Sorted by version. Each row lists what changed since the row before.
+/// The requirements, sorted by version. Each row lists what changed since the row before.
 const HOST_REQUIREMENTS: &[HostRequirements] = {
     let v1_30 = HostRequirements {
         since_minor: 30,
@@ -134,6 +134,7 @@ const HOST_REQUIREMENTS: &[HostRequirements] = {
     };
     let v1_34 = HostRequirements {
         since_minor: 34,
+        // From this release on, an old kernel only gets a warning.
         oldest_kernel: (0, 0),
         recommended_kernel: (5, 4),
         ..v1_33

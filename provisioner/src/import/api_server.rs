@@ -1,4 +1,6 @@
 //! Reads the API server's command line, which comes from a static pod, a systemd unit or an environment file.
+//!
+//! A value that is recorded as a *fallback* is used only if no input file gives a definite one.
 
 use joinwright_model::ports;
 use joinwright_model::report::Status::Fail;
@@ -17,30 +19,32 @@ const ETCD_TLS_FLAGS: [(&str, &str); 3] = [
     ("etcd-keyfile", "etcd.keyFile"),
 ];
 
-/// The beginnings of the flags that are imported from the command line. The others are imported only from kubeadm's
+/// Flags with these prefixes are imported from the command line. Other flags are imported only from kubeadm's
 /// ClusterConfiguration.
 const IMPORTED_FLAG_PREFIXES: [&str; 3] = ["--etcd-", "--advertise-address", "--service-cluster-ip-range"];
 
 /// Records the API server's host as a control plane, with the service subnet and the etcd endpoints in its flags.
 ///
-/// `place` is where `input` defines the command.
-pub fn read_command(input: &InputFile, command: &[LocatedText], place: &FileLocation, state: &mut ImportState) {
-    if let Some((port, flag_place)) = flag_value(command, "secure-port") {
-        check_port(port, flag_place, &mut state.findings);
+/// `location` is where `input` defines the command.
+pub fn read_command(input: &InputFile, command: &[LocatedText], location: &FileLocation, state: &mut ImportState) {
+    if let Some((port, flag_location)) = flag_value(command, "secure-port") {
+        check_port(port, flag_location, &mut state.findings);
     }
-    record_control_plane(input, command, place, &mut state.hosts);
+    record_control_plane(input, command, location, &mut state.hosts);
 
-    if let Some((subnets, flag_place)) = flag_value(command, "service-cluster-ip-range") {
-        state.cluster.add_subnets("network.serviceSubnet", subnets, flag_place);
+    if let Some((subnets, flag_location)) = flag_value(command, "service-cluster-ip-range") {
+        state
+            .cluster
+            .add_subnets("network.serviceSubnet", subnets, flag_location);
     }
-    if let Some((urls, flag_place)) = flag_value(command, "etcd-servers") {
+    if let Some((urls, flag_location)) = flag_value(command, "etcd-servers") {
         state
             .etcd_clients
-            .push(EtcdClient::new("the API server", urls, flag_place));
+            .push(EtcdClient::new("the API server", urls, flag_location));
     }
     for (flag, key) in ETCD_TLS_FLAGS {
-        if let Some((path, flag_place)) = flag_value(command, flag) {
-            state.cluster.add_fallback(key, path, flag_place);
+        if let Some((path, flag_location)) = flag_value(command, flag) {
+            state.cluster.add_fallback(key, path, flag_location);
         }
     }
 
@@ -51,29 +55,29 @@ pub fn read_command(input: &InputFile, command: &[LocatedText], place: &FileLoca
     }
 }
 
-/// Fails the import if the API server does not listen on the default port. A cluster file cannot set another.
-pub fn check_port(port: &str, place: &FileLocation, findings: &mut Findings) {
+/// Fails the import if the API server does not listen on the default port. A cluster file cannot change it.
+pub fn check_port(port: &str, location: &FileLocation, findings: &mut Findings) {
     if port != ports::API_SERVER.to_string() {
         let message = format!("the API server's port is not {}", ports::API_SERVER);
-        findings.add(UNSUPPORTED, Fail, place, message);
+        findings.add(UNSUPPORTED, Fail, location, message);
     }
 }
 
-fn record_control_plane(input: &InputFile, command: &[LocatedText], place: &FileLocation, hosts: &mut Hosts) {
+fn record_control_plane(input: &InputFile, command: &[LocatedText], location: &FileLocation, hosts: &mut Hosts) {
     let advertised = flag_value(command, "advertise-address");
     let address = advertised.map(|(address, _)| address);
-    let Some(host) = hosts.find_or_add_for_file(input, address.as_slice(), place) else {
+    let Some(host) = hosts.find_or_add_for_file(input, address.as_slice(), location) else {
         return;
     };
 
-    hosts.add_value(host, IS_CONTROL_PLANE, true, place);
-    if let Some((address, flag_place)) = advertised {
-        hosts.add_node_addresses(host, &[address], flag_place);
+    hosts.add_value(host, IS_CONTROL_PLANE, true, location);
+    if let Some((address, flag_location)) = advertised {
+        hosts.add_node_addresses(host, &[address], flag_location);
     }
 }
 
-/// Returns a flag's value and place. Returns `None` if the flag is absent, or its value uses a variable from a file
-/// that was not imported.
+/// Returns a flag's value and location. Returns `None` if the flag is absent, or if its value uses a variable from a
+/// file that was not imported.
 fn flag_value<'a>(command: &'a [LocatedText], name: &str) -> Option<(&'a str, &'a FileLocation)> {
     let (value, word) = systemd::find_flag(command, name)?;
     if value.contains(UNKNOWN_VALUE) {

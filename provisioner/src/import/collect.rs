@@ -18,7 +18,7 @@ use crate::yaml::decode;
 /// A folder that contains one of these is taken to be a copy of a host's root.
 const TOP_LEVEL_FOLDERS: [&str; 6] = ["etc", "usr", "lib", "var", "run", "opt"];
 
-/// The size limit for a file that may be the output of `kubectl get nodes`. It allows 10,000 Nodes of 25 KB.
+/// The size limit for a file that may be the output of `kubectl get nodes`. It allows 10,000 Nodes of 25 KB each.
 const MAX_NODE_LIST_BYTES: u64 = 256 << 20;
 
 /// The files that were loaded, and the errors for those that could not be.
@@ -179,9 +179,11 @@ fn variables_folders_beside_inventories(inputs: &[InputFile]) -> Vec<PathBuf> {
 
 /// Returns the leading part of `path` that stands for a host's root, such as `hosts/cp1` in `hosts/cp1/etc/hosts`.
 ///
-/// The user's `argument` may itself be below `/var` or `/opt` on this machine. So within the argument, only the last
-/// `etc`, or a path such as `usr/lib/systemd` or `var/lib/kubelet`, marks a root. Below the argument, the first of any
-/// of `TOP_LEVEL_FOLDERS` does.
+/// The root ends before a folder that is typical of a host:
+///
+/// 1. Within `argument`, that is the last `etc`, or a path such as `usr/lib/systemd` or `var/lib/kubelet`. A plain
+///    `var` or `opt` does not count, because the user's copy may itself be stored below one on this machine.
+/// 2. Otherwise, it is the first of `TOP_LEVEL_FOLDERS` below `argument`.
 fn find_host_root(path: &Path, argument: &Path) -> Option<PathBuf> {
     let folders: Vec<_> = parent_folder(path).components().map(Component::as_os_str).collect();
     let is_one_of = |index: usize, names: &[&str]| {
@@ -201,7 +203,7 @@ fn find_host_root(path: &Path, argument: &Path) -> Option<PathBuf> {
     Some(folders[..root_length].iter().collect())
 }
 
-/// Reads a file. One that may list the Nodes of a large cluster has a higher size limit than the others.
+/// Reads a file. The size limit is higher for a file that may list the Nodes of a large cluster.
 fn read_with_size_limit(path: &Path) -> io::Result<Vec<u8>> {
     if !may_be_node_list(path) || !path.is_file() {
         return files::read(path);

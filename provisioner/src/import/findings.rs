@@ -1,4 +1,6 @@
-//! The findings of `import`. The report has one finding for each id, with a line of evidence for each occurrence.
+//! The problems that `import` reports.
+//!
+//! The report has one *finding* for each type of problem, with a line of evidence for each occurrence.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -13,14 +15,14 @@ use super::input::InputFile;
 /// A message in the evidence is cut off after this many characters.
 const MAX_MESSAGE_CHARS: usize = 500;
 
-/// The fixed texts of one finding.
+/// A type of problem, with the texts that its finding always has.
 pub struct FindingType {
     id: &'static str,
     summary: &'static str,
     advice: &'static str,
 }
 
-/// Defines a constant for each `FindingType`, and a list of them all for the test that compares them with the docs.
+/// Defines a constant for each `FindingType`. It also lists them all, so that a test can check that each is documented.
 macro_rules! finding_types {
     ($($name:ident { $($field:ident: $text:literal,)+ })+) => {
         $(pub const $name: &FindingType = &FindingType { $($field: $text),+ };)+
@@ -137,15 +139,15 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Adds the line `PLACE: MESSAGE` to a finding's evidence, and raises the finding's status to at least `status`.
+    /// Adds the line `LOCATION: MESSAGE` to a finding's evidence, and raises the finding's status to at least `status`.
     ///
-    /// A message that may contain a secret is hidden, and only its place is shown.
-    pub fn add(&mut self, finding_type: &FindingType, status: Status, place: impl Display, message: impl Display) {
+    /// A message that may contain a secret is hidden, and only its location is shown.
+    pub fn add(&mut self, finding_type: &FindingType, status: Status, location: impl Display, message: impl Display) {
         let message: String = message.to_string().chars().take(MAX_MESSAGE_CHARS).collect();
         let line = if may_contain_secret(&message) {
-            format!("{place}: (hidden, since it may hold a secret)")
+            format!("{location}: (hidden, since it may hold a secret)")
         } else {
-            format!("{place}: {message}")
+            format!("{location}: {message}")
         };
 
         let finding = self.by_id.entry(finding_type.id).or_insert_with(|| Finding {
@@ -167,18 +169,18 @@ impl Findings {
     }
 
     /// Reports a syntax error, which fails the import.
-    pub fn add_syntax_error(&mut self, place: &FileLocation, message: impl Display) {
-        self.add(SYNTAX, Fail, place, message);
+    pub fn add_syntax_error(&mut self, location: &FileLocation, message: impl Display) {
+        self.add(SYNTAX, Fail, location, message);
     }
 
     /// Reports that the value of `setting` is a placeholder, which fails the import.
-    pub fn add_placeholder(&mut self, place: &FileLocation, setting: &str) {
-        self.add(PLACEHOLDER, Fail, place, format!("{setting} is a placeholder"));
+    pub fn add_placeholder(&mut self, location: &FileLocation, setting: &str) {
+        self.add(PLACEHOLDER, Fail, location, format!("{setting} is a placeholder"));
     }
 
     /// Warns that a setting or a host does not go into the cluster file.
-    pub fn add_left_out(&mut self, place: &FileLocation, description: impl Display) {
-        self.add(LEFT_OUT, Warn, place, description);
+    pub fn add_left_out(&mut self, location: &FileLocation, description: impl Display) {
+        self.add(LEFT_OUT, Warn, location, description);
     }
 
     /// Reports that a file, or a document in it, was not read. This is a warning only if the user named the file.

@@ -1,7 +1,8 @@
-//! `joinwright import`: builds a cluster file from the files of an existing cluster, and checks those files.
+//! `joinwright import`: builds a cluster file (the YAML that describes a cluster to joinwright) from the configuration
+//! files of an existing cluster, and checks those files.
 //!
-//! Each reader records the values that its files give for the keys of the cluster file. Then `cluster_file` picks one
-//! value for each key and writes the YAML. Only `collect` does I/O.
+//! Each kind of input file has a *reader*, which records the values that such files give for the cluster file's keys.
+//! Then `cluster_file` picks one value for each key and writes the YAML. Only `collect` does I/O.
 
 /// Reads the API server's command line, which comes from a static pod or a systemd unit.
 mod api_server;
@@ -45,7 +46,7 @@ pub struct ImportResult {
     pub report: Report,
 }
 
-/// Builds a cluster file from `inputs`. Returns `None` if none of them is of a kind that `import` reads on its own.
+/// Builds a cluster file from `inputs`. Returns `None` if no input is of a kind that an import can start from.
 ///
 /// `read_errors` has one message for each file that could not be read. They are added to the report.
 pub fn import(inputs: &[InputFile], read_errors: &[String]) -> Option<ImportResult> {
@@ -82,13 +83,13 @@ pub fn import(inputs: &[InputFile], read_errors: &[String]) -> Option<ImportResu
 
 /// Warns of the first no-break space in the file that is not in a quoted string or a comment.
 ///
-/// Text copied from a web page often has them. No program treats one as a space, so a setting is silently lost.
+/// Text copied from a web page often has this character. Programs do not treat it as a space, so a setting is lost.
 fn warn_of_no_break_space(input: &InputFile, findings: &mut Findings) {
-    for (place, line) in input.file.content_lines() {
+    for (location, line) in input.file.content_lines() {
         let unquoted_start = line.split(['"', '\'', '#']).next().unwrap_or_default();
         if unquoted_start.contains(NO_BREAK_SPACE) {
             let message = "this line has a no-break space. Replace it with an ordinary space";
-            findings.add(SYNTAX, Warn, place, message);
+            findings.add(SYNTAX, Warn, location, message);
             return;
         }
     }
@@ -103,7 +104,7 @@ fn report_unused_files(files: &[DetectedFile<'_>], used_paths: &BTreeSet<String>
     }
 }
 
-/// The fuzz target. Imports one host's files, and panics if the cluster file is invalid although no finding fails.
+/// The fuzz target. Imports one host's files, and panics if the cluster file is invalid but the report does not fail.
 ///
 /// `bytes` holds the files, separated by NULs. The first line of each is its path.
 #[cfg(any(test, fuzzing))]

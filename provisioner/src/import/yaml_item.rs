@@ -15,19 +15,19 @@ pub const UNEXPANDED_TEMPLATE: &str = "this line has a template placeholder. Imp
 #[derive(Clone)]
 pub struct YamlItem {
     value: Rc<Value>,
-    pub place: FileLocation,
+    pub location: FileLocation,
     /// The number of lines in the file before the parsed text. It is not 0 for a document embedded in a ConfigMap.
     line_offset: usize,
 }
 
 /// Returns the documents in `file`, and reports its syntax errors.
 pub fn parse_documents(file: &TextFile, findings: &mut Findings) -> Vec<YamlItem> {
-    parse_documents_at(&file.text, &file.location(0), findings)
+    parse_documents_at(&file.text, &file.whole_file_location(), findings)
 }
 
-/// Returns the documents in `text`, which starts in the line after `start`, and reports its syntax errors.
+/// Returns the documents in `text`, and reports its syntax errors. `text` begins on the line after `start`.
 pub fn parse_documents_at(text: &str, start: &FileLocation, findings: &mut Findings) -> Vec<YamlItem> {
-    let place_in_file = |line: usize| FileLocation {
+    let location_in_file = |line: usize| FileLocation {
         path: start.path.clone(),
         line: start.line + line,
     };
@@ -35,22 +35,22 @@ pub fn parse_documents_at(text: &str, start: &FileLocation, findings: &mut Findi
     let mut problems = Problems::default();
     let documents = yaml::parse_third_party(text, &mut problems);
     for error in problems.errors {
-        let place = place_in_file(error.location.line);
+        let location = location_in_file(error.location.line);
         let line = text
             .lines()
             .nth(error.location.line.saturating_sub(1))
             .unwrap_or_default();
         if line.contains("{{") || line.contains("{%") {
-            findings.add_syntax_error(&place, UNEXPANDED_TEMPLATE);
+            findings.add_syntax_error(&location, UNEXPANDED_TEMPLATE);
         } else {
-            findings.add_syntax_error(&place, format!("{}. {}", error.message, error.advice));
+            findings.add_syntax_error(&location, format!("{}. {}", error.message, error.advice));
         }
     }
 
     documents
         .into_iter()
         .map(|value| YamlItem {
-            place: place_in_file(value.line),
+            location: location_in_file(value.line),
             value,
             line_offset: start.line,
         })
@@ -93,7 +93,7 @@ impl YamlItem {
         self.value.text().unwrap_or_default()
     }
 
-    /// Returns a map's value for `key`, which may contain dots. A null counts as absent.
+    /// Returns a map's value for `key`. Unlike in `get`, a dot is part of the key. A null counts as absent.
     pub fn field(&self, key: &str) -> Option<Self> {
         let Content::Map(entries) = &self.value.content else {
             return None;
@@ -119,7 +119,7 @@ impl YamlItem {
         self.get(path).map(|item| item.text().to_owned()).unwrap_or_default()
     }
 
-    /// Converts the item to a plain YAML value, without places.
+    /// Converts the item to a plain YAML value, without locations.
     pub fn to_yaml(&self) -> Yaml {
         if self.is_null() {
             return Yaml::Null;
@@ -139,8 +139,8 @@ impl YamlItem {
     fn child(&self, value: &Rc<Value>, line: usize) -> Self {
         Self {
             value: value.clone(),
-            place: FileLocation {
-                path: self.place.path.clone(),
+            location: FileLocation {
+                path: self.location.path.clone(),
                 line: self.line_offset + line,
             },
             line_offset: self.line_offset,

@@ -1,5 +1,5 @@
-//! Completes the settings that apply to the whole cluster: it fills in what no file gave, and removes what does not
-//! apply or cannot be used.
+//! Completes the imported settings that apply to the whole cluster: fills in those that no input file gave, and removes
+//! those that do not apply or cannot be used.
 
 use joinwright_model::cni::CniName;
 use joinwright_model::names::ClusterName;
@@ -23,9 +23,10 @@ const EXTERNAL_ETCD_KEYS: [&str; 4] = ["etcd.endpoints", "etcd.caFile", "etcd.ce
 
 /// Decides `etcd.mode`, removes the etcd settings that do not apply in that mode, and returns the mode.
 ///
-/// `token_note` tells the user where to find `etcd.token`, if it is needed and missing.
+/// `token_note` tells the user where to find `etcd.token`. It is shown if the token is needed and missing.
 pub fn complete_etcd(cluster: &mut Settings, hosts: &Hosts, token_note: &str, findings: &mut Findings) -> String {
-    // A member's own files would have set the mode. So if it is not set, the members come from an inventory.
+    // `assume` only acts if the mode is unset. Importing a member's own files sets it, so any members here are known
+    // only from an Ansible inventory.
     if hosts.all.iter().any(|host| host.values.contains(IS_ETCD_MEMBER)) {
         cluster.assume("etcd.mode", "systemd", "the inventory has an etcd group", findings);
     } else {
@@ -50,7 +51,7 @@ pub fn complete_etcd(cluster: &mut Settings, hosts: &Hosts, token_note: &str, fi
     mode
 }
 
-/// Warns if an endpoint of the external etcd is one of the cluster's Nodes, where joinwright could manage it.
+/// Warns if an endpoint of the external etcd is one of the cluster's Nodes, because joinwright could manage that etcd.
 fn warn_of_external_etcd_on_nodes(cluster: &Settings, hosts: &Hosts, findings: &mut Findings) {
     let Some(endpoints) = cluster
         .get("etcd.endpoints")
@@ -111,52 +112,52 @@ pub fn complete(cluster: &mut Settings, nodes: &[Settings], findings: &mut Findi
     }
 }
 
-/// Reports kubeadm's API version v1beta3, if the cluster's version refuses it.
+/// Reports a document with kubeadm's API version v1beta3, if the cluster's version of kubeadm refuses that API.
 ///
 /// The cluster's version may come from any file, so this cannot be checked while the document is read.
 fn check_v1beta3(cluster: &mut Settings, findings: &mut Findings) {
-    let Some(place) = remove_and_locate(cluster, USES_V1BETA3) else {
+    let Some(location) = remove_and_locate(cluster, USES_V1BETA3) else {
         return;
     };
     let version = cluster.text("kubernetes.version").and_then(Version::find_in);
     if version.is_some_and(|version| version.minor >= V1BETA3_REMOVED_IN) {
         let message = format!("v1beta3 is refused since kubeadm 1.{V1BETA3_REMOVED_IN}");
-        findings.add(KUBEADM_CONFIG, Fail, place, message);
+        findings.add(KUBEADM_CONFIG, Fail, location, message);
     }
 }
 
-/// Warns that most of the API server's flags are lost, if its command was imported but no ClusterConfiguration was.
+/// Warns that most of the API server's flags are lost, if its command was imported without a ClusterConfiguration.
 fn report_other_api_server_flags(cluster: &mut Settings, findings: &mut Findings) {
     let has_cluster_configuration = cluster.remove(HAS_CLUSTER_CONFIGURATION).is_some();
-    if let Some(place) = remove_and_locate(cluster, HAS_OTHER_API_SERVER_FLAGS)
+    if let Some(location) = remove_and_locate(cluster, HAS_OTHER_API_SERVER_FLAGS)
         && !has_cluster_configuration
     {
         let description = "the API server's other flags, which are imported only from kubeadm's ClusterConfiguration";
-        findings.add_left_out(&place, description);
+        findings.add_left_out(&location, description);
     }
 }
 
-/// Uses kubeadm's default name if the cluster has none, or has one that a cluster file does not allow.
+/// Uses kubeadm's default name if the imported name is missing, or is not allowed in a cluster file.
 fn complete_name(cluster: &mut Settings, findings: &mut Findings) {
     let is_invalid = cluster
         .text("name")
         .is_some_and(|name| name.parse::<ClusterName>().is_err());
-    if is_invalid && let Some(place) = remove_and_locate(cluster, "name") {
+    if is_invalid && let Some(location) = remove_and_locate(cluster, "name") {
         findings.add_left_out(
-            &place,
+            &location,
             "the cluster's name, which is not a valid name in a cluster file",
         );
     }
     cluster.assume("name", "kubernetes", "that is kubeadm's default", findings);
 }
 
-/// Uses the CNI plugin `none` if the files name none that joinwright knows. Keeps Calico's access to etcd.
+/// Sets the CNI plugin to `none` if the input files name no known plugin. For calico-etcd, lets workers reach etcd.
 fn complete_cni(cluster: &mut Settings, findings: &mut Findings) {
     const KEY: &str = "network.cni.name";
 
     let is_unknown = cluster.text(KEY).is_some_and(|name| name.parse::<CniName>().is_err());
-    if is_unknown && let Some(place) = remove_and_locate(cluster, KEY) {
-        findings.add_left_out(&place, "the CNI plugin, which joinwright does not know");
+    if is_unknown && let Some(location) = remove_and_locate(cluster, KEY) {
+        findings.add_left_out(&location, "the CNI plugin, which joinwright does not know");
     }
     let reason = "no imported file names a known CNI plugin; the firewall will open no CNI ports";
     cluster.assume(KEY, "none", reason, findings);
@@ -169,7 +170,7 @@ fn complete_cni(cluster: &mut Settings, findings: &mut Findings) {
 
 /// Removes a setting, and returns the file and line that it came from.
 fn remove_and_locate(cluster: &mut Settings, dotted_key: &str) -> Option<FileLocation> {
-    cluster.remove(dotted_key)?.place
+    cluster.remove(dotted_key)?.location
 }
 
 fn is_control_plane(node: &Settings) -> bool {

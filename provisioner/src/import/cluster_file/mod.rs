@@ -1,7 +1,7 @@
-//! Builds the cluster file from the values that the readers found.
+//! Builds the cluster file from the values that were found in the imported files.
 //!
-//! Each key gets the value that most files give. A required key that no file gives is either assumed, with a comment,
-//! or marked `<missing>`. Both are reported.
+//! Each key gets the value that most files give. If no file gives a required key, its value is either assumed (with a
+//! comment) or marked `<missing>`. Both cases are reported.
 
 /// Completes the settings that apply to the whole cluster.
 mod cluster;
@@ -28,7 +28,8 @@ pub fn build(state: ImportState) -> (String, Report) {
 
     reconcile_candidates(&mut candidates);
     let token_note = candidates.missing_note_or("etcd.token", "the ETCD_INITIAL_CLUSTER_TOKEN of any etcd member");
-    let mut settings = Settings::from_chosen(candidates.resolve("", &mut findings));
+    let no_key_prefix = "";
+    let mut settings = Settings::from_chosen(candidates.resolve(no_key_prefix, &mut findings));
 
     let etcd_mode = cluster::complete_etcd(&mut settings, &state.hosts, &token_note, &mut findings);
     let nodes = nodes::build_all(state.hosts, &etcd_mode, &mut findings);
@@ -43,14 +44,16 @@ pub fn build(state: ImportState) -> (String, Report) {
     (text, findings.into_report(cluster_name))
 }
 
-/// Decides which differences between the files are real disagreements, and which only differ in precision.
+/// Separates real disagreements between the files from values that differ only in how precise they are.
 fn reconcile_candidates(cluster: &mut Candidates) {
-    // kubeadm calls an etcd under systemd external.
+    // kubeadm's config says "external" for any etcd that is not stacked, including one that systemd runs on the nodes.
     cluster.prefer_specific("etcd.mode", "systemd", "external");
-    // Calico's annotations on a Node do not show whether it keeps its data in etcd.
+    // Calico's annotations on a Node do not show whether Calico keeps its data in etcd.
     cluster.prefer_specific("network.cni.name", "calico-etcd", "calico");
-    // kubeadm takes the newest patch release, whichever the kubelet has. So only another minor release is a conflict.
-    cluster.promote_conflicting_fallbacks("kubernetes.version", |a, b| minor_release(a) != minor_release(b));
+    // A kubelet's version conflicts with the cluster's only if the minor release differs, because kubeadm takes the
+    // newest patch release whatever the kubelet's version is.
+    let differ_in_minor_release = |first: &Yaml, second: &Yaml| minor_release(first) != minor_release(second);
+    cluster.promote_conflicting_fallbacks("kubernetes.version", differ_in_minor_release);
 }
 
 fn minor_release(version: &Yaml) -> Option<u32> {

@@ -1,4 +1,4 @@
-//! Turns each host that the readers found into an entry of the cluster file's `nodes`.
+//! Turns each host that the imported files mention into an entry of the cluster file's `nodes`.
 
 use joinwright_model::report::Status::Warn;
 
@@ -21,8 +21,8 @@ pub fn build_all(hosts: Hosts, etcd_mode: &str, findings: &mut Findings) -> Vec<
 
 /// Returns one node's settings, or `None` if the host has no role. `has_node_list` says whether any Node was imported.
 fn build_node(mut host: Host, etcd_mode: &str, has_node_list: bool, findings: &mut Findings) -> Option<Settings> {
-    let label = label_of(&host);
-    let label_prefix = format!("{label}'s ");
+    let display_name = display_name_of(&host);
+    let key_prefix = format!("{display_name}'s ");
     let etcd_name_note = host
         .values
         .missing_note_or("etcd.name", "the ETCD_NAME of this node's etcd member");
@@ -35,42 +35,43 @@ fn build_node(mut host: Host, etcd_mode: &str, has_node_list: bool, findings: &m
             .first(guess.key)
             .is_some_and(|candidate| candidate.is_fallback)
     });
-    let mut node = Settings::from_chosen(host.values.resolve(&label_prefix, findings));
+    let mut node = Settings::from_chosen(host.values.resolve(&key_prefix, findings));
 
     let roles = NodeRoles::take_from(&mut node, etcd_mode);
     if roles.names().is_empty() {
-        let description = format!("the host {label}, which has no role when etcd.mode is {etcd_mode}");
-        findings.add_left_out(&host.place, description);
+        let description = format!("the host {display_name}, which has no role when etcd.mode is {etcd_mode}");
+        findings.add_left_out(&host.location, description);
         return None;
     }
     if has_node_list && !host.has_node_object && (roles.control_plane || roles.worker) {
-        let message = format!("{label} is not among the cluster's Nodes");
-        findings.add(DISAGREEMENT, Warn, &host.place, message);
+        let message = format!("{display_name} is not among the cluster's Nodes");
+        findings.add(DISAGREEMENT, Warn, &host.location, message);
     }
     node.set("roles", roles.names(), None);
 
-    report_guesses(&mut node, &host.guesses, &label_prefix, findings);
-    node.require_with_prefix(&label_prefix, "name", "the node's host name", findings);
+    report_guesses(&mut node, &host.guesses, &key_prefix, findings);
+    node.require_with_prefix(&key_prefix, "name", "the node's host name", findings);
     let address_note = "the IP address at which the other nodes reach this one";
-    node.require_with_prefix(&label_prefix, "address", address_note, findings);
+    node.require_with_prefix(&key_prefix, "address", address_note, findings);
     simplify_addresses(&mut node);
 
     if roles.etcd {
-        node.require_with_prefix(&label_prefix, "etcd.name", &etcd_name_note, findings);
-        node.require_with_prefix(&label_prefix, "etcd.dataDir", &data_dir_note, findings);
+        node.require_with_prefix(&key_prefix, "etcd.name", &etcd_name_note, findings);
+        node.require_with_prefix(&key_prefix, "etcd.dataDir", &data_dir_note, findings);
     } else {
         node.remove_subtree("etcd");
     }
     Some(node)
 }
 
-/// Returns what findings call the host: its name or address or, if that has unusual characters or is not known, the
-/// place where the host was first mentioned.
-fn label_of(host: &Host) -> String {
+/// Returns what findings call the host, which is normally its name or its address.
+///
+/// If that is unknown or has unusual characters, this returns the file and line that first mention the host.
+fn display_name_of(host: &Host) -> String {
     let is_usual = |c: char| c.is_ascii_alphanumeric() || ".:-_".contains(c);
     match host.name_or_address() {
-        Some(label) if label.chars().all(is_usual) => label.to_owned(),
-        _ => host.place.to_string(),
+        Some(display_name) if display_name.chars().all(is_usual) => display_name.to_owned(),
+        _ => host.location.to_string(),
     }
 }
 
@@ -82,7 +83,7 @@ struct NodeRoles {
 }
 
 impl NodeRoles {
-    /// Derives the roles from the internal keys that the readers set, and removes those keys from `node`.
+    /// Derives the roles from the internal keys that were recorded for the host, and removes those keys from `node`.
     fn take_from(node: &mut Settings, etcd_mode: &str) -> Self {
         let mut take_flag = |key| node.remove(key).is_some_and(|setting| setting.value == true);
         let is_control_plane = take_flag(IS_CONTROL_PLANE);
@@ -114,10 +115,10 @@ impl NodeRoles {
 }
 
 /// Warns of each guessed value, and explains it in a comment.
-fn report_guesses(node: &mut Settings, guesses: &[Guess], label_prefix: &str, findings: &mut Findings) {
+fn report_guesses(node: &mut Settings, guesses: &[Guess], key_prefix: &str, findings: &mut Findings) {
     for guess in guesses {
         if let Some(setting) = node.get_mut(guess.key) {
-            findings.add(ASSUMED, Warn, format!("{label_prefix}{}", guess.key), guess.explanation);
+            findings.add(ASSUMED, Warn, format!("{key_prefix}{}", guess.key), guess.explanation);
             setting.comment = Some(guess.explanation.to_owned());
         }
     }

@@ -9,7 +9,7 @@ use serde_yaml::Value as Yaml;
 use crate::import::findings::{ASSUMED, Findings, MISSING};
 use crate::import::state::Candidate;
 use crate::import::state::keys::{Key, parse_key};
-use crate::yaml::MISSING_PLACEHOLDER as MISSING_MARKER;
+use crate::yaml::MISSING_PLACEHOLDER;
 
 /// All settings of the cluster file.
 pub struct Draft {
@@ -46,7 +46,7 @@ impl Draft {
 pub struct Setting {
     pub value: Yaml,
     /// The file and line that the value came from. It is `None` for a value that `import` filled in.
-    pub place: Option<FileLocation>,
+    pub location: Option<FileLocation>,
     /// A comment to write after the value.
     pub comment: Option<String>,
 }
@@ -54,7 +54,7 @@ pub struct Setting {
 impl Setting {
     /// Whether the value is `<missing>`.
     pub fn is_missing(&self) -> bool {
-        self.value == MISSING_MARKER
+        self.value == MISSING_PLACEHOLDER
     }
 }
 
@@ -64,13 +64,13 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Creates the settings from the candidate that was chosen for each key.
+    /// Creates the settings from the value that was chosen for each key among those in the input files.
     pub fn from_chosen(chosen: BTreeMap<Key, Candidate>) -> Self {
         let mut by_key = BTreeMap::new();
         for (key, candidate) in chosen {
             let setting = Setting {
                 value: candidate.value,
-                place: Some(candidate.place),
+                location: Some(candidate.location),
                 comment: None,
             };
             by_key.insert(key, setting);
@@ -95,7 +95,7 @@ impl Settings {
     pub fn set(&mut self, dotted_key: &str, value: impl Into<Yaml>, comment: Option<&str>) {
         let setting = Setting {
             value: value.into(),
-            place: None,
+            location: None,
             comment: comment.map(str::to_owned),
         };
         self.by_key.insert(parse_key(dotted_key), setting);
@@ -113,14 +113,15 @@ impl Settings {
 
     /// If a key has no value, marks it `<missing>` and reports it. `note` tells the user what to fill in.
     pub fn require(&mut self, dotted_key: &str, note: &str, findings: &mut Findings) {
-        self.require_with_prefix("", dotted_key, note, findings);
+        let no_key_prefix = "";
+        self.require_with_prefix(no_key_prefix, dotted_key, note, findings);
     }
 
-    /// Like `require`, but the finding has `label_prefix`, such as `cp1's `, before the key.
-    pub fn require_with_prefix(&mut self, label_prefix: &str, dotted_key: &str, note: &str, findings: &mut Findings) {
+    /// Like `require`, but the finding has `key_prefix`, such as `cp1's `, before the key.
+    pub fn require_with_prefix(&mut self, key_prefix: &str, dotted_key: &str, note: &str, findings: &mut Findings) {
         if self.get(dotted_key).is_none() {
-            findings.add(MISSING, Fail, format!("{label_prefix}{dotted_key}"), note);
-            self.set(dotted_key, MISSING_MARKER, Some(note));
+            findings.add(MISSING, Fail, format!("{key_prefix}{dotted_key}"), note);
+            self.set(dotted_key, MISSING_PLACEHOLDER, Some(note));
         }
     }
 

@@ -1,8 +1,8 @@
-//! Writes the settings as YAML with comments, and records which key each line holds.
+//! Writes the imported settings as YAML with comments, and records which key each line holds.
 
 use super::settings::{Draft, DraftPart, Setting};
 use crate::import::state::keys::Key;
-use crate::yaml::MISSING_PLACEHOLDER as MISSING_MARKER;
+use crate::yaml::MISSING_PLACEHOLDER;
 use crate::yaml::write::flow_style;
 
 /// The order of keys within any map. Keys that are not listed follow in alphabetical order.
@@ -104,7 +104,7 @@ impl ClusterFileText {
     }
 }
 
-/// Returns a value by which keys sort as `KEY_ORDER` says, at each level of nesting.
+/// Returns a sort key that puts each level of nesting in the order of `KEY_ORDER`.
 fn sort_order(key: &Key) -> Vec<(usize, &str)> {
     let mut order = Vec::new();
     for name in key {
@@ -120,9 +120,9 @@ fn common_prefix_length(first: &[String], second: &[String]) -> usize {
 
 /// Returns a setting's value on one line, followed by its comment if it has one.
 fn format_value(setting: &Setting) -> String {
-    // `flow` would put the marker in quotes.
+    // `flow_style` would put the placeholder in quotes.
     let value = if setting.is_missing() {
-        MISSING_MARKER.to_owned()
+        MISSING_PLACEHOLDER.to_owned()
     } else {
         flow_style(&setting.value)
     };

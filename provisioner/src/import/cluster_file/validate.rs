@@ -22,10 +22,10 @@ const OPTIONAL_KEY_PARTS: [&str; 8] = [
     "imageRepository",
 ];
 
-/// How often refused settings are removed and the file is validated again. One error can hide another.
+/// The maximum number of rounds of removing refused settings and validating again. One error can hide another.
 const MAX_RETRIES: usize = 8;
 
-/// Parts of the validation errors which mean that kubeadm itself does not have a field.
+/// A validation error that contains one of these texts means that kubeadm itself has no such field.
 const UNKNOWN_FIELD_ERRORS: [&str; 2] = ["unknown key", "no longer has"];
 
 /// Returns the text of the cluster file, without the optional settings that validation refuses.
@@ -68,7 +68,11 @@ fn remove_refused_settings(
         // The error may be about a whole map, and then every setting in that map is removed.
         let settings = draft.part_mut(*part);
         for refused_key in keys_starting_with(settings, key) {
-            if let Some(Setting { place: Some(place), .. }) = settings.by_key.remove(&refused_key) {
+            if let Some(Setting {
+                location: Some(location),
+                ..
+            }) = settings.by_key.remove(&refused_key)
+            {
                 let description = format!(
                     "{}, because `validate` refuses it: {}. {}",
                     refused_key.join("."),
@@ -76,9 +80,9 @@ fn remove_refused_settings(
                     error.advice
                 );
                 if is_unknown_kubeadm_field(key, error) {
-                    findings.add(KUBEADM_CONFIG, Warn, &place, description);
+                    findings.add(KUBEADM_CONFIG, Warn, &location, description);
                 } else {
-                    findings.add_left_out(&place, description);
+                    findings.add_left_out(&location, description);
                 }
                 has_removed = true;
             }
@@ -108,10 +112,13 @@ fn report_problem(problem: &Problem, status: Status, draft: &Draft, output: &Clu
         return;
     }
 
-    let place = match setting {
-        Some(Setting { place: Some(place), .. }) => place.to_string(),
+    let location = match setting {
+        Some(Setting {
+            location: Some(location),
+            ..
+        }) => location.to_string(),
         _ => format!("line {} of the cluster file", problem.location.line),
     };
     let message = format!("for {}, {}. {}", problem.location.key, problem.message, problem.advice);
-    findings.add(INVALID, status, place, message);
+    findings.add(INVALID, status, location, message);
 }

@@ -14,27 +14,28 @@ use crate::import::findings::{
 };
 use crate::import::state::{DEFAULT_ETCD_MINOR, EtcdMember, is_placeholder};
 
-/// Reports the member's placeholders, and the settings that etcd would refuse or ignore.
+/// Reports the member's settings that are unfilled placeholders, or that etcd would refuse or ignore.
 pub fn check_settings(member: &EtcdMember, findings: &mut Findings) {
-    let mut placeholder_places = Vec::new();
-    // In a static pod, `$(NAME)` is no mistake: the kubelet fills it in.
+    let mut placeholder_locations = Vec::new();
+    // In a static pod, `$(NAME)` is not a mistake: the kubelet fills it in.
     if !member.is_static_pod() {
         for (flag, value) in member.config.settings() {
             if is_placeholder(&value.text) {
                 findings.add_placeholder(&value.location, flag);
-                placeholder_places.push(&value.location);
+                placeholder_locations.push(&value.location);
             }
         }
     }
 
     // Check the settings as for a first start, which is the only time that etcd reads `initial-cluster`.
-    let mut problems = member.config.audit(true);
+    let is_first_start = true;
+    let mut problems = member.config.audit(is_first_start);
     problems.extend(member.config.harmless_problems.iter().cloned());
     for problem in problems {
         let is_about_placeholder = problem
             .locations
             .iter()
-            .any(|place| placeholder_places.contains(&place));
+            .any(|location| placeholder_locations.contains(&location));
         if !is_about_placeholder {
             report_problem(member, problem, findings);
         }
@@ -65,31 +66,31 @@ fn report_problem(member: &EtcdMember, mut problem: ConfigProblem, findings: &mu
     findings.add(finding_type, problem.status, join(&problem.locations, ", "), message);
 }
 
-/// Reports the members whose `initial-cluster` differs from the most common one.
+/// Reports the members whose `initial-cluster` differs from the one that most members have.
 ///
-/// Only the members that started the etcd cluster are compared. One that joined later correctly lists the members at
-/// the time when it joined.
+/// Only the members that started the etcd cluster are compared. A member that joined later has a different list for a
+/// good reason: it lists the members at the time when it joined.
 pub fn compare_initial_clusters(members: &[EtcdMember], findings: &mut Findings) {
-    let mut places_by_list: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let mut locations_by_list: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for member in members.iter().filter(|member| is_initial_member(member)) {
-        let places = places_by_list.entry(member.initial_cluster()).or_default();
-        places.push(member.place_of("initial-cluster"));
+        let locations = locations_by_list.entry(member.initial_cluster()).or_default();
+        locations.push(member.location_of("initial-cluster"));
     }
 
-    let most_common = places_by_list
+    let most_common = locations_by_list
         .iter()
-        .max_by_key(|(list, places)| (places.len(), list.len()));
-    let Some((common_list, common_places)) = most_common else {
+        .max_by_key(|(list, locations)| (locations.len(), list.len()));
+    let Some((common_list, common_locations)) = most_common else {
         return;
     };
-    for (list, places) in places_by_list.iter().filter(|(list, _)| *list != common_list) {
+    for (list, locations) in locations_by_list.iter().filter(|(list, _)| *list != common_list) {
         let differing_names: BTreeSet<_> = list.symmetric_difference(common_list).map(|(name, _)| name).collect();
         let message = format!(
             "initial-cluster differs from the one at {} in the entries for {}",
-            join(common_places, " and "),
+            join(common_locations, " and "),
             join(differing_names, ", ")
         );
-        findings.add(ETCD_INITIAL_CLUSTER, Fail, join(places, ", "), message);
+        findings.add(ETCD_INITIAL_CLUSTER, Fail, join(locations, ", "), message);
     }
 }
 
@@ -115,7 +116,9 @@ pub fn compare_custom_settings(members: &[EtcdMember], findings: &mut Findings) 
     }
 }
 
-/// Warns if the member advertises other URLs than joinwright would render: https, its IP address and the usual ports.
+/// Warns if the member's advertised URLs differ from those that joinwright would render.
+///
+/// A rendered URL has https, the member's IP address and etcd's usual port.
 pub fn check_advertised_urls(member: &EtcdMember, findings: &mut Findings) {
     let address = advertised_address(member);
 
@@ -151,7 +154,7 @@ fn advertised_address(member: &EtcdMember) -> Option<IpAddr> {
         .find_map(|host| host.trim_matches(['[', ']']).parse().ok())
 }
 
-/// Whether `url` is `https://ADDRESS:PORT`. Without an address, no URL is.
+/// Whether `url` is `https://ADDRESS:PORT`. It is false if `address` is `None`.
 fn is_rendered_url(url: &str, address: Option<IpAddr>, port: u16) -> bool {
     address.is_some_and(|address| url.parse().ok() == Some(EtcdUrl::https(address, port)))
 }
@@ -159,5 +162,5 @@ fn is_rendered_url(url: &str, address: Option<IpAddr>, port: u16) -> bool {
 fn warn_of_url(member: &EtcdMember, flag: &str, port: u16, findings: &mut Findings) {
     let name = member.name().unwrap_or_else(|_| "this member".to_owned());
     let message = format!("{flag} of {name} must be https://ADDRESS:{port}, with the node's IP address");
-    findings.add(ETCD_ADOPTION, Warn, member.place_of(flag), message);
+    findings.add(ETCD_ADOPTION, Warn, member.location_of(flag), message);
 }

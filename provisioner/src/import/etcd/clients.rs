@@ -1,4 +1,4 @@
-//! Handles the etcd endpoints that clients such as the API server and Calico are configured with.
+//! Checks and records the etcd endpoints that clients such as the API server and Calico are configured with.
 
 use std::collections::BTreeSet;
 
@@ -9,13 +9,18 @@ use super::urls::host_in_url;
 use crate::import::findings::{ETCD_CLIENTS, PLACEHOLDER};
 use crate::import::state::{Candidates, EtcdClient, HostIndex, ImportState, is_placeholder};
 
-/// Reports a client whose endpoints are placeholders, or are not exactly `member_hosts`.
+/// Reports a client whose endpoints are unfilled placeholders, or do not match the hosts of etcd's members.
 ///
 /// Nothing is compared if `member_hosts` is empty, or if the client has only local endpoints.
 pub fn check_endpoints(client: &EtcdClient, member_hosts: &BTreeSet<HostIndex>, state: &mut ImportState) {
     let ImportState { hosts, findings, .. } = state;
     if client.urls.iter().any(|url| is_placeholder(url)) {
-        findings.add(PLACEHOLDER, Fail, &client.place, "etcd's endpoints are a placeholder");
+        findings.add(
+            PLACEHOLDER,
+            Fail,
+            &client.location,
+            "etcd's endpoints are a placeholder",
+        );
         return;
     }
 
@@ -43,11 +48,11 @@ pub fn check_endpoints(client: &EtcdClient, member_hosts: &BTreeSet<HostIndex>, 
             client.name,
             join(non_members, ", ")
         );
-        findings.add(ETCD_CLIENTS, Warn, &client.place, message);
+        findings.add(ETCD_CLIENTS, Warn, &client.location, message);
     } else if listed_members != *member_hosts {
         let unlisted = member_hosts
             .difference(&listed_members)
-            .map(|&index| hosts.label(index));
+            .map(|&index| hosts.display_name(index));
         let message = format!(
             "{} lists {} of the {}, and lacks {}",
             client.name,
@@ -55,13 +60,13 @@ pub fn check_endpoints(client: &EtcdClient, member_hosts: &BTreeSet<HostIndex>, 
             pluralise(member_hosts.len(), "member"),
             join(unlisted, ", ")
         );
-        findings.add(ETCD_CLIENTS, Fail, &client.place, message);
+        findings.add(ETCD_CLIENTS, Fail, &client.location, message);
     }
 }
 
-/// Records the client's endpoints as those of an external etcd. This is for when no member's files were imported.
+/// Records the client's endpoints as those of an external etcd. Call it if no member's files were imported.
 ///
-/// Calico's endpoints are not used, because Calico may have an etcd of its own. Nor are endpoints that are all local.
+/// Calico is skipped, because it may have an etcd of its own. A client with only local endpoints is skipped too.
 pub fn record_external_etcd(client: &EtcdClient, cluster: &mut Candidates) {
     let has_remote_endpoint = client.urls.iter().any(|url| host_in_url(url).is_some());
     if client.name.contains("Calico") || !has_remote_endpoint {
@@ -70,6 +75,6 @@ pub fn record_external_etcd(client: &EtcdClient, cluster: &mut Candidates) {
 
     let mut urls = client.urls.clone();
     urls.sort();
-    cluster.add("etcd.endpoints", urls, &client.place);
-    cluster.add_fallback("etcd.mode", "external", &client.place);
+    cluster.add("etcd.endpoints", urls, &client.location);
+    cluster.add_fallback("etcd.mode", "external", &client.location);
 }

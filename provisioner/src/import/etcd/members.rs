@@ -1,5 +1,7 @@
 //! Records what the imported etcd members mean for the cluster file: etcd's mode, token and settings, and each member's
 //! host, name and data directory.
+//!
+//! A value that is recorded as a *fallback* is used only if no input file gives a definite one.
 
 use std::collections::BTreeSet;
 
@@ -29,28 +31,28 @@ pub fn record_all(members: &[EtcdMember], state: &mut ImportState) -> BTreeSet<H
 
 /// Records one member, and returns its host.
 fn record_member(member: &EtcdMember, state: &mut ImportState) -> HostIndex {
-    let place = member.place_of("name");
+    let location = member.location_of("name");
     let aliases = host_aliases(member);
     let aliases: Vec<_> = aliases.iter().map(String::as_str).collect();
     let host = state
         .hosts
-        .find_or_add_for_file(&member.input, &aliases, &member.place_of(PEER_URLS))
-        .unwrap_or_else(|| state.hosts.add(&place));
-    state.hosts.add_value(host, IS_ETCD_MEMBER, true, &place);
+        .find_or_add_for_file(&member.input, &aliases, &member.location_of(PEER_URLS))
+        .unwrap_or_else(|| state.hosts.add(&location));
+    state.hosts.add_value(host, IS_ETCD_MEMBER, true, &location);
 
     if let EtcdLauncher::StaticPod { host_data_dir } = &member.launcher {
-        state.cluster.add("etcd.mode", "stacked", &place);
+        state.cluster.add("etcd.mode", "stacked", &location);
         // kubeadm runs a stacked member on a control plane, and names it after the node.
-        state.hosts.add_fallback(host, IS_CONTROL_PLANE, true, &place);
-        state.hosts.add_alias(host, member.config.name(), &place);
+        state.hosts.add_fallback(host, IS_CONTROL_PLANE, true, &location);
+        state.hosts.add_alias(host, member.config.name(), &location);
         if let Some(data_dir) = host_data_dir.as_deref()
             && data_dir != DEFAULT_STACKED_DATA_DIR
         {
             let key = "kubeadm.clusterConfiguration.etcd.local.dataDir";
-            state.cluster.add(key, data_dir, &member.place_of("data-dir"));
+            state.cluster.add(key, data_dir, &member.location_of("data-dir"));
         }
     } else {
-        state.cluster.add("etcd.mode", "systemd", &place);
+        state.cluster.add("etcd.mode", "systemd", &location);
         record_name_and_data_dir(member, &mut state.hosts.all[host].values);
         record_token(member, &mut state.cluster);
         record_custom_settings(member, &aliases, state);
@@ -76,17 +78,18 @@ fn host_aliases(member: &EtcdMember) -> Vec<String> {
 
 fn record_name_and_data_dir(member: &EtcdMember, host_values: &mut Candidates) {
     match member.name() {
-        Ok(name) => host_values.add("etcd.name", name, &member.place_of("name")),
+        Ok(name) => host_values.add("etcd.name", name, &member.location_of("name")),
         Err(note) => host_values.add_missing_note("etcd.name", &note),
     }
     match member.data_dir() {
-        Ok(data_dir) => host_values.add("etcd.dataDir", data_dir, &member.place_of("data-dir")),
+        Ok(data_dir) => host_values.add("etcd.dataDir", data_dir, &member.location_of("data-dir")),
         Err(note) => host_values.add_missing_note("etcd.dataDir", &note),
     }
 }
 
-/// Records the member's cluster token. If it sets none, etcd's default is assumed, unless the member's unit reads a
-/// file that was not imported.
+/// Records the member's cluster token. If the member sets none, etcd's default is assumed.
+///
+/// Nothing is assumed if the member's unit reads a file that was not imported, because that file may set the token.
 fn record_token(member: &EtcdMember, cluster: &mut Candidates) {
     let has_unit = matches!(member.launcher, EtcdLauncher::SystemdUnit { .. });
     if let Some(token) = member.config.get(TOKEN_FLAG) {
@@ -94,27 +97,27 @@ fn record_token(member: &EtcdMember, cluster: &mut Candidates) {
     } else if has_unit && let Err(note) = member.ensure_known(TOKEN_FLAG) {
         cluster.add_missing_note("etcd.token", &note);
     } else {
-        cluster.add_fallback("etcd.token", DEFAULT_TOKEN, &member.place_of("name"));
+        cluster.add_fallback("etcd.token", DEFAULT_TOKEN, &member.location_of("name"));
     }
 }
 
 /// Records the member's other flags under `etcd.settings`, which applies to all members.
 ///
-/// Settings that belong to this member alone are left out, and so are no disagreement. These are the paths of files,
-/// and values that contain one of `host_aliases`.
+/// Paths of files, and values that contain one of `host_aliases`, are left out. They belong to this member alone, and
+/// would otherwise be reported as a disagreement between the members.
 fn record_custom_settings(member: &EtcdMember, host_aliases: &[&str], state: &mut ImportState) {
     let ImportState { cluster, findings, .. } = state;
-    for (flag, LocatedText { text, location: place }) in member.custom_settings() {
+    for (flag, LocatedText { text, location }) in member.custom_settings() {
         if RENDERED_TLS_FLAGS.contains(&flag.trim_start_matches("peer-")) {
             findings.add_left_out(
-                place,
+                location,
                 format!("etcd's {flag}, because joinwright renders its own TLS files"),
             );
             continue;
         }
         if flag.ends_with("-file") || host_aliases.iter().any(|alias| text.contains(alias)) {
             findings.add_left_out(
-                place,
+                location,
                 format!("etcd's {flag}, because its value is specific to this host"),
             );
             continue;
@@ -126,8 +129,10 @@ fn record_custom_settings(member: &EtcdMember, host_aliases: &[&str], state: &mu
             Ok(text.clone())
         };
         match value {
-            Ok(value) => cluster.add_at(vec!["etcd".into(), "settings".into(), flag.into()], value, place),
-            Err(reason) => findings.add_left_out(place, format!("etcd's {flag}, because {reason}")),
+            Ok(value) => {
+                cluster.add_with_key_parts(vec!["etcd".into(), "settings".into(), flag.into()], value, location)
+            }
+            Err(reason) => findings.add_left_out(location, format!("etcd's {flag}, because {reason}")),
         }
     }
 }
@@ -141,7 +146,7 @@ fn record_members_without_files(
 ) -> BTreeSet<HostIndex> {
     let mut listed_hosts = BTreeSet::new();
     for member in members.iter().filter(|member| !member.is_static_pod()) {
-        let place = member.place_of("initial-cluster");
+        let location = member.location_of("initial-cluster");
         for (name, url) in member.initial_cluster() {
             let Some(alias) = host_in_url(url) else {
                 continue;
@@ -150,10 +155,10 @@ fn record_members_without_files(
                 continue;
             }
 
-            let host = hosts.find_or_add(&alias, &place);
+            let host = hosts.find_or_add(&alias, &location);
             if !imported_hosts.contains(&host) {
-                hosts.add_value(host, IS_ETCD_MEMBER, true, &place);
-                hosts.add_value(host, "etcd.name", name, &place);
+                hosts.add_value(host, IS_ETCD_MEMBER, true, &location);
+                hosts.add_value(host, "etcd.name", name, &location);
                 listed_hosts.insert(host);
             }
         }

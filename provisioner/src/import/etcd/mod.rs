@@ -1,4 +1,4 @@
-//! Checks the etcd members and clients that the readers found, and records what they mean for the cluster file.
+//! Checks the etcd members and clients in the imported files, and records what they mean for the cluster file.
 //!
 //! This runs after all files have been read, because it compares the members with each other.
 
@@ -29,14 +29,14 @@ pub fn check_and_record(state: &mut ImportState) {
         checks::check_advertised_urls(member, &mut state.findings);
     }
 
-    let mut expected_endpoints = members::record_all(&members, state);
+    let mut member_hosts = members::record_all(&members, state);
     if members.iter().any(EtcdMember::is_static_pod) {
         // With stacked etcd, kubeadm gives each API server only its own host's member, so no full list is expected.
-        expected_endpoints.clear();
+        member_hosts.clear();
     }
 
     for client in &clients {
-        clients::check_endpoints(client, &expected_endpoints, state);
+        clients::check_endpoints(client, &member_hosts, state);
         if members.is_empty() {
             clients::record_external_etcd(client, &mut state.cluster);
         }

@@ -8,18 +8,18 @@ use joinwright_model::text_file::TextFile;
 #[derive(Debug, Clone)]
 pub struct InputFile {
     pub file: TextFile,
-    /// The host folder that the file is in or, if there is none, the file's parent folder.
+    /// The host folder that contains the file. Outside a host folder, it is the file's parent folder.
     pub folder: String,
     /// The file's absolute path on its host, if it is in a host folder.
     pub path_on_host: Option<String>,
-    /// Whether the user named the file itself on the command line, and not a folder that contains it.
+    /// Whether the user named the file itself on the command line, rather than a folder that contains it.
     pub is_named_by_user: bool,
     /// Whether the file is not text. If so, the text of `file` is empty.
     pub is_binary: bool,
 }
 
 impl InputFile {
-    /// Returns why no reader can use the file, if it is binary, empty or a script.
+    /// Returns why `import` cannot use the file, if it is binary, empty or a script.
     pub fn unusable_reason(&self) -> Option<&'static str> {
         if self.is_binary {
             Some("it is not text. If it is an archive, unpack it")

@@ -1,7 +1,7 @@
 //! Detects what kind of file an input is.
 //!
 //! Detection searches the text for typical keys and lines. It does not parse the file, so that a file with a syntax
-//! error still reaches its reader, which reports the error.
+//! error still reaches the parser for its kind, which reports the error.
 
 use std::net::IpAddr;
 
@@ -153,7 +153,7 @@ pub fn is_variable_assignment(line: &str) -> bool {
 
 /// Returns the first line that is not blank, a comment or a Markdown code fence.
 ///
-/// A fence or a `//` comment is a syntax error, but it is left to the file's reader to report that.
+/// A fence or a `//` comment is a syntax error, but it is left to the file's parser to report that.
 fn first_content_line(file: &TextFile) -> &str {
     file.content_lines()
         .map(|(_, line)| line)
@@ -197,7 +197,7 @@ fn is_etcd_yaml(file: &TextFile) -> bool {
 }
 
 fn is_yaml_inventory(file: &TextFile, first_line: &str) -> bool {
-    // A playbook has the key `hosts` too, but it is a list.
+    // A playbook has the key `hosts` too, but the top level of a playbook is a list.
     let is_list = first_line.starts_with("- ");
     (has_key(file, "hosts") || has_key(file, "children")) && !is_list && has_line(file, has_group_key_with_role)
 }

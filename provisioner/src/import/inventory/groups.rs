@@ -11,8 +11,12 @@ use crate::limits::{MAX_NESTING_DEPTH, MAX_NODES};
 /// The group that contains every host and every other group.
 const ALL: &str = "all";
 
-/// The variable that orders groups of the same depth. The group with the higher number wins, and the default is 1.
+/// The variable that orders groups of the same depth. The group with the higher number wins.
 const GROUP_PRIORITY: &str = "ansible_group_priority";
+const DEFAULT_GROUP_PRIORITY: i64 = 1;
+
+/// The depth of a group whose only parent is `all`.
+const TOP_LEVEL_DEPTH: usize = 1;
 
 /// Variables by name. A value inside a map has a dotted name, such as `loadbalancer_apiserver.port`.
 pub type Variables = BTreeMap<String, LocatedText>;
@@ -37,7 +41,7 @@ struct Group {
 /// A host as the inventory files list it.
 struct InventoryHost {
     /// Where the host is first listed.
-    place: FileLocation,
+    location: FileLocation,
     /// The groups that list the host directly.
     groups: BTreeSet<String>,
     /// The variables that the inventory file itself sets for the host.
@@ -47,13 +51,13 @@ struct InventoryHost {
 /// A host with all its groups, direct or not, and the variables that apply to it.
 pub struct ResolvedHost<'a> {
     pub name: &'a str,
-    pub place: &'a FileLocation,
+    pub location: &'a FileLocation,
     pub groups: Vec<&'a str>,
     pub variables: Variables,
 }
 
 impl Inventory {
-    /// Returns a group's variables for changing, and adds the group if it is new.
+    /// Returns a mutable reference to a group's variables, and adds the group if it is new.
     pub fn group_variables(&mut self, group: &str) -> &mut Variables {
         &mut self.groups.entry(group.to_owned()).or_default().variables
     }
@@ -76,7 +80,7 @@ impl Inventory {
         pattern: &str,
         group: &str,
         variables: &Variables,
-        place: &FileLocation,
+        location: &FileLocation,
     ) -> Result<(), String> {
         let ExpandedPattern { names, port } = ranges::expand(pattern)?;
         let new_hosts = names.iter().filter(|name| !self.hosts.contains_key(*name)).count();
@@ -89,14 +93,14 @@ impl Inventory {
             let host = self
                 .hosts
                 .entry(name)
-                .or_insert_with(|| InventoryHost::new(port, place));
+                .or_insert_with(|| InventoryHost::new(port, location));
             host.groups.insert(group.to_owned());
             host.variables.extend(variables.clone());
         }
         Ok(())
     }
 
-    /// Whether the inventory has this host, or this group with at least one host or child group.
+    /// Whether the inventory has the host or group that `scope` names. A group needs at least one host or child group.
     pub fn contains(&self, scope: VariablesScope<'_>) -> bool {
         match scope {
             VariablesScope::Host(name) => self.hosts.contains_key(name),
@@ -119,7 +123,7 @@ impl Inventory {
             let groups = self.groups_by_precedence(host, &depths);
             ResolvedHost {
                 name,
-                place: &host.place,
+                location: &host.location,
                 variables: self.merge_variables(name, host, &groups, file_variables),
                 groups,
             }
@@ -133,8 +137,8 @@ impl Inventory {
 
         let mut groups = Vec::from_iter(self.with_ancestors(direct_groups));
         groups.sort_by_key(|&group| {
-            let depth = depths.get(group).copied().unwrap_or(1);
-            let priority = self.group_priority(group).unwrap_or(1);
+            let depth = depths.get(group).copied().unwrap_or(TOP_LEVEL_DEPTH);
+            let priority = self.group_priority(group).unwrap_or(DEFAULT_GROUP_PRIORITY);
             (depth, priority, group)
         });
         groups
@@ -145,8 +149,12 @@ impl Inventory {
         priority.text.parse().ok()
     }
 
-    /// Merges a host's variables. Each of these overrides those before it: its groups' variables in the inventory,
-    /// `group_vars`, its own variables in the inventory, and `host_vars`.
+    /// Merges a host's variables. A later source overrides an earlier one:
+    ///
+    /// 1. its groups' variables in the inventory
+    /// 2. `group_vars`
+    /// 3. its own variables in the inventory
+    /// 4. `host_vars`
     fn merge_variables(
         &self,
         name: &str,
@@ -193,7 +201,7 @@ impl Inventory {
         // Each pass gets at least one more level of nesting right.
         for _ in 0..MAX_NESTING_DEPTH {
             for (name, group) in self.groups.iter().filter(|(name, _)| *name != ALL) {
-                let depth_of = |parent: &String| depths.get(parent.as_str()).copied().unwrap_or(1);
+                let depth_of = |parent: &String| depths.get(parent.as_str()).copied().unwrap_or(TOP_LEVEL_DEPTH);
                 let deepest_parent = group.parents.iter().map(depth_of).max().unwrap_or(0);
                 depths.insert(name, deepest_parent + 1);
             }
@@ -203,17 +211,17 @@ impl Inventory {
 }
 
 impl InventoryHost {
-    fn new(ssh_port: Option<&str>, place: &FileLocation) -> Self {
+    fn new(ssh_port: Option<&str>, location: &FileLocation) -> Self {
         let mut variables = Variables::new();
         if let Some(port) = ssh_port {
             let value = LocatedText {
                 text: port.to_owned(),
-                location: place.clone(),
+                location: location.clone(),
             };
             variables.insert("ansible_port".to_owned(), value);
         }
         Self {
-            place: place.clone(),
+            location: location.clone(),
             groups: BTreeSet::new(),
             variables,
         }

@@ -35,15 +35,15 @@ pub fn read(file: &TextFile, inventory: &mut Inventory, findings: &mut Findings)
         group: "ungrouped",
         content: "hosts",
     };
-    for (place, line) in file.content_lines() {
+    for (location, line) in file.content_lines() {
         if let Some(header) = SectionHeader::parse(line) {
             if !header.is_valid() {
                 let message = "a section header must be [GROUP], [GROUP:vars] or [GROUP:children]";
-                findings.add_syntax_error(&place, message);
+                findings.add_syntax_error(&location, message);
             }
             section = header;
-        } else if let Err(error) = read_line(line, &place, &section, inventory) {
-            findings.add_syntax_error(&place, error);
+        } else if let Err(error) = read_line(line, &location, &section, inventory) {
+            findings.add_syntax_error(&location, error);
         }
     }
 }
@@ -51,17 +51,17 @@ pub fn read(file: &TextFile, inventory: &mut Inventory, findings: &mut Findings)
 /// Reads one line in `section`.
 fn read_line(
     line: &str,
-    place: &FileLocation,
+    location: &FileLocation,
     section: &SectionHeader<'_>,
     inventory: &mut Inventory,
 ) -> Result<(), String> {
     match section.content {
         "hosts" => {
-            let (pattern, variables) = parse_host_line(line, place)?;
-            inventory.add_hosts(&pattern, section.group, &variables, place)
+            let (pattern, variables) = parse_host_line(line, location)?;
+            inventory.add_hosts(&pattern, section.group, &variables, location)
         }
         "vars" => {
-            let (name, value) = parse_variable(line, place).ok_or("a variable must be written as NAME=VALUE")?;
+            let (name, value) = parse_variable(line, location).ok_or("a variable must be written as NAME=VALUE")?;
             inventory.group_variables(section.group).insert(name, value);
             Ok(())
         }
@@ -72,10 +72,10 @@ fn read_line(
 }
 
 /// Splits a line such as `w[1:3] ansible_user=ops` into its host pattern and its variables.
-fn parse_host_line(line: &str, place: &FileLocation) -> Result<(String, Variables), &'static str> {
+fn parse_host_line(line: &str, location: &FileLocation) -> Result<(String, Variables), &'static str> {
     let mut words = shlex::split(line).ok_or("a quote is not closed")?.into_iter();
     let pattern = words.next().unwrap_or_default();
-    let variables: Option<Variables> = words.map(|word| parse_variable(&word, place)).collect();
+    let variables: Option<Variables> = words.map(|word| parse_variable(&word, location)).collect();
     match variables {
         Some(variables) => Ok((pattern, variables)),
         None if line.contains("{{") => Err(UNEXPANDED_TEMPLATE),
@@ -84,7 +84,7 @@ fn parse_host_line(line: &str, place: &FileLocation) -> Result<(String, Variable
 }
 
 /// Parses `NAME=VALUE`.
-fn parse_variable(assignment: &str, place: &FileLocation) -> Option<(String, LocatedText)> {
+fn parse_variable(assignment: &str, location: &FileLocation) -> Option<(String, LocatedText)> {
     let (name, value) = assignment.split_once('=')?;
     let name = name.trim();
     if !name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c)) {
@@ -93,7 +93,7 @@ fn parse_variable(assignment: &str, place: &FileLocation) -> Option<(String, Loc
 
     let value = LocatedText {
         text: parse_value(value.trim()).to_owned(),
-        location: place.clone(),
+        location: location.clone(),
     };
     Some((name.to_owned(), value))
 }

@@ -1,7 +1,7 @@
 //! Turns an inventory host's groups and variables into values for the cluster file.
 //!
 //! It knows Ansible's SSH variables and Kubespray's variables. Each variable is removed from the host's map as it is
-//! read, and those that remain are reported as left out.
+//! read, and those that remain are reported as left out of the cluster file.
 
 use std::collections::BTreeSet;
 
@@ -29,8 +29,8 @@ const COPIED_VARIABLES: [(&str, &str); 3] = [
 
 /// Records one host of an inventory, and the cluster-wide settings among its variables.
 ///
-/// `matched_hosts` has the hosts that this inventory's earlier entries were matched to. Two entries of one inventory
-/// are never the same host.
+/// The entry may describe a host that is already known from another file. `matched_hosts` has the hosts that this
+/// inventory's earlier entries describe. They are ruled out, because two entries are never the same host.
 pub fn read_host(mut entry: ResolvedHost<'_>, matched_hosts: &mut BTreeSet<HostIndex>, state: &mut ImportState) {
     let roles: Vec<_> = entry.groups.iter().filter_map(|group| role_of_group(group)).collect();
     if roles.is_empty() {
@@ -38,7 +38,7 @@ pub fn read_host(mut entry: ResolvedHost<'_>, matched_hosts: &mut BTreeSet<HostI
             "the host {}, which is not in a group of control planes, workers or etcd members",
             entry.name
         );
-        state.findings.add_left_out(entry.place, description);
+        state.findings.add_left_out(entry.location, description);
         return;
     }
 
@@ -47,7 +47,7 @@ pub fn read_host(mut entry: ResolvedHost<'_>, matched_hosts: &mut BTreeSet<HostI
 
     let host = find_or_add_host(&entry, &node, matched_hosts, &mut state.hosts);
     matched_hosts.insert(host);
-    record_roles(host, &roles, entry.place, &mut state.hosts);
+    record_roles(host, &roles, entry.location, &mut state.hosts);
     node.record(host, roles.contains(&GroupRole::Etcd), &mut state.hosts);
 
     record_cluster_variables(&mut entry.variables, &mut state.cluster);
@@ -103,8 +103,8 @@ impl NodeVariables {
         Some(ssh_host)
     }
 
-    /// Removes `access_ip` and `access_ip6`, the addresses that Kubespray gives to other nodes, if they only repeat the
-    /// node's own addresses. They are then not reported as left out.
+    /// Removes `access_ip` and `access_ip6` if they only repeat the node's own addresses, so that they are not reported
+    /// as left out. In Kubespray, they override the addresses at which the other nodes reach this one.
     fn remove_redundant_access_ips(&self, variables: &mut Variables) {
         let ipv4 = self.ip.as_ref().or(self.ssh_host.as_ref());
         for (name, address) in [("access_ip", ipv4), ("access_ip6", self.ip6.as_ref())] {
@@ -125,8 +125,8 @@ impl NodeVariables {
         }
 
         let mut record_if_set = |key: &str, variable: &Option<LocatedText>| {
-            if let Some(LocatedText { text, location: place }) = variable {
-                hosts.add_value(host, key, text.as_str(), place);
+            if let Some(LocatedText { text, location }) = variable {
+                hosts.add_value(host, key, text.as_str(), location);
             }
         };
         record_if_set("ssh.user", &self.ssh_user);
@@ -175,7 +175,7 @@ fn find_or_add_host(
         .iter()
         .filter_map(|alias| hosts.find(alias))
         .find(|host| !matched_hosts.contains(host));
-    let host = known_host.unwrap_or_else(|| hosts.add(entry.place));
+    let host = known_host.unwrap_or_else(|| hosts.add(entry.location));
 
     if node.ssh_host.is_some() && !hosts.all[host].values.contains("address") {
         hosts.all[host].guesses.push(Guess {
@@ -184,42 +184,47 @@ fn find_or_add_host(
         });
     }
     for alias in aliases {
-        hosts.add_alias(host, alias, entry.place);
+        hosts.add_alias(host, alias, entry.location);
     }
     host
 }
 
-fn record_roles(host: HostIndex, roles: &[GroupRole], place: &FileLocation, hosts: &mut Hosts) {
-    hosts.add_value(host, IS_CONTROL_PLANE, roles.contains(&GroupRole::ControlPlane), place);
-    hosts.add_fallback(host, IS_WORKER, roles.contains(&GroupRole::Worker), place);
+fn record_roles(host: HostIndex, roles: &[GroupRole], location: &FileLocation, hosts: &mut Hosts) {
+    hosts.add_value(
+        host,
+        IS_CONTROL_PLANE,
+        roles.contains(&GroupRole::ControlPlane),
+        location,
+    );
+    hosts.add_fallback(host, IS_WORKER, roles.contains(&GroupRole::Worker), location);
     if roles.contains(&GroupRole::Etcd) {
-        hosts.add_fallback(host, IS_ETCD_MEMBER, true, place);
+        hosts.add_fallback(host, IS_ETCD_MEMBER, true, location);
     }
 }
 
 /// Records Kubespray's cluster-wide variables, and removes them from `variables`.
 fn record_cluster_variables(variables: &mut Variables, cluster: &mut Candidates) {
-    if let Some(LocatedText { text, location: place }) = take_non_empty(variables, "kube_version") {
+    if let Some(LocatedText { text, location }) = take_non_empty(variables, "kube_version") {
         let version = Version::find_in(&text).map_or(text, |version| version.to_string());
-        cluster.add("kubernetes.version", version, &place);
+        cluster.add("kubernetes.version", version, &location);
     }
     for (name, key) in SUBNET_VARIABLES {
-        if let Some(LocatedText { text, location: place }) = take_non_empty(variables, name) {
-            cluster.add_subnets(key, &text, &place);
+        if let Some(LocatedText { text, location }) = take_non_empty(variables, name) {
+            cluster.add_subnets(key, &text, &location);
         }
     }
     for (name, key) in COPIED_VARIABLES {
-        if let Some(LocatedText { text, location: place }) = take_non_empty(variables, name) {
-            cluster.add(key, text, &place);
+        if let Some(LocatedText { text, location }) = take_non_empty(variables, name) {
+            cluster.add(key, text, &location);
         }
     }
-    if let Some(LocatedText { text, location: place }) = take_non_empty(variables, "cluster_name") {
-        cluster.add_fallback("name", text, &place);
+    if let Some(LocatedText { text, location }) = take_non_empty(variables, "cluster_name") {
+        cluster.add_fallback("name", text, &location);
     }
-    if let Some(LocatedText { text, location: place }) = take_non_empty(variables, "etcd_deployment_type")
+    if let Some(LocatedText { text, location }) = take_non_empty(variables, "etcd_deployment_type")
         && text == "kubeadm"
     {
-        cluster.add("etcd.mode", "stacked", &place);
+        cluster.add("etcd.mode", "stacked", &location);
     }
     record_load_balancer(variables, cluster);
 }

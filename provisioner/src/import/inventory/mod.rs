@@ -98,7 +98,7 @@ fn add_cluster_group(inventory: &mut Inventory, variables_files: &[&TextFile]) {
     }
 
     for subgroup in CLUSTER_SUBGROUPS {
-        // If the inventory nests the groups the other way round, that is kept and is not the user's error.
+        // This fails if the inventory nests the groups the other way round. The user's nesting is then kept.
         let _ = inventory.add_child_group(CLUSTER_GROUP, subgroup);
     }
 }
@@ -113,12 +113,12 @@ fn read_variables_files<'a>(
     for file in files {
         let Some(scope) = VariablesScope::from_path(&file.path).filter(|scope| inventory.contains(*scope)) else {
             let description = "the whole file, because no inventory beside it has that group or host";
-            findings.add_left_out(&file.location(0), description);
+            findings.add_left_out(&file.whole_file_location(), description);
             continue;
         };
         if file.text.starts_with("$ANSIBLE_VAULT") {
             findings.add_left_out(
-                &file.location(0),
+                &file.whole_file_location(),
                 "the whole file, because it is encrypted with Ansible Vault",
             );
             continue;

@@ -104,7 +104,7 @@ fn letter_position(text: &str) -> Option<usize> {
 
 /// Returns the numbers from `first` to `last`. If `first` has leading zeros, all are padded to its length.
 ///
-/// It stops at one more than the limit on hosts, which is enough for the caller to refuse the range.
+/// It returns at most `MAX_NODES + 1` numbers, which is enough for the caller to see that the range is too long.
 fn number_range(first: &str, last: &str, step: usize) -> Option<Vec<String>> {
     let is_padded = first.len() > 1 && first.starts_with('0');
     if is_padded && (first.len() != last.len() || first.len() > MAX_PADDED_WIDTH) {

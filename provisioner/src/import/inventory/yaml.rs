@@ -36,14 +36,14 @@ pub fn read_variables(map: &YamlItem) -> Variables {
 fn located_text(item: &YamlItem) -> LocatedText {
     LocatedText {
         text: item.text().to_owned(),
-        location: item.place.clone(),
+        location: item.location.clone(),
     }
 }
 
 fn read_group(name: &str, group: &YamlItem, inventory: &mut Inventory, findings: &mut Findings) {
     if !group.is_map() && !group.is_null() {
         findings.add_syntax_error(
-            &group.place,
+            &group.location,
             "a group must be a map with the keys hosts, vars and children",
         );
         return;
@@ -51,22 +51,25 @@ fn read_group(name: &str, group: &YamlItem, inventory: &mut Inventory, findings:
 
     for (key, value) in group.entries() {
         if !value.items().is_empty() {
-            findings.add_syntax_error(&value.place, format!("{key} must be a map, not a list"));
+            findings.add_syntax_error(&value.location, format!("{key} must be a map, not a list"));
             continue;
         }
         match key {
             "vars" => inventory.group_variables(name).extend(read_variables(&value)),
             "hosts" => read_hosts(name, &value, inventory, findings),
             "children" => read_children(name, &value, inventory, findings),
-            _ => findings.add_syntax_error(&value.place, "a group may have only the keys hosts, vars and children"),
+            _ => findings.add_syntax_error(
+                &value.location,
+                "a group may have only the keys hosts, vars and children",
+            ),
         }
     }
 }
 
 fn read_hosts(group: &str, hosts: &YamlItem, inventory: &mut Inventory, findings: &mut Findings) {
     for (pattern, host) in entries_or_single_name(hosts) {
-        if let Err(error) = inventory.add_hosts(pattern, group, &read_variables(&host), &host.place) {
-            findings.add_syntax_error(&host.place, error);
+        if let Err(error) = inventory.add_hosts(pattern, group, &read_variables(&host), &host.location) {
+            findings.add_syntax_error(&host.location, error);
         }
     }
 }
@@ -74,7 +77,7 @@ fn read_hosts(group: &str, hosts: &YamlItem, inventory: &mut Inventory, findings
 fn read_children(parent: &str, children: &YamlItem, inventory: &mut Inventory, findings: &mut Findings) {
     for (name, child) in entries_or_single_name(children) {
         if let Err(error) = inventory.add_child_group(parent, name) {
-            findings.add_syntax_error(&child.place, error);
+            findings.add_syntax_error(&child.location, error);
         }
         // A single name has no definition to read.
         if children.is_map() {
@@ -83,7 +86,7 @@ fn read_children(parent: &str, children: &YamlItem, inventory: &mut Inventory, f
     }
 }
 
-/// Returns the entries of `hosts` or `children`. Ansible also accepts a single name there, in place of a map.
+/// Returns the entries of `hosts` or `children`. Ansible also accepts a single name there, instead of a map.
 fn entries_or_single_name(item: &YamlItem) -> Vec<(&str, YamlItem)> {
     if item.text().is_empty() {
         item.entries().collect()

@@ -1,4 +1,4 @@
-//! Checks that a kubeadm document has an API version that kubeadm still accepts, and is written as that version needs.
+//! Checks that a kubeadm document has an API version that kubeadm still accepts, and uses that version's syntax.
 
 use joinwright_model::report::Status::Fail;
 
@@ -16,7 +16,7 @@ const EXTRA_ARGS_FIELDS: [&str; 5] = [
     "nodeRegistration.kubeletExtraArgs",
 ];
 
-/// Reports an API version that kubeadm refuses, and extra arguments that are written as for another API version.
+/// Reports an API version that kubeadm refuses, and `extraArgs` that have the syntax of another API version.
 pub fn check(document: &YamlItem, state: &mut ImportState) {
     let ImportState { cluster, findings, .. } = state;
     let Some(version) = document.get("apiVersion") else {
@@ -26,18 +26,18 @@ pub fn check(document: &YamlItem, state: &mut ImportState) {
     match version.text() {
         "kubeadm.k8s.io/v1beta4" => {}
         // Whether kubeadm accepts v1beta3 depends on the cluster's version, which is not known yet.
-        "kubeadm.k8s.io/v1beta3" => cluster.add_fallback(USES_V1BETA3, true, &version.place),
+        "kubeadm.k8s.io/v1beta3" => cluster.add_fallback(USES_V1BETA3, true, &version.location),
         "kubeadm.k8s.io/v1beta2" => {
             findings.add(
                 KUBEADM_CONFIG,
                 Fail,
-                &version.place,
+                &version.location,
                 "v1beta2 is refused since kubeadm 1.27",
             );
         }
         _ => {
             let message = "the apiVersion is not kubeadm.k8s.io/v1beta2, v1beta3 or v1beta4";
-            findings.add(KUBEADM_CONFIG, Fail, &version.place, message);
+            findings.add(KUBEADM_CONFIG, Fail, &version.location, message);
         }
     }
 
@@ -52,7 +52,7 @@ pub fn check(document: &YamlItem, state: &mut ImportState) {
             && arguments.is_map() != needs_map
         {
             let message = format!("in this API version, {field} must be {needed_form}");
-            findings.add(KUBEADM_CONFIG, Fail, &arguments.place, message);
+            findings.add(KUBEADM_CONFIG, Fail, &arguments.location, message);
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::import::state::keys::{Key, parse_key};
 use crate::import::yaml_item::YamlItem;
 use crate::yaml::write::flow_style;
 
-/// kubeadm's defaults, one in each line: the kinds of document, the setting's path, and its value or `*` for any.
+/// kubeadm's defaults, one on each line, as `KINDS PATH VALUE`. The value `*` matches any value.
 const KUBEADM_DEFAULTS: &str = include_str!("kubeadm-defaults.txt");
 
 /// The values that kubeadm prints for a field that is not set.
@@ -26,7 +26,7 @@ const DETECTED_CRI_SOCKETS: [&str; 2] = ["containerd/containerd.sock", "crio/cri
 pub struct FlatSetting {
     /// The path from the top of the document, such as `networking.podSubnet`.
     pub path: String,
-    /// The parts of `path`. They are kept apart too, because a part may contain dots.
+    /// The parts of `path`. They cannot be recovered by splitting it, because a part may contain dots.
     path_parts: Key,
     /// The setting as it is in the document.
     pub item: YamlItem,
@@ -44,7 +44,7 @@ impl FlatSetting {
         }
     }
 
-    /// Returns the setting's key in the cluster file, if its document is copied to the key `section`.
+    /// Returns the key that the setting gets in the cluster file: `section`, followed by the setting's path.
     pub fn key_under(&self, section: &str) -> Key {
         let mut key = parse_key(section);
         key.extend_from_slice(&self.path_parts);

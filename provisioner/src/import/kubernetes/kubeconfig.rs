@@ -1,4 +1,6 @@
-//! Reads a kubeconfig, which can show the cluster's endpoint and that its host runs a kubelet. No credential is read.
+//! Reads a kubeconfig, to learn the cluster's endpoint and whether its host runs a kubelet. No credential is read.
+//!
+//! A value that is recorded as a *fallback* is used only if no input file gives a definite one.
 
 use crate::import::input::InputFile;
 use crate::import::state::ImportState;
@@ -17,9 +19,9 @@ pub fn read(input: &InputFile, document: &YamlItem, state: &mut ImportState) {
         .collect();
 
     if users.iter().any(|user| is_kubelet(user))
-        && let Some(host) = state.hosts.find_or_add_for_file(input, &[], &document.place)
+        && let Some(host) = state.hosts.find_or_add_for_file(input, &[], &document.location)
     {
-        state.hosts.add_fallback(host, RUNS_KUBELET, true, &document.place);
+        state.hosts.add_fallback(host, RUNS_KUBELET, true, &document.location);
     }
 
     if users.iter().any(|user| uses_cluster_endpoint(user))
@@ -27,7 +29,7 @@ pub fn read(input: &InputFile, document: &YamlItem, state: &mut ImportState) {
         && let Some(server) = cluster.get("cluster.server")
     {
         let endpoint = server.text().trim_start_matches("https://").trim_end_matches('/');
-        state.cluster.add_fallback_endpoint(endpoint, &server.place);
+        state.cluster.add_fallback_endpoint(endpoint, &server.location);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reads the files of Kubernetes-style documents, and passes each document to the reader for its `kind`.
+//! Reads the files whose documents have `apiVersion` and `kind`, and passes each document to the module for its kind.
 
 /// Checks the API version of kubeadm's documents.
 mod api_version;
@@ -49,7 +49,7 @@ fn documents_in(input: &InputFile, findings: &mut Findings) -> Vec<YamlItem> {
         let kind = document.text_at("kind");
         if kind == "Pod" && position > 0 {
             let description = "a Pod that is not the file's first document. The kubelet ignores it too";
-            findings.add_left_out(&document.place, description);
+            findings.add_left_out(&document.location, description);
         } else if kind.ends_with("List") {
             for item in document.items_at("items") {
                 documents.extend(unpack_config_map(item, findings));
@@ -73,7 +73,7 @@ fn unpack_config_map(document: YamlItem, findings: &mut Findings) -> Vec<YamlIte
     let mut embedded = Vec::new();
     for (key, value) in data.entries() {
         if CONFIG_MAP_KEYS.contains(&key) {
-            embedded.extend(parse_documents_at(value.text(), &value.place, findings));
+            embedded.extend(parse_documents_at(value.text(), &value.location, findings));
         }
     }
     embedded
@@ -104,7 +104,7 @@ fn read_document(input: &InputFile, document: &YamlItem, state: &mut ImportState
             cluster_config::read_component(input, document, "kubeadm.kubeProxyConfiguration", state);
         }
         "" => {
-            let reason = format!("the document in line {} has no `kind`", document.place.line);
+            let reason = format!("the document in line {} has no `kind`", document.location.line);
             state.findings.add_skipped_file(input, reason);
         }
         kind => {

@@ -1,4 +1,6 @@
 //! Reads kubeadm's InitConfiguration and JoinConfiguration (v1beta2 to v1beta4), each of which describes one node.
+//!
+//! A value that is recorded as a *fallback* is used only if no input file gives a definite one.
 
 use super::flatten::{FlatSetting, non_default_settings};
 use super::nodes::{has_control_plane_taint, record_label, record_taints};
@@ -8,7 +10,7 @@ use crate::import::state::keys::{IS_CONTROL_PLANE, IS_WORKER};
 use crate::import::state::{HostIndex, Hosts, ImportState};
 use crate::import::yaml_item::YamlItem;
 
-/// Records the node that the document describes, and reports the settings that the cluster file has no place for.
+/// Records the node that the document describes, and reports the settings that the cluster file cannot hold.
 pub fn read(input: &InputFile, document: &YamlItem, state: &mut ImportState) {
     let settings = non_default_settings(document);
     let host = record_name_and_addresses(input, document, &settings, &mut state.hosts);
@@ -40,20 +42,20 @@ fn record_name_and_addresses(
         addresses.extend(item.text().split(','));
         aliases.push(addresses[0]);
     }
-    let host = hosts.find_or_add_for_file(input, &aliases, &document.place)?;
+    let host = hosts.find_or_add_for_file(input, &aliases, &document.location)?;
 
     if let Some(FlatSetting { item, .. }) = name_setting {
-        hosts.add_value(host, "name", item.text().to_lowercase(), &item.place);
+        hosts.add_value(host, "name", item.text().to_lowercase(), &item.location);
     }
     if let Some(FlatSetting { item, .. }) = address_setting {
-        hosts.add_node_addresses(host, &addresses, &item.place);
+        hosts.add_node_addresses(host, &addresses, &item.location);
     }
     Some(host)
 }
 
 fn record_roles_and_taints(host: HostIndex, document: &YamlItem, hosts: &mut Hosts) {
     let is_control_plane = document.text_at("kind") == "InitConfiguration" || document.get("controlPlane").is_some();
-    hosts.add_value(host, IS_CONTROL_PLANE, is_control_plane, &document.place);
+    hosts.add_value(host, IS_CONTROL_PLANE, is_control_plane, &document.location);
 
     // kubeadm taints a control plane unless the document lists other taints. That list is ignored if the host has a
     // Node object, which shows the current taints.
@@ -65,20 +67,20 @@ fn record_roles_and_taints(host: HostIndex, document: &YamlItem, hosts: &mut Hos
         record_taints(host, &taints, hosts);
         runs_workloads = !is_control_plane || !has_control_plane_taint(&taints);
     }
-    hosts.add_fallback(host, IS_WORKER, runs_workloads, &document.place);
+    hosts.add_fallback(host, IS_WORKER, runs_workloads, &document.location);
 }
 
 /// Records a setting other than the node's name, addresses and taints, or reports it as left out.
 fn read_other_setting(setting: &FlatSetting, host: Option<HostIndex>, state: &mut ImportState) {
     let text = setting.item.text();
-    let place = &setting.item.place;
+    let location = &setting.item.location;
     let field = setting.path.rsplit('.').next().unwrap_or_default();
 
     if let Some(host) = host
         && field == "node-labels"
     {
         for (name, value) in text.split(',').filter_map(|label| label.split_once('=')) {
-            record_label(name.trim(), value.trim(), place, &mut state.hosts.all[host]);
+            record_label(name.trim(), value.trim(), location, &mut state.hosts.all[host]);
         }
         return;
     }
@@ -86,11 +88,11 @@ fn read_other_setting(setting: &FlatSetting, host: Option<HostIndex>, state: &mu
     match field {
         // These have been recorded for the host already.
         "name" | "hostname-override" | "node-ip" | "advertiseAddress" | "taints" if host.is_some() => {}
-        "apiServerEndpoint" => state.cluster.add_fallback_endpoint(text, place),
-        "bindPort" => api_server::check_port(text, place, &mut state.findings),
+        "apiServerEndpoint" => state.cluster.add_fallback_endpoint(text, location),
+        "bindPort" => api_server::check_port(text, location, &mut state.findings),
         "skipPhases" => state
             .cluster
-            .add_fallback("kubeadm.skipPhases", setting.item.to_yaml(), place),
-        _ => state.findings.add_left_out(place, &setting.path),
+            .add_fallback("kubeadm.skipPhases", setting.item.to_yaml(), location),
+        _ => state.findings.add_left_out(location, &setting.path),
     }
 }

@@ -1,4 +1,6 @@
 //! Reads Node objects, as printed by `kubectl get nodes -o yaml` or `-o json`.
+//!
+//! A value that is recorded as a *fallback* is used only if no input file gives a definite one.
 
 use joinwright_model::text_file::FileLocation;
 use joinwright_model::versions::Version;
@@ -13,7 +15,7 @@ const CONTROL_PLANE_KEYS: [&str; 2] = [
     "node-role.kubernetes.io/master",
 ];
 
-/// Labels that are not imported, because the kubelet, kubeadm or `bootstrap` sets them.
+/// Labels that are not imported, because the kubelet, kubeadm or `joinwright-agent bootstrap` sets them.
 const AUTOMATIC_LABELS: [&str; 7] = [
     "kubernetes.io/arch",
     "kubernetes.io/os",
@@ -34,7 +36,7 @@ const TEMPORARY_TAINT_PREFIXES: [&str; 3] = [
 /// Records a Node's name, addresses, roles, labels and taints, and what it shows of the cluster's version and CNI.
 pub fn read(node: &YamlItem, state: &mut ImportState) {
     let Some(name) = node.get("metadata.name") else {
-        state.findings.add_syntax_error(&node.place, "this Node has no name");
+        state.findings.add_syntax_error(&node.location, "this Node has no name");
         return;
     };
     let hosts = &mut state.hosts;
@@ -44,7 +46,7 @@ pub fn read(node: &YamlItem, state: &mut ImportState) {
     let mut is_control_plane = false;
     if let Some(labels) = node.get("metadata.labels") {
         for (label, value) in labels.entries() {
-            record_label(label, value.text(), &value.place, &mut hosts.all[host]);
+            record_label(label, value.text(), &value.location, &mut hosts.all[host]);
         }
         is_control_plane = labels.entries().any(|(label, _)| CONTROL_PLANE_KEYS.contains(&label));
     }
@@ -53,8 +55,8 @@ pub fn read(node: &YamlItem, state: &mut ImportState) {
     record_taints(host, &taints, hosts);
 
     let runs_workloads = !is_control_plane || !has_control_plane_taint(&taints);
-    hosts.add_value(host, IS_CONTROL_PLANE, is_control_plane, &name.place);
-    hosts.add_value(host, IS_WORKER, runs_workloads, &name.place);
+    hosts.add_value(host, IS_CONTROL_PLANE, is_control_plane, &name.location);
+    hosts.add_value(host, IS_WORKER, runs_workloads, &name.location);
 
     // A worker's kubelet may be older than the cluster, so only a control plane's version is used.
     if is_control_plane {
@@ -69,16 +71,16 @@ pub fn read(node: &YamlItem, state: &mut ImportState) {
 fn record_host(name: &YamlItem, hosts: &mut Hosts) -> HostIndex {
     // Nodes with different names are different hosts, even if they share a short name or an address.
     let host = match hosts.find(name.text()) {
-        Some(host) if hosts.label(host) == name.text() => host,
-        _ => hosts.add(&name.place),
+        Some(host) if hosts.display_name(host) == name.text() => host,
+        _ => hosts.add(&name.location),
     };
-    hosts.add_alias(host, name.text(), &name.place);
-    hosts.add_value(host, "name", name.text(), &name.place);
+    hosts.add_alias(host, name.text(), &name.location);
+    hosts.add_value(host, "name", name.text(), &name.location);
     hosts.all[host].has_node_object = true;
     host
 }
 
-/// Records the Node's first InternalIP, and its first one in the other IP family, if it has one.
+/// Records the Node's first InternalIP of each IP family.
 fn record_internal_addresses(host: HostIndex, node: &YamlItem, hosts: &mut Hosts) {
     let internal_ips: Vec<_> = node
         .items_at("status.addresses")
@@ -95,13 +97,14 @@ fn record_internal_addresses(host: HostIndex, node: &YamlItem, hosts: &mut Hosts
     if let Some(second) = internal_ips.iter().find(|address| is_ipv6(address) != is_ipv6(first)) {
         addresses.push(second.text());
     }
-    hosts.add_node_addresses(host, &addresses, &first.place);
+    hosts.add_node_addresses(host, &addresses, &first.location);
 }
 
 /// Records a label of the host, unless it is one that every node with its roles gets anyway.
-pub fn record_label(name: &str, value: &str, place: &FileLocation, host: &mut Host) {
+pub fn record_label(name: &str, value: &str, location: &FileLocation, host: &mut Host) {
     if !AUTOMATIC_LABELS.contains(&name) && !CONTROL_PLANE_KEYS.contains(&name) {
-        host.values.add_at(vec!["labels".into(), name.into()], value, place);
+        host.values
+            .add_with_key_parts(vec!["labels".into(), name.into()], value, location);
     }
 }
 
@@ -114,7 +117,7 @@ pub fn record_taints(host: HostIndex, taints: &[YamlItem], hosts: &mut Hosts) {
         .collect();
     custom_taints.sort();
     if !custom_taints.is_empty() {
-        hosts.add_value(host, "taints", custom_taints, &taints[0].place);
+        hosts.add_value(host, "taints", custom_taints, &taints[0].location);
     }
 }
 
@@ -153,15 +156,16 @@ fn record_kubelet_version(node: &YamlItem, cluster: &mut Candidates) {
         Some(version) => version.to_string(),
         None => item.text().to_owned(),
     };
-    cluster.add_fallback("kubernetes.version", version, &item.place);
+    cluster.add_fallback("kubernetes.version", version, &item.location);
 }
 
 /// Records the CNI plugin and its encapsulation, from the annotations that the plugin puts on each Node.
 fn record_cni(annotations: &YamlItem, cluster: &mut Candidates) {
+    let unknown_encapsulation = "";
     let mut record = |plugin: &str, encapsulation: &str, annotation: &YamlItem| {
-        cluster.add("network.cni.name", plugin, &annotation.place);
+        cluster.add("network.cni.name", plugin, &annotation.location);
         if !encapsulation.is_empty() {
-            cluster.add_fallback("network.cni.encapsulation", encapsulation, &annotation.place);
+            cluster.add_fallback("network.cni.encapsulation", encapsulation, &annotation.location);
         }
     };
 
@@ -174,8 +178,8 @@ fn record_cni(annotations: &YamlItem, cluster: &mut Candidates) {
     } else if let Some(annotation) = annotations.field("projectcalico.org/IPv4Address") {
         record("calico", "none", &annotation);
     } else if let Some(annotation) = annotations.field("network.cilium.io/ipv4-cilium-host") {
-        record("cilium", "", &annotation);
+        record("cilium", unknown_encapsulation, &annotation);
     } else if let Some(annotation) = annotations.field("io.cilium.network.ipv4-cilium-host") {
-        record("cilium", "", &annotation);
+        record("cilium", unknown_encapsulation, &annotation);
     }
 }

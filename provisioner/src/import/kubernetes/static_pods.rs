@@ -15,10 +15,10 @@ pub fn read(input: &InputFile, document: &YamlItem, state: &mut ImportState) {
     if let Some(pod) = pod_running(input, "etcd") {
         read_etcd(input, &pod, state);
     } else if let Some(pod) = pod_running(input, "kube-apiserver") {
-        api_server::read_command(input, &pod.command, &document.place, state);
+        api_server::read_command(input, &pod.command, &document.location, state);
         if let Some(version) = image_version(&pod) {
-            let place = input.file.location_of("image:");
-            state.cluster.add("kubernetes.version", version.to_string(), &place);
+            let location = input.file.location_of("image:");
+            state.cluster.add("kubernetes.version", version.to_string(), &location);
         }
     } else if let Some(pod) = pod_running(input, "kube-controller-manager") {
         if let Some((subnets, word)) = find_flag(&pod.command, "cluster-cidr") {

@@ -15,10 +15,10 @@ pub fn read_config(file: &TextFile, state: &mut ImportState) {
     let mut uses_etcd = false;
     for urls in string_values(file, "etcd_endpoints") {
         if !urls.is_empty() {
-            let place = file.location_of("etcd_endpoints");
+            let location = file.location_of("etcd_endpoints");
             state
                 .etcd_clients
-                .push(EtcdClient::new("Calico's CNI plugin", urls, &place));
+                .push(EtcdClient::new("Calico's CNI plugin", urls, &location));
             uses_etcd = true;
         }
     }
@@ -37,7 +37,7 @@ pub fn read_config(file: &TextFile, state: &mut ImportState) {
 /// Reads the etcd endpoints in an environment file such as `calico.env`.
 pub fn read_calico_environment(file: &TextFile, state: &mut ImportState) {
     let variables = environment::read_variables(file, &mut state.findings);
-    if let Some(endpoints) = systemd::last_setting(&variables, "", "ETCD_ENDPOINTS")
+    if let Some(endpoints) = systemd::last_variable(&variables, "ETCD_ENDPOINTS")
         && !endpoints.value.is_empty()
     {
         let client = EtcdClient::new("Calico", &endpoints.value, &endpoints.location);
@@ -51,11 +51,11 @@ fn check_json_syntax(file: &TextFile, findings: &mut Findings) {
     };
 
     let last_line = file.text.lines().count();
-    let place = file.location(error.line().min(last_line));
+    let location = file.location(error.line().min(last_line));
     if error.is_eof() {
-        findings.add_syntax_error(&place, "the file ends before its closing brace");
+        findings.add_syntax_error(&location, "the file ends before its closing brace");
     } else {
-        findings.add_syntax_error(&place, format!("this is not valid JSON: {error}"));
+        findings.add_syntax_error(&location, format!("this is not valid JSON: {error}"));
     }
 }
 

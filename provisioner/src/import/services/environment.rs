@@ -7,8 +7,8 @@ use joinwright_model::text_file::TextFile;
 use crate::import::findings::{ETCD_INITIAL_CLUSTER, Findings, SYNTAX};
 use crate::import::input::is_variable_assignment;
 
-/// In a line such as `M1=https://...`, a name shorter than this is taken for an etcd member in a list that spans
-/// several lines, and not for a variable.
+/// A shorter name before `=` does not count as a variable. A line such as `M1=https://...` is more likely to be an etcd
+/// member in a list that spans several lines.
 const MIN_VARIABLE_NAME_LENGTH: usize = 4;
 
 /// Returns the variables that the file sets, after closing any open quotes.

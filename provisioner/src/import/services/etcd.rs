@@ -1,5 +1,6 @@
-//! Reads an etcd member that is not a static pod: from its systemd service, or from its environment file or YAML file
-//! alone.
+//! Reads an etcd member that is not a static pod.
+//!
+//! The member is read from its systemd service. If no unit was imported, its environment file or YAML file is enough.
 
 use joinwright_model::etcd::EtcdConfig;
 use joinwright_model::paths::ETCD_USER;
@@ -37,7 +38,7 @@ pub fn read_service(service: &Service<'_>, lookup: &mut FileLookup<'_>, state: &
         };
         state
             .findings
-            .add(UNREADABLE, Unknown, service.command_place(), message);
+            .add(UNREADABLE, Unknown, service.command_location(), message);
         config = config_of_direct_start(service.input, &[], &service.variables);
     }
 
@@ -60,7 +61,7 @@ pub fn read_environment_file(input: &InputFile, lookup: &mut FileLookup<'_>, sta
 
 /// Adds the member that a YAML file configures, when no imported file names it as `--config-file`.
 pub fn read_yaml_file(input: &InputFile, lookup: &mut FileLookup<'_>, state: &mut ImportState) {
-    // This is the path by which `lookup` finds the file again. It treats a path on a host as a glob pattern.
+    // This is the path by which `lookup` finds the file again. A path on a host is escaped, as it is read as a glob.
     let path = match &input.path_on_host {
         Some(path_on_host) => glob::Pattern::escape(path_on_host),
         None => input.file.file_name().to_owned(),
@@ -77,31 +78,31 @@ fn is_configured(service: &Service<'_>) -> bool {
     has_arguments || names.any(|name| name.starts_with("ETCD_") && !PACKAGE_VARIABLES.contains(&name))
 }
 
-/// Warns if the service does not run as the user that the rendered unit has.
+/// Warns if the service does not run as `ETCD_USER`, as the unit that joinwright renders does.
 fn check_user(service: &Service<'_>, findings: &mut Findings) {
-    let place = match systemd::last_setting(&service.settings, "Service", "User") {
+    let location = match systemd::last_setting(&service.settings, "Service", "User") {
         Some(user) if user.value == ETCD_USER => return,
         Some(user) => user.location.clone(),
-        // Without a command, only drop-ins were imported, and the unit itself may set the user.
+        // An empty command means that only drop-ins were imported, and the unit itself may set the user.
         None if service.command.is_empty() => return,
-        None => service.command_place(),
+        None => service.command_location(),
     };
     let message = format!("the service does not run as the user {ETCD_USER}, which must own the data directory");
-    findings.add(ETCD_ADOPTION, Warn, place, message);
+    findings.add(ETCD_ADOPTION, Warn, location, message);
 }
 
 /// Returns the configuration that etcd would have if it were started directly, with `arguments` and `variables`.
 fn config_of_direct_start(input: &InputFile, arguments: &[&str], variables: &[Setting]) -> Option<EtcdConfig> {
     let word = |text: &str| LocatedText {
         text: text.to_owned(),
-        location: input.file.location(0),
+        location: input.file.whole_file_location(),
     };
     let mut command = vec![word("etcd")];
     command.extend(arguments.iter().map(|argument| word(argument)));
     EtcdConfig::from_command(&command, variables, Some(DEFAULT_ETCD_MINOR))
 }
 
-/// Adds a member to `state`. If it has a `--config-file` that cannot be read, that is reported instead.
+/// Adds a member to `state`. If its `--config-file` cannot be read, the error is reported and no member is added.
 fn add_member(
     input: &InputFile,
     mut config: EtcdConfig,
@@ -153,7 +154,7 @@ fn apply_config_file(
             // `parse_documents` explains a YAML syntax error better, so `error` is used only if the file parses.
             let documents = parse_documents(&config_file.file, findings);
             if !documents.is_empty() {
-                findings.add_syntax_error(&config_file.file.location(0), error);
+                findings.add_syntax_error(&config_file.file.whole_file_location(), error);
             }
             None
         }

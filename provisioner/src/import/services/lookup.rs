@@ -33,7 +33,7 @@ impl<'a> FileLookup<'a> {
         lookup
     }
 
-    /// Returns the files that `referrer` means by `path`: those in its own folder, or else one in another folder.
+    /// Returns the files that `referrer` means by `path`: those in its own folder, or else one from elsewhere.
     pub fn find(&self, referrer: &InputFile, path: &str) -> Vec<&'a InputFile> {
         let mut found = self.find_in_same_folder(referrer, path);
         if found.is_empty()
@@ -95,8 +95,10 @@ impl<'a> FileLookup<'a> {
         found
     }
 
-    /// Returns the nearest file with the name in `path`, but only if `referrer` is in turn the nearest file of its own
-    /// name. Otherwise the file probably belongs to another host's copy of the referrer.
+    /// Returns the file nearest to `referrer` in the folder tree that has the file name in `path`.
+    ///
+    /// Returns `None` if another file with the referrer's name is at least as near to that file. It then probably
+    /// belongs to another host.
     fn find_in_other_folder(&self, referrer: &InputFile, path: &str) -> Option<&'a InputFile> {
         let input = nearest(referrer, &self.possible_matches(referrer, path))?;
         let nearest_referrer = nearest(input, self.files_named(referrer.file.file_name()))?;
@@ -120,7 +122,7 @@ impl<'a> FileLookup<'a> {
         if first_has_host && second_has_host {
             false
         } else if first_has_host || second_has_host {
-            // A loose file is paired with a host's file only if the user named both.
+            // A file outside any host's folder is paired with a host's file only if the user named both.
             first.is_named_by_user && second.is_named_by_user
         } else {
             true
@@ -160,8 +162,9 @@ fn nearest<'a>(target: &InputFile, candidates: &[&'a InputFile]) -> Option<&'a I
     }
 }
 
-/// Returns a value that is greater the nearer two files are: whether they are in the same folder, and then how many
-/// leading components their folders share.
+/// Returns a score that is higher for files that are nearer to each other.
+///
+/// Its parts are whether the files are in the same folder, and how many leading components their folders share.
 fn closeness(first: &InputFile, second: &InputFile) -> (bool, usize) {
     let first_folder = owning_folder(first);
     let second_folder = owning_folder(second);

@@ -56,7 +56,7 @@ pub fn read(files: &[DetectedFile<'_>], state: &mut ImportState) -> BTreeSet<Str
 /// Reads a service that runs the API server or etcd.
 fn read_service(service: &Service<'_>, lookup: &mut FileLookup<'_>, state: &mut ImportState) {
     if service.runs("kube-apiserver") {
-        api_server::read_command(service.input, &service.command, &service.command_place(), state);
+        api_server::read_command(service.input, &service.command, &service.command_location(), state);
         check_dependency_on_etcd(service, &mut state.findings);
     } else {
         etcd::read_service(service, lookup, state);
@@ -74,7 +74,7 @@ fn check_dependency_on_etcd(service: &Service<'_>, findings: &mut Findings) {
     }
 }
 
-/// Reads a file without the help of a unit. A file of etcd or the API server is skipped if it has been read already.
+/// Reads a file on its own. A file of etcd or the API server is skipped if it was already read as part of a service.
 fn read_standalone_file(file: DetectedFile<'_>, lookup: &mut FileLookup<'_>, state: &mut ImportState) {
     let input = file.input;
     match file.kind {
@@ -96,8 +96,7 @@ fn read_api_server_environment(input: &InputFile, state: &mut ImportState) {
     let mut command = Vec::new();
     for variable in environment::read_variables(&input.file, &mut state.findings) {
         for text in systemd::split_words(&variable.value) {
-            let place = variable.location.clone();
-            command.push(LocatedText { text, location: place });
+            command.push(LocatedText::new(text, &variable.location));
         }
     }
     api_server::read_command(input, &command, &input.file.location_of("--etcd-servers"), state);

@@ -14,13 +14,13 @@ use crate::import::input::{DetectedFile, FileKind, InputFile, files_of_kind};
 
 /// A systemd service that may run etcd or the API server.
 pub struct Service<'a> {
-    /// The unit file or, if that was not imported, the first drop-in.
+    /// The unit file, or the first drop-in if the unit file was not imported.
     pub input: &'a InputFile,
     /// The settings of the unit, followed by those of its drop-ins.
     pub settings: Vec<Setting>,
     /// The environment variables, from `Environment=` and `EnvironmentFile=`.
     pub variables: Vec<Setting>,
-    /// The words of `ExecStart=`, with variables expanded. `UNKNOWN` stands for one that a missing file may set.
+    /// The words of `ExecStart=`, with variables expanded. A variable that a missing file may set is `UNKNOWN_VALUE`.
     pub command: Vec<LocatedText>,
     /// The files that were not imported: environment files, or the unit itself if there are only drop-ins.
     pub missing_files: Vec<String>,
@@ -37,10 +37,10 @@ impl Service<'_> {
     }
 
     /// Returns the line with `ExecStart=`, or else the file as a whole.
-    pub fn command_place(&self) -> FileLocation {
+    pub fn command_location(&self) -> FileLocation {
         match systemd::last_setting(&self.settings, "Service", "ExecStart") {
             Some(exec_start) => exec_start.location.clone(),
-            None => self.input.file.location(0),
+            None => self.input.file.whole_file_location(),
         }
     }
 }
@@ -85,7 +85,7 @@ fn group_by_unit<'a>(folder_files: &[DetectedFile<'a>]) -> BTreeMap<&'a str, Uni
     units
 }
 
-/// Returns `etcd.service` for a path such as `etcd.service.d/override.conf`, and `None` if the path is no drop-in's.
+/// Returns `etcd.service` for a path such as `etcd.service.d/override.conf`, and `None` for any other file.
 fn unit_of_drop_in(path: &str) -> Option<&str> {
     let parent_folder = path.rsplit('/').nth(1)?;
     parent_folder

@@ -14,15 +14,15 @@ use super::unusable_values::{contains_placeholder, may_be_secret};
 use crate::import::findings::{DISAGREEMENT, Findings};
 use crate::yaml::write::flow_style;
 
-/// How many places a finding lists for one value that was not chosen.
-const MAX_LISTED_PLACES: usize = 5;
+/// How many locations a finding lists for one value that was not chosen.
+const MAX_LISTED_LOCATIONS: usize = 5;
 
 /// A value that one file gives for a key.
 #[derive(Debug, Clone)]
 pub struct Candidate {
     pub value: Yaml,
-    pub place: FileLocation,
-    /// A fallback is a default or an indirect sign. It is used only if all candidates for its key are fallbacks.
+    pub location: FileLocation,
+    /// Whether the value is only a default, or was inferred. It is then used only if its key has no definite value.
     pub is_fallback: bool,
 }
 
@@ -30,48 +30,48 @@ pub struct Candidate {
 #[derive(Debug, Default)]
 pub struct Candidates {
     by_key: BTreeMap<Key, Vec<Candidate>>,
-    /// For a key that may end up without a value: a note that tells the user where to find it.
+    /// Notes that tell the user where to find a key's value, in case no file gives it.
     missing_notes: BTreeMap<&'static str, String>,
 }
 
 impl Candidates {
-    /// Records the value that the file at `place` gives for a key such as `etcd.token`.
-    pub fn add(&mut self, dotted_key: &str, value: impl Into<Yaml>, place: &FileLocation) {
-        self.add_at(parse_key(dotted_key), value, place);
+    /// Records the value that the file at `location` gives for a key such as `etcd.token`.
+    pub fn add(&mut self, dotted_key: &str, value: impl Into<Yaml>, location: &FileLocation) {
+        self.add_with_key_parts(parse_key(dotted_key), value, location);
     }
 
     /// Like `add`, for a key whose parts may contain dots, as a label's name does.
-    pub fn add_at(&mut self, key: Key, value: impl Into<Yaml>, place: &FileLocation) {
+    pub fn add_with_key_parts(&mut self, key: Key, value: impl Into<Yaml>, location: &FileLocation) {
         self.by_key.entry(key).or_default().push(Candidate {
             value: value.into(),
-            place: place.clone(),
+            location: location.clone(),
             is_fallback: false,
         });
     }
 
     /// Records a value that is used only if `add` gives none for the key.
-    pub fn add_fallback(&mut self, dotted_key: &str, value: impl Into<Yaml>, place: &FileLocation) {
+    pub fn add_fallback(&mut self, dotted_key: &str, value: impl Into<Yaml>, location: &FileLocation) {
         self.by_key.entry(parse_key(dotted_key)).or_default().push(Candidate {
             value: value.into(),
-            place: place.clone(),
+            location: location.clone(),
             is_fallback: true,
         });
     }
 
     /// Records comma-separated subnets as a list.
-    pub fn add_subnets(&mut self, dotted_key: &str, subnets: &str, place: &FileLocation) {
+    pub fn add_subnets(&mut self, dotted_key: &str, subnets: &str, location: &FileLocation) {
         let subnets: Vec<_> = subnets.split(',').map(str::trim).collect();
-        self.add(dotted_key, subnets, place);
+        self.add(dotted_key, subnets, location);
     }
 
     /// Records `kubernetes.endpoint` with its port, so that `api.example` and `api.example:6443` are the same value.
-    pub fn add_endpoint(&mut self, endpoint: &str, place: &FileLocation) {
-        self.add("kubernetes.endpoint", with_default_port(endpoint), place);
+    pub fn add_endpoint(&mut self, endpoint: &str, location: &FileLocation) {
+        self.add("kubernetes.endpoint", with_default_port(endpoint), location);
     }
 
     /// Like `add_endpoint`, but records a fallback.
-    pub fn add_fallback_endpoint(&mut self, endpoint: &str, place: &FileLocation) {
-        self.add_fallback("kubernetes.endpoint", with_default_port(endpoint), place);
+    pub fn add_fallback_endpoint(&mut self, endpoint: &str, location: &FileLocation) {
+        self.add_fallback("kubernetes.endpoint", with_default_port(endpoint), location);
     }
 
     /// Records where the user can find a key's value, in case no file gives it. The first note for a key is kept.
@@ -101,7 +101,9 @@ impl Candidates {
         definite.or(candidates.first())
     }
 
-    /// If any candidate for a key is `specific`, drops those that are `general`: a less exact name for the same thing.
+    /// Drops a key's candidates with the value `general`, if any candidate has the value `specific`.
+    ///
+    /// This is for two values that name the same thing, one more exactly than the other.
     pub fn prefer_specific(&mut self, dotted_key: &str, specific: &str, general: &str) {
         let Some(candidates) = self.by_key.get_mut(&parse_key(dotted_key)) else {
             return;
@@ -111,8 +113,8 @@ impl Candidates {
         }
     }
 
-    /// Makes each fallback an ordinary candidate if it `conflicts` with the key's first ordinary one, so that
-    /// `resolve` reports the difference.
+    /// Makes each fallback definite if it `conflicts` with the key's first definite value, so that `resolve` reports
+    /// the difference.
     pub fn promote_conflicting_fallbacks(&mut self, dotted_key: &str, conflicts: impl Fn(&Yaml, &Yaml) -> bool) {
         let Some(candidates) = self.by_key.get_mut(&parse_key(dotted_key)) else {
             return;
@@ -129,24 +131,24 @@ impl Candidates {
 
     /// Chooses one candidate for each key, and reports disagreements, placeholders and possible secrets.
     ///
-    /// In findings, each key is preceded by `label_prefix`, such as `cp1's `.
-    pub fn resolve(self, label_prefix: &str, findings: &mut Findings) -> BTreeMap<Key, Candidate> {
+    /// In findings, each key is preceded by `key_prefix`, such as `cp1's `.
+    pub fn resolve(self, key_prefix: &str, findings: &mut Findings) -> BTreeMap<Key, Candidate> {
         let mut chosen = BTreeMap::new();
         for (key, candidates) in self.by_key {
-            let label = format!("{label_prefix}{}", key.join("."));
+            let display_key = format!("{key_prefix}{}", key.join("."));
 
             let mut usable = Vec::new();
             for candidate in candidates {
                 if may_be_secret(&key, &candidate.value) {
-                    findings.add_left_out(&candidate.place, format!("{label}, which may be secret"));
+                    findings.add_left_out(&candidate.location, format!("{display_key}, which may be secret"));
                 } else if contains_placeholder(&candidate.value) {
-                    findings.add_placeholder(&candidate.place, &label);
+                    findings.add_placeholder(&candidate.location, &display_key);
                 } else {
                     usable.push(candidate);
                 }
             }
 
-            if let Some(candidate) = choose_most_common(usable, &label, findings) {
+            if let Some(candidate) = choose_most_common(usable, &display_key, findings) {
                 chosen.insert(key, candidate);
             }
         }
@@ -154,7 +156,7 @@ impl Candidates {
     }
 }
 
-/// Adds the API server's default port to an endpoint that has none. Text that is no endpoint is returned unchanged.
+/// Adds the API server's default port to an endpoint that has none. An invalid endpoint is returned unchanged.
 fn with_default_port(text: &str) -> String {
     match text.parse::<Endpoint>() {
         Ok(endpoint) => endpoint.to_string(),
@@ -163,7 +165,7 @@ fn with_default_port(text: &str) -> String {
 }
 
 /// Returns the first candidate with the most common value, and reports each other value as a disagreement.
-fn choose_most_common(mut candidates: Vec<Candidate>, label: &str, findings: &mut Findings) -> Option<Candidate> {
+fn choose_most_common(mut candidates: Vec<Candidate>, display_key: &str, findings: &mut Findings) -> Option<Candidate> {
     let only_fallbacks = candidates.iter().all(|candidate| candidate.is_fallback);
     if !only_fallbacks {
         candidates.retain(|candidate| !candidate.is_fallback);
@@ -173,17 +175,18 @@ fn choose_most_common(mut candidates: Vec<Candidate>, label: &str, findings: &mu
     let (winner, losers) = groups.split_first()?;
     let chosen = &winner.candidates[0];
 
+    // Fallbacks are not certain, so a difference between them does not fail the import.
     let status = if only_fallbacks { Warn } else { Fail };
     for loser in losers {
-        let places = loser.candidates.iter().map(|candidate| &candidate.place);
+        let locations = loser.candidates.iter().map(|candidate| &candidate.location);
         let message = format!(
-            "{label} is {} here, but {} has {}, which was chosen",
-            loser.value_text, chosen.place, winner.value_text
+            "{display_key} is {} here, but {} has {}, which was chosen",
+            loser.value_text, chosen.location, winner.value_text
         );
         findings.add(
             DISAGREEMENT,
             status,
-            join(places.take(MAX_LISTED_PLACES), ", "),
+            join(locations.take(MAX_LISTED_LOCATIONS), ", "),
             message,
         );
     }

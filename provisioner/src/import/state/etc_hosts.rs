@@ -19,7 +19,7 @@ enum IpFamily {
 #[derive(Clone)]
 pub struct ResolvedAddress {
     pub address: IpAddr,
-    pub place: FileLocation,
+    pub location: FileLocation,
 }
 
 /// The entries of all imported copies of `/etc/hosts`.
@@ -32,7 +32,7 @@ pub struct EtcHosts {
 impl EtcHosts {
     /// Adds the entries of one file, except those for addresses that no node can have, such as loopback.
     pub fn read(&mut self, file: &TextFile, findings: &mut Findings) {
-        for (place, line) in file.content_lines() {
+        for (location, line) in file.content_lines() {
             let without_comment = line.split('#').next().unwrap_or_default();
             let mut words = without_comment.split_whitespace();
             let Ok(address) = words.next().unwrap_or_default().parse() else {
@@ -43,28 +43,29 @@ impl EtcHosts {
             }
 
             for name in words.map(str::to_lowercase) {
+                // Names such as `ip6-localnet` are in every Debian hosts file, and name no host.
                 if !name.starts_with("ip6-") {
-                    self.add(&name, address, &place, findings);
+                    self.add(&name, address, &location, findings);
                 }
             }
         }
     }
 
     /// Adds one name, and reports a disagreement if another file gave it a different address.
-    fn add(&mut self, name: &str, address: IpAddr, place: &FileLocation, findings: &mut Findings) {
+    fn add(&mut self, name: &str, address: IpAddr, location: &FileLocation, findings: &mut Findings) {
         let family = if address.is_ipv6() { IpFamily::V6 } else { IpFamily::V4 };
         let first = self
             .addresses
             .entry((name.to_owned(), family))
             .or_insert(ResolvedAddress {
                 address,
-                place: place.clone(),
+                location: location.clone(),
             });
 
         // Within one file, a name may have several addresses.
-        if first.address != address && first.place.path != place.path {
-            let message = format!("{name} is {address} here, but {} has {}", first.place, first.address);
-            findings.add(DISAGREEMENT, Fail, place, message);
+        if first.address != address && first.location.path != location.path {
+            let message = format!("{name} is {address} here, but {} has {}", first.location, first.address);
+            findings.add(DISAGREEMENT, Fail, location, message);
         }
     }
 

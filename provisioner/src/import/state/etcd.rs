@@ -9,10 +9,11 @@ use joinwright_model::text_file::{FileLocation, LocatedText};
 
 use crate::import::input::InputFile;
 
-/// The minor release of etcd 3 that settings are checked against if no image names one. kubeadm 1.34 runs this one.
+/// The minor release of etcd 3 that settings are checked against if no image gives one. kubeadm 1.34 runs it.
 pub const DEFAULT_ETCD_MINOR: u32 = 6;
 
-/// Flags that do not go into `etcd.settings`, because the rendered etcd.conf sets or replaces them.
+/// Flags that do not go into the cluster file's `etcd.settings`, because the etcd.conf that joinwright renders sets or
+/// replaces them.
 const RENDERED_FLAGS: [&str; 10] = [
     "name",
     "data-dir",
@@ -67,16 +68,16 @@ pub struct EtcdClient {
     /// What messages call the program, such as "the API server".
     pub name: &'static str,
     pub urls: Vec<String>,
-    pub place: FileLocation,
+    pub location: FileLocation,
 }
 
 impl EtcdClient {
     /// Creates a client from a comma-separated list of URLs.
-    pub fn new(name: &'static str, urls: &str, place: &FileLocation) -> Self {
+    pub fn new(name: &'static str, urls: &str, location: &FileLocation) -> Self {
         Self {
             name,
             urls: urls.split(',').map(|url| url.trim().to_owned()).collect(),
-            place: place.clone(),
+            location: location.clone(),
         }
     }
 }
@@ -126,7 +127,7 @@ impl EtcdMember {
         }
     }
 
-    /// Resolves `path` against the member's working directory. Fails if the path is relative and that is not known.
+    /// Resolves `path` against the member's working directory. A relative path fails if that directory is unknown.
     pub fn absolute_path(&self, path: &str) -> Result<String, String> {
         if path.starts_with('/') {
             return Ok(path.to_owned());
@@ -154,10 +155,10 @@ impl EtcdMember {
     }
 
     /// Returns the line that sets `flag`, or else the member's file as a whole.
-    pub fn place_of(&self, flag: &str) -> FileLocation {
+    pub fn location_of(&self, flag: &str) -> FileLocation {
         match self.config.get(flag) {
             Some(value) => value.location.clone(),
-            None => self.input.file.location(0),
+            None => self.input.file.whole_file_location(),
         }
     }
 
@@ -167,6 +168,7 @@ impl EtcdMember {
             .list("initial-cluster")
             .into_iter()
             .filter_map(|entry| entry.split_once('='))
+            // One colon follows the scheme, and another precedes the port.
             .filter(|(_, url)| url.matches(':').count() > 1)
             .collect()
     }

@@ -2,6 +2,8 @@
 //!
 //! One file may refer to a host by name, another by address, and a third only by being in that host's folder. `Hosts`
 //! matches all of these to one `Host`. Here an *alias* is any name or IP address of a host.
+//!
+//! A value that is recorded as a *fallback* is used only if no input file gives a definite one.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -24,7 +26,7 @@ pub struct Host {
     /// The values that the files give for the node's keys.
     pub values: Candidates,
     /// Where the host was first mentioned.
-    pub place: FileLocation,
+    pub location: FileLocation,
     /// Whether a Node object for the host was imported.
     pub has_node_object: bool,
     pub guesses: Vec<Guess>,
@@ -69,10 +71,10 @@ impl Hosts {
 
     /// Reads a copy of `/etc/hostname`, which names the host that the other files in its folder come from.
     pub fn read_hostname_file(&mut self, input: &InputFile) {
-        if let Some((place, name)) = input.file.content_lines().next() {
+        if let Some((location, name)) = input.file.content_lines().next() {
             let text = name.to_owned();
             self.hostname_by_folder
-                .insert(input.folder.clone(), LocatedText { text, location: place });
+                .insert(input.folder.clone(), LocatedText { text, location });
         }
     }
 
@@ -96,30 +98,34 @@ impl Hosts {
     }
 
     /// Adds a host about which nothing is known yet.
-    pub fn add(&mut self, place: &FileLocation) -> HostIndex {
+    pub fn add(&mut self, location: &FileLocation) -> HostIndex {
         self.all.push(Host {
-            place: place.clone(),
+            location: location.clone(),
             ..Host::default()
         });
         self.all.len() - 1
     }
 
     /// Returns the host with this name or address, and adds it if there is none.
-    pub fn find_or_add(&mut self, alias: &str, place: &FileLocation) -> HostIndex {
-        let index = self.find(alias).unwrap_or_else(|| self.add(place));
-        self.add_alias(index, alias, place);
+    pub fn find_or_add(&mut self, alias: &str, location: &FileLocation) -> HostIndex {
+        let index = self.find(alias).unwrap_or_else(|| self.add(location));
+        self.add_alias(index, alias, location);
         index
     }
 
     /// Returns the host that a file comes from, and adds it if it is new. Returns `None` if nothing identifies it.
     ///
-    /// `aliases` are the names and addresses that the file gives for its own host. The host is identified by the
-    /// `hostname` file in the same folder, by `aliases`, or as a last resort by the name of the host's folder.
+    /// `aliases` are the names and addresses that the file gives for its own host. These identify the host, in this
+    /// order:
+    ///
+    /// 1. the `hostname` file in the same folder
+    /// 2. `aliases`
+    /// 3. the name of the folder with the host's files
     pub fn find_or_add_for_file(
         &mut self,
         input: &InputFile,
         aliases: &[&str],
-        place: &FileLocation,
+        location: &FileLocation,
     ) -> Option<HostIndex> {
         let hostname = self.hostname_by_folder.get(&input.folder).cloned();
         let is_in_host_folder = input.path_on_host.is_some() || hostname.is_some();
@@ -143,14 +149,14 @@ impl Hosts {
         } else if identifiers.is_empty() {
             return None;
         } else {
-            self.add(place)
+            self.add(location)
         };
 
         if let Some(hostname) = &hostname {
             self.add_alias(index, &hostname.text, &hostname.location);
         }
         for alias in aliases {
-            self.add_alias(index, alias, place);
+            self.add_alias(index, alias, location);
         }
         if let Some(folder_name) = folder_name
             && !self.all[index].values.contains("name")
@@ -167,35 +173,35 @@ impl Hosts {
         Some(index)
     }
 
-    /// Records a name or address by which a file refers to a host, and its counterpart from `/etc/hosts`.
+    /// Records a name or address by which a file refers to a host, and the matching address or name in `/etc/hosts`.
     ///
     /// `find` then knows the host by them. The host's first name and first address also become fallback values.
-    pub fn add_alias(&mut self, index: HostIndex, alias: &str, place: &FileLocation) {
+    pub fn add_alias(&mut self, index: HostIndex, alias: &str, location: &FileLocation) {
         if let Ok(address) = alias.parse() {
-            self.add_address_alias(index, address, place);
+            self.add_address_alias(index, address, location);
             if !self.all[index].values.contains("name")
                 && let Some(name) = self.etc_hosts.shortest_name_of(address)
             {
-                self.add_name_alias(index, name, place);
+                self.add_name_alias(index, name, location);
             }
         } else {
             if let Some(resolved) = self.etc_hosts.resolve(alias).cloned() {
-                self.add_address_alias(index, resolved.address, &resolved.place);
+                self.add_address_alias(index, resolved.address, &resolved.location);
             }
-            self.add_name_alias(index, alias.to_lowercase(), place);
+            self.add_name_alias(index, alias.to_lowercase(), location);
         }
     }
 
-    fn add_address_alias(&mut self, index: HostIndex, address: IpAddr, place: &FileLocation) {
+    fn add_address_alias(&mut self, index: HostIndex, address: IpAddr, location: &FileLocation) {
         if !self.all[index].values.contains("address") {
-            self.add_fallback(index, "address", address.to_string(), place);
+            self.add_fallback(index, "address", address.to_string(), location);
         }
         self.by_address.entry(address).or_insert(index);
     }
 
-    fn add_name_alias(&mut self, index: HostIndex, name: String, place: &FileLocation) {
+    fn add_name_alias(&mut self, index: HostIndex, name: String, location: &FileLocation) {
         if !self.all[index].values.contains("name") {
-            self.add_fallback(index, "name", name.clone(), place);
+            self.add_fallback(index, "name", name.clone(), location);
         }
         if let Some((short_name, _)) = name.split_once('.') {
             self.by_short_name.entry(short_name.to_owned()).or_insert(index);
@@ -205,30 +211,36 @@ impl Hosts {
 
     /// Records the address at which the other nodes reach a host, or both addresses of a dual-stack host.
     ///
-    /// The second address has a key of its own, so that a file which gives only the first is no disagreement.
-    pub fn add_node_addresses(&mut self, index: HostIndex, addresses: &[&str], place: &FileLocation) {
+    /// The second address has a key of its own, so that a file with only the first does not count as disagreeing.
+    pub fn add_node_addresses(&mut self, index: HostIndex, addresses: &[&str], location: &FileLocation) {
         for (&text, key) in addresses.iter().zip(["address", SECOND_ADDRESS]) {
             if let Ok(address) = text.parse::<IpAddr>() {
                 self.by_address.entry(address).or_insert(index);
-                self.add_value(index, key, address.to_string(), place);
+                self.add_value(index, key, address.to_string(), location);
             } else {
-                self.add_value(index, key, text, place);
+                self.add_value(index, key, text, location);
             }
         }
     }
 
-    /// Records the value that the file at `place` gives for one of a host's keys.
-    pub fn add_value(&mut self, index: HostIndex, dotted_key: &str, value: impl Into<Yaml>, place: &FileLocation) {
-        self.all[index].values.add(dotted_key, value, place);
+    /// Records the value that the file at `location` gives for one of a host's keys.
+    pub fn add_value(&mut self, index: HostIndex, dotted_key: &str, value: impl Into<Yaml>, location: &FileLocation) {
+        self.all[index].values.add(dotted_key, value, location);
     }
 
     /// Records a value that is used only if `add_value` gives none for the key.
-    pub fn add_fallback(&mut self, index: HostIndex, dotted_key: &str, value: impl Into<Yaml>, place: &FileLocation) {
-        self.all[index].values.add_fallback(dotted_key, value, place);
+    pub fn add_fallback(
+        &mut self,
+        index: HostIndex,
+        dotted_key: &str,
+        value: impl Into<Yaml>,
+        location: &FileLocation,
+    ) {
+        self.all[index].values.add_fallback(dotted_key, value, location);
     }
 
     /// Returns what a message calls the host.
-    pub fn label(&self, index: HostIndex) -> &str {
+    pub fn display_name(&self, index: HostIndex) -> &str {
         self.all[index].name_or_address().unwrap_or("a host")
     }
 }

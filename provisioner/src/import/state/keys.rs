@@ -1,4 +1,4 @@
-//! The keys under which the readers record values.
+//! The keys under which `import` records the values that it finds in the input files.
 //!
 //! Most are keys of the cluster file. The constants here are internal keys: they are used to build the cluster file,
 //! and are not written to it.

@@ -1,4 +1,4 @@
-//! What the readers of `import` have found so far: values for the cluster file, hosts, and etcd's members and clients.
+//! What `import` has found in its input so far: values for the cluster file, hosts, and etcd's members and clients.
 
 /// The values that the files give for each key, and how one of them is chosen.
 mod candidates;
