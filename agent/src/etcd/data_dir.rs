@@ -77,7 +77,8 @@ fn raft_index_in_file_name(name: &str) -> Option<u64> {
 /// place, which shows the next run that the host still has old data.
 pub fn list_old_data(dirs: &DataDirs) -> Result<Vec<String>> {
     let member_dir = format!("{}/member", dirs.data);
-    let has_separate_wal = !dirs.wal.starts_with(&member_dir) && !files::list_names(&dirs.wal)?.is_empty();
+    let is_wal_in_member_dir = Path::new(&dirs.wal).starts_with(&member_dir);
+    let has_separate_wal = !is_wal_in_member_dir && !files::list_names(&dirs.wal)?.is_empty();
 
     let mut paths = Vec::new();
     if files::exists(&member_dir)? {
@@ -101,4 +102,23 @@ pub fn move_old_data_aside(dirs: &DataDirs) -> Result<Vec<String>> {
         new_paths.push(new_path);
     }
     Ok(new_paths)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wal_directory_whose_name_starts_with_member_is_separate() {
+        let folder = tempfile::tempdir().unwrap();
+        let data = folder.path().display().to_string();
+        let member = format!("{data}/member");
+        let wal = format!("{data}/member-wal");
+        fs::create_dir(&member).unwrap();
+        fs::create_dir(&wal).unwrap();
+        fs::write(format!("{wal}/0.wal"), "").unwrap();
+
+        let dirs = DataDirs { data, wal: wal.clone() };
+        assert_eq!(list_old_data(&dirs).unwrap(), [member, wal]);
+    }
 }

@@ -19,13 +19,11 @@ pub struct CloudInit {
     /// Whether `preserve_hostname` is on.
     pub preserves_name: bool,
     /// The line that decides `preserve_hostname`, if it is set.
-    //@rename preserve_hostname_line
-    pub preserve_setting: Option<FileLocation>,
+    pub preserve_hostname_line: Option<FileLocation>,
     /// The host name that cloud-init set last time.
     pub previous_name: Option<String>,
     /// The line that turns on `manage_etc_hosts`, if it is on.
-    //@rename manage_etc_hosts_line
-    pub rewrites_hosts: Option<FileLocation>,
+    pub manage_etc_hosts_line: Option<FileLocation>,
 }
 
 impl CloudInit {
@@ -35,9 +33,9 @@ impl CloudInit {
         let manage_etc_hosts = find_switch(configs, "manage_etc_hosts").filter(|switch| switch.is_on);
         Self {
             preserves_name: preserve_hostname.as_ref().is_some_and(|switch| switch.is_on),
-            preserve_setting: preserve_hostname.map(|switch| switch.location),
+            preserve_hostname_line: preserve_hostname.map(|switch| switch.location),
             previous_name: None,
-            rewrites_hosts: manage_etc_hosts.map(|switch| switch.location),
+            manage_etc_hosts_line: manage_etc_hosts.map(|switch| switch.location),
         }
     }
 

@@ -15,8 +15,7 @@ pub const SYSTEMD_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
 /// A `nameserver` line of a resolv.conf.
 pub struct NameServer {
     pub address: IpAddr,
-    //@rename location
-    pub place: FileLocation,
+    pub location: FileLocation,
 }
 
 /// Returns the name servers in a resolv.conf.
@@ -24,10 +23,7 @@ pub fn parse_name_servers(file: &TextFile) -> Vec<NameServer> {
     let mut servers = Vec::new();
     for (location, line) in file.content_lines() {
         if let Some(address) = parse_name_server_line(line) {
-            servers.push(NameServer {
-                address,
-                place: location,
-            });
+            servers.push(NameServer { address, location });
         }
     }
     servers

@@ -1,18 +1,17 @@
 //! Reads basic facts about the host: its CPUs and memory, its programs, its clock and SELinux.
 
-use joinwright_model::systemd::{last_setting, parse_environment_file};
+use joinwright_model::systemd::{last_variable, parse_environment_file};
 use joinwright_model::text_file::FileLocation;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
-use super::{Fact, FactError, Facts, NO_SECTION};
+use super::{Fact, FactError, Facts};
 use crate::host::{exec, files, systemd};
 
 /// The host's CPUs and memory.
 pub struct Resources {
     pub cpus: usize,
     /// The total memory, in bytes.
-    //@rename total_memory
-    pub memory: u64,
+    pub total_memory: u64,
     /// In bytes.
     pub available_memory: u64,
 }
@@ -27,7 +26,7 @@ pub fn read_resources(_: &Facts) -> Fact<Resources> {
     }
     Ok(Resources {
         cpus: system.cpus().len(),
-        memory: system.total_memory(),
+        total_memory: system.total_memory(),
         available_memory: system.available_memory(),
     })
 }
@@ -63,7 +62,7 @@ pub struct Selinux {
 pub fn read_selinux(_: &Facts) -> Fact<Selinux> {
     let config = parse_environment_file(&files::read_text("/etc/selinux/config")?.unwrap_or_default());
     let enforcing_setting =
-        last_setting(&config, NO_SECTION, "SELINUX").filter(|mode| mode.value.eq_ignore_ascii_case("enforcing"));
+        last_variable(&config, "SELINUX").filter(|mode| mode.value.eq_ignore_ascii_case("enforcing"));
     Ok(Selinux {
         enforcing: files::read_value("/sys/fs/selinux/enforce")?.map(|value| value == "1"),
         enforcing_at_boot: enforcing_setting.map(|setting| setting.location.clone()),

@@ -13,11 +13,9 @@ pub struct KernelModule {
     pub name: &'static str,
     pub state: ModuleState,
     /// The line that loads it at boot, if one does.
-    //@rename boot_load_line
-    pub loaded_at_boot: Option<FileLocation>,
+    pub boot_load_line: Option<FileLocation>,
     /// The line that keeps it from being loaded, if one does.
-    //@rename blocking_line
-    pub blocked: Option<FileLocation>,
+    pub blocking_line: Option<FileLocation>,
 }
 
 /// Whether a module is in the running kernel, or could be loaded.
@@ -62,8 +60,8 @@ pub fn read_required_modules(facts: &Facts) -> Fact<Vec<KernelModule>> {
         required.push(KernelModule {
             name,
             state,
-            loaded_at_boot: kernel_modules::find_loading_setting(name, &boot_lists, command_line),
-            blocked: kernel_modules::find_blocking_setting(name, &modprobe_configs, command_line),
+            boot_load_line: kernel_modules::find_loading_setting(name, &boot_lists, command_line),
+            blocking_line: kernel_modules::find_blocking_setting(name, &modprobe_configs, command_line),
         });
     }
     Ok(required)

@@ -103,8 +103,8 @@ fn override_with_flags(settings: &mut Kubelet, command: &[String]) {
     if let Some(path) = flag_value(command, "resolv-conf") {
         settings.resolv_conf = Some(path.to_owned());
     }
-    if flag_value(command, "fail-swap-on") == Some("false") {
-        settings.fail_swap_on = false;
+    if let Some(Ok(fail_swap_on)) = flag_value(command, "fail-swap-on").map(str::parse) {
+        settings.fail_swap_on = fail_swap_on;
     }
 }
 
@@ -145,5 +145,14 @@ mod tests {
         let settings: Kubelet = serde_yaml::from_value(merged).unwrap();
         assert!(!settings.fail_swap_on);
         assert_eq!(settings.eviction_hard.unwrap().len(), 2);
+    }
+
+    #[test]
+    fn the_flag_fail_swap_on_overrides_the_config_both_ways() {
+        for flag in [true, false] {
+            let mut settings: Kubelet = serde_yaml::from_str(&format!("failSwapOn: {}", !flag)).unwrap();
+            override_with_flags(&mut settings, &["kubelet".to_owned(), format!("--fail-swap-on={flag}")]);
+            assert_eq!(settings.fail_swap_on, flag);
+        }
     }
 }

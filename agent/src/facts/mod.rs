@@ -69,9 +69,6 @@ use expected::Expected;
 /// specific timeout errors come first.
 const READ_TIMEOUT: Duration = Duration::from_secs(25);
 
-/// The section name to give `last_setting` for environment variables, which are in no section.
-const NO_SECTION: &str = "";
-
 /// The facts of one run of the checks. Clones share the facts that have been read.
 #[derive(Clone)]
 pub struct Facts {

@@ -2,7 +2,7 @@
 
 use joinwright_model::systemd::{self, Setting};
 
-use super::{Fact, Facts, NO_SECTION};
+use super::{Fact, Facts};
 use crate::host::systemd::Unit;
 use crate::host::{exec_cache, files};
 
@@ -53,7 +53,7 @@ fn read_applied_network_file_name(facts: &Facts) -> Fact<Option<String>> {
         .unwrap_or(0);
     let state_file = files::read_text(&format!("/run/systemd/netif/links/{interface_index}"))?;
     let state = systemd::parse_environment_file(&state_file.unwrap_or_default());
-    let Some(path) = systemd::last_setting(&state, NO_SECTION, "NETWORK_FILE") else {
+    let Some(path) = systemd::last_variable(&state, "NETWORK_FILE") else {
         return Ok(None);
     };
     Ok(path.value.rsplit('/').next().map(str::to_owned))

@@ -17,16 +17,14 @@ use crate::peer::protocol::{BlockedTraffic, Probe};
 
 impl Facts {
     /// Returns the required traffic to and from `peer` that this host's firewall blocks.
-    //@rename blocked_traffic_with_peer
-    pub fn firewall_blocks_for_peer(&self, peer: &ClusterNode) -> Fact<Vec<BlockedTraffic>> {
+    pub fn blocked_traffic_with_peer(&self, peer: &ClusterNode) -> Fact<Vec<BlockedTraffic>> {
         let addresses: Vec<_> = peer.addresses.iter().collect();
-        self.firewall_blocks_for(&peer.roles, &addresses)
+        self.blocked_traffic_with(&peer.roles, &addresses)
     }
 
     /// Returns the required traffic that this host's firewall blocks, to and from a host with these roles and
     /// addresses.
-    //@rename blocked_traffic_with
-    pub fn firewall_blocks_for(&self, roles: &Roles, addresses: &[IpAddr]) -> Fact<Vec<BlockedTraffic>> {
+    pub fn blocked_traffic_with(&self, roles: &Roles, addresses: &[IpAddr]) -> Fact<Vec<BlockedTraffic>> {
         let rules = self.live_firewall_rules()?;
         let mut builder = FlowBuilder::new(&self.expected, self.links()?);
         for direction in [Direction::In, Direction::Out] {

@@ -88,7 +88,7 @@ pub fn probe_peers(facts: &Facts) -> Fact<PeerProbes> {
 
     let peers = sample_peers(plan, MAX_PROBED_WORKERS);
     let hello = HelloRequest {
-        machine: facts.machine_identity()?,
+        host_ids: facts.machine_identity()?,
         is_check: true,
         has_joined: facts.expected.has_joined(),
         probed_nodes: peers.iter().map(|peer| peer.name.to_string()).collect(),
@@ -98,7 +98,7 @@ pub fn probe_peers(facts: &Facts) -> Fact<PeerProbes> {
     let mut probes = Vec::new();
     for peer in peers {
         let peer_hello = HelloRequest {
-            blocks: facts.firewall_blocks_for_peer(peer).unwrap_or_default(),
+            blocked_traffic: facts.blocked_traffic_with_peer(peer).unwrap_or_default(),
             ..hello.clone()
         };
         probes.push(probe_peer(facts, client_for(peer), peer_hello, deadline));

@@ -27,8 +27,7 @@ pub struct PortProbe {
     /// What the port is for.
     pub purpose: &'static str,
     pub address: SocketAddr,
-    //@rename reachability
-    pub reach: Reachability,
+    pub reachability: Reachability,
 }
 
 /// A TCP port that is still to be probed. Its fields become those of a `PortProbe`.
@@ -58,7 +57,7 @@ async fn probe_port(port: RequiredPort) -> PortProbe {
         target: port.target,
         purpose: port.purpose,
         address: port.address,
-        reach: tcp::probe(port.address).await,
+        reachability: tcp::probe(port.address).await,
     }
 }
 

@@ -3,7 +3,7 @@
 use joinwright_model::systemd::{self, Setting};
 use joinwright_model::text_file::FileLocation;
 
-use super::{Fact, Facts, NO_SECTION};
+use super::{Fact, Facts};
 use crate::host::files;
 
 const SERVICES: [(&str, ProxyUser); 3] = [
@@ -66,8 +66,7 @@ pub fn find_proxy(user: ProxyUser, variables: &[Setting]) -> Option<Proxy> {
 
 /// Looks a variable up as Go does: the upper-case name comes first, and an empty value counts as not set.
 fn find_variable<'a>(variables: &'a [Setting], upper_case_name: &str) -> Option<&'a Setting> {
-    let non_empty =
-        |name: &str| systemd::last_setting(variables, NO_SECTION, name).filter(|variable| !variable.value.is_empty());
+    let non_empty = |name: &str| systemd::last_variable(variables, name).filter(|variable| !variable.value.is_empty());
     non_empty(upper_case_name).or_else(|| non_empty(&upper_case_name.to_lowercase()))
 }
 

@@ -29,11 +29,7 @@ pub struct SwapArea {
 #[derive(Debug, PartialEq, Eq)]
 pub enum SwapSource {
     /// A line of /etc/fstab.
-    Fstab {
-        //@rename location
-        place: FileLocation,
-        device: String,
-    },
+    Fstab { location: FileLocation, device: String },
     /// A systemd unit, and the file that defines it.
     Unit { name: String, file: String },
 }
@@ -41,10 +37,7 @@ pub enum SwapSource {
 impl fmt::Display for SwapSource {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Fstab {
-                place: location,
-                device,
-            } => write!(formatter, "{location} turns on {device} at boot"),
+            Self::Fstab { location, device } => write!(formatter, "{location} turns on {device} at boot"),
             Self::Unit { name, file } => write!(formatter, "{name} ({file}) turns swap on at boot"),
         }
     }
@@ -99,7 +92,7 @@ pub fn find_swap_in_fstab(fstab: &TextFile) -> Vec<SwapSource> {
         let options = rest.first().copied().unwrap_or_default();
         if !options.split(',').any(|option| option == "noauto") {
             sources.push(SwapSource::Fstab {
-                place: location,
+                location,
                 device: device.to_string(),
             });
         }

@@ -54,10 +54,10 @@ pub fn kubeconfig(endpoint: &Endpoint, ca_pem: &[u8], join_certificate: &PemPair
     let config = json!({
         "apiVersion": "v1",
         "kind": "Config",
-        "current-context": "pass",
-        "contexts": [{"name": "pass", "context": {"cluster": "kubernetes", "user": "pass"}}],
+        "current-context": "join",
+        "contexts": [{"name": "join", "context": {"cluster": "kubernetes", "user": "join"}}],
         "clusters": [{"name": "kubernetes", "cluster": cluster}],
-        "users": [{"name": "pass", "user": user}],
+        "users": [{"name": "join", "user": user}],
     });
     config.to_string()
 }

@@ -88,8 +88,7 @@ pub struct HostIdentifiers {
 #[serde(rename_all = "camelCase", default)]
 pub struct HelloRequest {
     #[serde(rename = "machine")]
-    //@rename host_ids
-    pub machine: HostIdentifiers,
+    pub host_ids: HostIdentifiers,
     /// Whether the caller is a `check --wait` command that answers requests in place of the agent's service. If the
     /// server is such a command too, it delays its exit so that the caller's checks can still probe it.
     pub is_waiting: bool,
@@ -98,8 +97,7 @@ pub struct HelloRequest {
     /// What the caller's firewall blocks between the two hosts. It is sent unasked, because that firewall may keep the
     /// server from asking.
     #[serde(rename = "blocks")]
-    //@rename blocked_traffic
-    pub blocks: Vec<BlockedTraffic>,
+    pub blocked_traffic: Vec<BlockedTraffic>,
     pub has_joined: bool,
     /// The names of the nodes that the caller probes.
     #[serde(rename = "knows")]
@@ -133,8 +131,7 @@ pub struct HelloReply {
     /// The blocked traffic that other nodes have reported in their check-ins, by node name. It is empty unless the
     /// caller is on the server's own host.
     #[serde(rename = "reported")]
-    //@rename blocked_traffic_by_node
-    pub reported_blocks: BTreeMap<String, Vec<BlockedTraffic>>,
+    pub blocked_traffic_by_node: BTreeMap<String, Vec<BlockedTraffic>>,
 }
 
 /// The nodes that have not checked in with a control plane.

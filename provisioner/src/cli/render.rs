@@ -394,7 +394,7 @@ impl RenderResult<'_> {
         }
         if !self.need_delivery.is_empty() {
             let nodes = node_list::abbreviate(self.need_delivery.iter());
-            text += &format!("Need `joinwright-agent bootstrap` with their new bundle: {nodes}\n");
+            text += &format!("Run `joinwright-agent bootstrap` with the new bundle on: {nodes}\n");
         }
         text
     }

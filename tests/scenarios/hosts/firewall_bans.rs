@@ -304,11 +304,8 @@ fn an_address_that_the_input_chain_bans_does_not_reach_a_pod_through_a_node_port
 
         // joinwright's rule in the forward chain bypasses a later ban, until the next `apply`.
         ban(&cp1, firewall, BANNED_ADDRESS);
-        cp1.check(RULE_CHECKS).assert_finding(
-            "firewall.forward",
-            Warn,
-            &["to pods through node ports", BANNED_ADDRESS],
-        );
+        cp1.check(RULE_CHECKS)
+            .assert_finding("firewall.forward", Warn, &["to pods through NodePorts", BANNED_ADDRESS]);
         assert!(cp1.apply(), "{firewall}");
         assert!(!cp1.apply(), "{firewall}");
 

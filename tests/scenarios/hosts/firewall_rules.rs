@@ -208,7 +208,7 @@ fn dockers_rules_block_nothing_until_someone_adds_to_them() {
             Fail,
             &[
                 "from pods to other nodes",
-                "through node ports",
+                "through NodePorts",
                 "chain DOCKER-USER, rule 1",
             ],
         )

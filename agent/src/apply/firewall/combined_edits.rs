@@ -72,7 +72,7 @@ fn plan_boot_edits(planner: &EditPlanner<'_>) -> Fact<RulesetEdits> {
 
 /// Whether `placed` was saved in a file, and its chain is still loaded at boot.
 fn is_chain_loaded_from_file(placed: &PlacedRule, boot_rules: &Ruleset) -> bool {
-    placed.location.is_file()
+    placed.location.is_in_file()
         && boot_rules
             .tables
             .iter()

@@ -64,7 +64,7 @@ fn plan_changes(facts: &Facts, possibly_added: &[PlacedRule], force: bool, chang
     let resulting = rules_after_edits(&recorded, &added, &removed);
 
     change_set.notes.extend(notes);
-    let has_saved_rule = resulting.iter().any(|placed| placed.location.is_file());
+    let has_saved_rule = resulting.iter().any(|placed| placed.location.is_in_file());
     if added.iter().any(is_live_nftables_or_iptables_rule) && !has_saved_rule {
         change_set.notes.push(
             "The cluster's traffic is blocked by a firewall rule that no known unit loads at boot, so joinwright's \
@@ -95,7 +95,7 @@ fn read_recorded_rules(facts: &Facts, possibly_added: &[PlacedRule]) -> Fact<BTr
     recorded.extend(possibly_added.iter().cloned());
     if let Ok(boot_rules) = facts.boot_firewall_rules() {
         let found = joinwright_rules::find(boot_rules, &recorded);
-        recorded.extend(found.into_keys().filter(|placed| placed.location.is_file()));
+        recorded.extend(found.into_keys().filter(|placed| placed.location.is_in_file()));
     }
     Ok(recorded)
 }

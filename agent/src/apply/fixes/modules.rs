@@ -11,7 +11,7 @@ use crate::facts::{Fact, Facts};
 pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
     for module in facts.kernel_modules()? {
         let name = module.name;
-        match (module.state, &module.blocked) {
+        match (module.state, &module.blocking_line) {
             (ModuleState::Loadable, None) => change_set.changes.push(Change::LoadModule(name)),
             (ModuleState::Loadable | ModuleState::Loaded, Some(rule_location)) => {
                 let note = format!("{rule_location} blocks the module {name}. Remove that rule.");
@@ -38,8 +38,8 @@ mod tests {
         let loadable_module = |name, blocked| KernelModule {
             name,
             state: ModuleState::Loadable,
-            loaded_at_boot: None,
-            blocked,
+            boot_load_line: None,
+            blocking_line: blocked,
         };
         let needed_modules = vec![
             loadable_module("overlay", None),

@@ -36,7 +36,7 @@ fn plan_off_at_boot(swap: &Swap, change_set: &mut ChangeSet) -> Fact<()> {
     let mut fstab_line_numbers = Vec::new();
     for source in &swap.at_boot {
         match source {
-            SwapSource::Fstab { place, .. } => fstab_line_numbers.push(place.line),
+            SwapSource::Fstab { location: place, .. } => fstab_line_numbers.push(place.line),
             SwapSource::Unit { name, .. } => {
                 let mask = FileState::Link {
                     target: "/dev/null".into(),
@@ -127,7 +127,7 @@ mod tests {
         };
         let resources = Resources {
             cpus: 2,
-            memory: 4 << 30,
+            total_memory: 4 << 30,
             available_memory: 1 << 30,
         };
         let facts = given!(worker(); swap = areas, resources = resources, kubelet_config = KubeletConfig::default());

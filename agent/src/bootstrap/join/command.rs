@@ -30,7 +30,7 @@ pub fn run_kubeadm_join(
     let bundled_config_path = bundled_config_path.context("the bundle has no config for `kubeadm join`")?;
     let mut config = kubeadm::read_config(&bootstrap.bundle, bundled_config_path.as_str())?;
 
-    let kubeconfig_path = format!("{TEMPORARY_FOLDER}/pass.conf");
+    let kubeconfig_path = format!("{TEMPORARY_FOLDER}/join.conf");
     let config_path = format!("{TEMPORARY_FOLDER}/join.yaml");
     config["discovery"] = json!({"file": {"kubeConfigPath": kubeconfig_path}});
 

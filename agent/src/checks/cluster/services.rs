@@ -63,11 +63,14 @@ fn check_service(without_endpoints: &ServiceWithoutEndpoints) -> Option<Verdict>
             first_pod.namespace, first_pod.name
         );
         Verdict::warn(summary, advice).with_evidence(format!(
-            "its selector matches {}, and none is Ready; as for {first_pod}, {reason}",
+            "its selector matches {}, and none is Ready; for {first_pod}, {reason}",
             pluralise(pods.len(), "pod")
         ))
     } else if let Some(pod) = ready_pod
-        && let Some(port) = service.port_names.iter().find(|name| !pod.port_names.contains(name))
+        && let Some(port) = service
+            .named_target_ports
+            .iter()
+            .find(|name| !pod.port_names.contains(name))
     {
         Verdict::warn(summary, "Correct the Service's targetPort.")
             .with_evidence(format!("{pod} has no port named {port}"))
@@ -94,7 +97,7 @@ mod tests {
     /// Evaluates the check for one Service without endpoints, whose target port is named `http`.
     fn check_with_pods(pods: Vec<Pod>) -> Fact<Verdict> {
         let service = Service {
-            port_names: vec!["http".into()],
+            named_target_ports: vec!["http".into()],
             ..Service::default()
         };
         let all_services = ServiceScan {

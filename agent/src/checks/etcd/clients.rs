@@ -40,7 +40,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     };
     let evidence = clients
         .iter()
-        .map(|client| format!("{} has {}", client.place, join(&client.urls, ",")));
+        .map(|client| format!("{} has {}", client.location, join(&client.urls, ",")));
     let problems = clients
         .iter()
         .filter_map(|client| check_client(facts, &matcher, client));
@@ -51,7 +51,11 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 
 /// Compares one client's list of endpoints with etcd's members.
 fn check_client(facts: &Facts, matcher: &MemberMatcher<'_>, client: &EtcdClient) -> Option<Verdict> {
-    let EtcdClient { name, place, urls } = client;
+    let EtcdClient {
+        name,
+        location: place,
+        urls,
+    } = client;
     if lists_only_local_stacked_member(facts, urls) || !matcher.can_compare(urls) {
         return None;
     }
@@ -112,7 +116,7 @@ fn advice_for_client(expected: &Expected, client: &EtcdClient, voters: &[&Member
     };
     // If the client is the API server's static pod and the bundle has every voter, kubeadm can write the correct list
     // into the manifest.
-    if client.place.path.starts_with(MANIFESTS_DIR)
+    if client.location.path.starts_with(MANIFESTS_DIR)
         && voters.iter().all(is_in_bundle)
         && expected.etcd.mode == EtcdMode::Systemd
         && expected.has_bundle()
@@ -186,7 +190,7 @@ mod tests {
     fn check_list(hosts: &[&str]) -> Fact<Verdict> {
         let client = EtcdClient {
             name: "Calico",
-            place: file_line("env", 3),
+            location: file_line("env", 3),
             urls: parse_urls(hosts.iter().map(|host| format!("https://{host}:2379"))),
         };
         let replies = build_replies(&voters(2), &[11, 12]);

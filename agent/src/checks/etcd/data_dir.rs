@@ -126,7 +126,7 @@ fn check_data_in_other_dir(facts: &Facts) -> Option<Verdict> {
         );
         let steps = [
             format!("On every member, stop etcd and move {bundle_dir}/member aside."),
-            format!("Where you render, {revert_setting}."),
+            format!("On the machine with the cluster file, {revert_setting}."),
             "On every member, start etcd.".to_owned(),
         ];
         Verdict::fail(

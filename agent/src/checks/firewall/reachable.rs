@@ -36,10 +36,13 @@ const OUTBOUND_CHECK: &str = "firewall.outbound";
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let probes = facts.port_probes()?;
-    let open = probes.iter().filter(|probe| probe.reach == Reachability::Open).count();
+    let open = probes
+        .iter()
+        .filter(|probe| probe.reachability == Reachability::Open)
+        .count();
     let refused = probes
         .iter()
-        .filter(|probe| probe.reach == Reachability::Refused)
+        .filter(|probe| probe.reachability == Reachability::Refused)
         .count();
     let verdict = match open + refused {
         0 => Verdict::skip("there is no port on another host to connect to"),
@@ -63,13 +66,13 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 fn is_silent_endpoint_before_init(facts: &Facts, probe: &PortProbe) -> bool {
     facts.expected.is_about_to_init()
         && probe.target == ProbeTarget::ApiEndpoint
-        && probe.reach == Reachability::Filtered
+        && probe.reachability == Reachability::Filtered
 }
 
 fn describe_probe(probe: &PortProbe) -> String {
     format!(
         "{} on {}, {}: {}",
-        probe.purpose, probe.host, probe.address, probe.reach
+        probe.purpose, probe.host, probe.address, probe.reachability
     )
 }
 
@@ -77,14 +80,14 @@ fn describe_probe(probe: &PortProbe) -> String {
 fn host_answers(probes: &[PortProbe], host: &str) -> bool {
     probes
         .iter()
-        .any(|probe| probe.host == host && matches!(probe.reach, Reachability::Open | Reachability::Refused))
+        .any(|probe| probe.host == host && matches!(probe.reachability, Reachability::Open | Reachability::Refused))
 }
 
 /// Whether a firewall has rejected a connection to any port of `host`.
 fn host_has_rejected_port(probes: &[PortProbe], host: &str) -> bool {
     probes
         .iter()
-        .any(|probe| probe.host == host && matches!(probe.reach, Reachability::Rejected(_)))
+        .any(|probe| probe.host == host && matches!(probe.reachability, Reachability::Rejected(_)))
 }
 
 /// The problem that `probe` shows, if any, adjusted for what else is known about its cause. `probes` has the results
@@ -106,12 +109,13 @@ fn problem_from_probes(probes: &[PortProbe], probe: &PortProbe) -> Option<Verdic
     let port = probe.address.port();
     // Two cases are no problem at the API endpoint. If another of its addresses answers, clients use that one. If it is
     // a virtual IP that is not up, cluster.api reports that.
-    if probe.target == ProbeTarget::ApiEndpoint && (probe.reach == Reachability::HostDown || host_answers(probes, host))
+    if probe.target == ProbeTarget::ApiEndpoint
+        && (probe.reachability == Reachability::HostDown || host_answers(probes, host))
     {
         return None;
     }
 
-    let mut problem = match &probe.reach {
+    let mut problem = match &probe.reachability {
         Reachability::Open | Reachability::Refused => return None,
         Reachability::HostDown => Verdict::problem(
             Status::Unknown,
@@ -143,14 +147,16 @@ fn problem_from_probes(probes: &[PortProbe], probe: &PortProbe) -> Option<Verdic
     }
 
     // The other host may not have booted yet, or may not have run `apply` yet.
-    let may_go_away = probe.reach != Reachability::NoRoute;
+    let may_go_away = probe.reachability != Reachability::NoRoute;
     Some(problem.with_evidence(describe_probe(probe)).retryable_if(may_go_away))
 }
 
 /// Makes a blocked port on a control plane or an etcd member less severe if that host is off, or has not joined yet.
 fn adjust_for_state_of_peer(facts: &Facts, probes: &[PortProbe], probe: &PortProbe, mut problem: Verdict) -> Verdict {
     let expected = &facts.expected;
-    if !expected.has_bundle() || probe.target != ProbeTarget::ControlPlaneOrEtcd || probe.reach == Reachability::NoRoute
+    if !expected.has_bundle()
+        || probe.target != ProbeTarget::ControlPlaneOrEtcd
+        || probe.reachability == Reachability::NoRoute
     {
         return problem;
     }
@@ -219,7 +225,7 @@ fn check_that_reports_cause(facts: &Facts, probe: &PortProbe) -> Option<&'static
                 None
             }
         }
-        Err(RequestError::Connection(reach)) if *reach == probe.reach => Some("peer.agents"),
+        Err(RequestError::Connection(reach)) if *reach == probe.reachability => Some("peer.agents"),
         Err(_) => None,
     }
 }
@@ -258,7 +264,7 @@ mod tests {
                 target,
                 purpose: "etcd",
                 address: ([192, 0, 2, 11], port).into(),
-                reach: reach.clone(),
+                reachability: reach.clone(),
             });
         }
         evaluate(&given!(control_plane(); port_probes = probes))
@@ -272,7 +278,7 @@ mod tests {
                 target: ProbeTarget::ApiEndpoint,
                 purpose: "",
                 address: ([192, 0, 2, 10], 6443).into(),
-                reach: Reachability::Filtered,
+                reachability: Reachability::Filtered,
             };
             evaluate(&given!(host; port_probes = vec![probe]))
         };

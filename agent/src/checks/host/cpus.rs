@@ -35,7 +35,7 @@ mod tests {
     fn check_with_one_cpu(expected: Expected) -> Fact<Verdict> {
         let one_cpu = Resources {
             cpus: 1,
-            memory: 0,
+            total_memory: 0,
             available_memory: 0,
         };
         evaluate(&given!(expected; resources = one_cpu))

@@ -17,7 +17,7 @@ const MIN_CONTROL_PLANE_MIB: u64 = 1700;
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
-    let mib = facts.resources()?.memory >> 20;
+    let mib = facts.resources()?.total_memory >> 20;
     if expected.is_control_plane() && mib < MIN_CONTROL_PLANE_MIB {
         let summary =
             format!("a control plane needs {MIN_CONTROL_PLANE_MIB} MiB of memory, but this host has {mib} MiB");
@@ -35,7 +35,7 @@ mod tests {
     fn check_with_mib(mib: u64) -> Fact<Verdict> {
         let host_resources = Resources {
             cpus: 2,
-            memory: mib << 20,
+            total_memory: mib << 20,
             available_memory: 0,
         };
         evaluate(&given!(control_plane(); resources = host_resources))

@@ -55,7 +55,7 @@ fn check_cloud_init(facts: &Facts, name: &str) -> Fact<Option<Verdict>> {
     }
 
     // The user-data overrides the files in /etc/cloud.
-    let setting = cloud_init.preserve_setting.as_ref();
+    let setting = cloud_init.preserve_hostname_line.as_ref();
     let advice = if setting.is_some_and(|line| line.path == CLOUD_USER_DATA) {
         "Set `preserve_hostname: true` in the instance's user-data.".to_owned()
     } else {

@@ -85,7 +85,7 @@ fn describe_answer(name: &str, (address, hosts_line): &ResolvedAddress) -> Strin
 
 fn check_cloud_init_keeps_hosts_file(facts: &Facts) -> Fact<Option<Verdict>> {
     if let Some(cloud_init) = facts.cloud_init()?
-        && let Some(line) = &cloud_init.rewrites_hosts
+        && let Some(line) = &cloud_init.manage_etc_hosts_line
     {
         let summary = "cloud-init will rewrite /etc/hosts at the next boot, without the cluster's names";
         let verdict = Verdict::warn(summary, "Set manage_etc_hosts to false.");

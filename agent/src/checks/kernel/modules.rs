@@ -46,7 +46,7 @@ fn check_module(expected: &Expected, module: &KernelModule) -> Option<Verdict> {
             "Install the kernel's extra modules. If the kernel was upgraded, reboot.",
         ));
     }
-    if let Some(rule) = &module.blocked {
+    if let Some(rule) = &module.blocking_line {
         let summary = if module.state == ModuleState::Loaded {
             format!("{name} cannot be loaded after a reboot")
         } else {
@@ -74,7 +74,7 @@ fn check_loaded_now_and_at_boot(expected: &Expected, module: &KernelModule) -> O
         let advice = expected.advise_manual_fix_or_apply(&format!("{load_at_boot} and run `modprobe {name}`"));
         return Some(Verdict::fail(format!("{name} is not loaded"), advice));
     }
-    if module.loaded_at_boot.is_none() {
+    if module.boot_load_line.is_none() {
         let summary = format!("{name} is loaded now, but nothing loads it at boot");
         return Some(Verdict::fail(
             summary,
@@ -95,8 +95,8 @@ mod tests {
         let module = KernelModule {
             name,
             state,
-            loaded_at_boot: loads_at_boot.then(|| file_line("list", 1)),
-            blocked: is_blocked.then(|| file_line("cis.conf", 7)),
+            boot_load_line: loads_at_boot.then(|| file_line("list", 1)),
+            blocking_line: is_blocked.then(|| file_line("cis.conf", 7)),
         };
         evaluate(&given!(worker(); kernel_modules = vec![module]))
     }

@@ -27,7 +27,7 @@ fn does_not_resolve(facts: &Facts, reason: &str) -> Verdict {
     let mut verdict = Verdict::fail(format!("{name} does not resolve: {reason}"), CHECK.fix);
     if let Ok(name_servers) = facts.name_servers() {
         for server in name_servers {
-            verdict = verdict.with_evidence(format!("{} names the DNS server {}", server.place, server.address));
+            verdict = verdict.with_evidence(format!("{} names the DNS server {}", server.location, server.address));
         }
     }
     verdict

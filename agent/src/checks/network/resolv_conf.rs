@@ -50,7 +50,7 @@ fn check_not_loopback(server: &NameServer, path_origin: &str) -> Option<Verdict>
 
     let summary = "the kubelet's resolv.conf names a loopback server, so CoreDNS will forward to itself";
     let mut verdict = Verdict::fail(summary, CHECK.fix)
-        .with_evidence(format!("{} names {}", server.place, server.address))
+        .with_evidence(format!("{} names {}", server.location, server.address))
         .with_evidence(path_origin);
     if server.address.to_string() == RESOLVED_STUB {
         verdict = verdict.with_evidence(format!(

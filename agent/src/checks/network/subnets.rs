@@ -73,7 +73,7 @@ fn find_overlaps(facts: &Facts, label: &str, subnet: IpNet) -> Fact<Vec<Verdict>
         if subnet.contains(&server.address) {
             // A host that has joined may use the cluster's DNS on purpose.
             let verdict = Verdict::fail_or_warn(!has_joined, summary("a name server"), CHECK.fix);
-            problems.push(verdict.with_evidence(format!("{} names {}", server.place, server.address)));
+            problems.push(verdict.with_evidence(format!("{} names {}", server.location, server.address)));
         }
     }
     Ok(problems)

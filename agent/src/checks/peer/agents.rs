@@ -97,7 +97,7 @@ fn explain_blocked_port(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
         "Open {port}/tcp to this node. On {name}, `joinwright-agent check` names the firewall rules that block it."
     );
 
-    if let Ok(blocked_locally) = facts.firewall_blocks_for_peer(peer)
+    if let Ok(blocked_locally) = facts.blocked_traffic_with_peer(peer)
         && let Some(blocked) = blocked_locally
             .iter()
             .find(|blocked| !blocked.is_inbound && certainly_blocks_port(blocked, port))
@@ -131,7 +131,7 @@ fn explain_blocked_port(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
 fn check_rules_reported_by_peer(probes: &PeerProbes, peer: &ClusterNode, port: u16) -> Option<Verdict> {
     let name = &peer.name;
     let local_agent_reply = &probes.local_agent.as_ref()?.reply;
-    let blocked_on_peer = local_agent_reply.reported_blocks.get(name.as_str())?;
+    let blocked_on_peer = local_agent_reply.blocked_traffic_by_node.get(name.as_str())?;
     let blocked_agent_port = blocked_on_peer
         .iter()
         .find(|blocked| blocked.is_inbound && certainly_blocks_port(blocked, port))?;

@@ -27,7 +27,7 @@ const FAIL_ABOVE: Duration = Duration::minutes(1);
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let wording = Wording {
         activity: "comparing clocks",
-        pass_prefix: "the clock is within a second of that of",
+        pass_prefix: "the clock agrees to within a second with",
     };
     check_each_peer(facts, wording, |peer, result| {
         Vec::from_iter(check_clock(facts, peer, result))

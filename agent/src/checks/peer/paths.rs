@@ -69,11 +69,11 @@ fn check_path(facts: &Facts, peer: &ClusterNode, result: &ProbeResult, path: &Pa
         path,
         description,
         status: if port.is_optional { Status::Warn } else { Status::Fail },
-        local_rules: match facts.firewall_blocks_for_peer(peer) {
+        local_rules: match facts.blocked_traffic_with_peer(peer) {
             Ok(blocked_traffic) => RuleEffect::find(&blocked_traffic, probe, !path.is_outbound),
             Err(error) => RuleEffect::Unreadable(error.reason),
         },
-        peer_rules: match &result.blocks {
+        peer_rules: match &result.blocked_traffic {
             Ok(blocked_traffic) => RuleEffect::find(blocked_traffic, probe, path.is_outbound),
             Err(error) => RuleEffect::Unreadable(error.to_string()),
         },
@@ -234,7 +234,7 @@ mod tests {
     fn check_with_lost_packets(blocked_on_peer: Result<Vec<BlockedTraffic>, RequestError>) -> Fact<Verdict> {
         evaluate(&facts_after_probe(|result| {
             result.paths[0].status = PathStatus::Filtered(Reachability::Filtered);
-            result.blocks = blocked_on_peer;
+            result.blocked_traffic = blocked_on_peer;
         }))
     }
 

@@ -50,6 +50,6 @@ fn successful_result() -> ProbeResult {
             status: PathStatus::Open,
         }],
         full_size_tcp_works: Ok(true),
-        blocks: Ok(Vec::new()),
+        blocked_traffic: Ok(Vec::new()),
     }
 }

@@ -35,7 +35,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     logging::log_to_journal();
     let _host_lock = locks::lock_host(arguments.dry_run)?;
-    let cluster = arguments.connection.to_expected()?.etcd_cluster()?;
+    let cluster = arguments.connection.resolve_expected()?.etcd_cluster()?;
     let mut join = MemberJoin::new(&cluster, arguments.repair)?;
 
     if arguments.dry_run {

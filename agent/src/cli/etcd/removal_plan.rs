@@ -149,7 +149,7 @@ pub fn execute_plan(
     } else {
         format_removed(&output.removed)
     };
-    let text = format_entries("Leaving", &output.left) + &summary;
+    let text = format_entries("Keeping", &output.left) + &summary;
     confirmation
         .output
         .print_result(&with_schema_version(&output), || text)?;

@@ -20,7 +20,7 @@ pub struct Arguments {
 
 /// Finds the member, asks for confirmation, and removes it.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let cluster = arguments.options.connection.to_expected()?.etcd_cluster()?;
+    let cluster = arguments.options.connection.resolve_expected()?.etcd_cluster()?;
     let status = cluster.query_status()?;
     require_quorum(&status)?;
 

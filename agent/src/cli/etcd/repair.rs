@@ -13,7 +13,7 @@ use crate::etcd::membership::removal_executor::MemberRemover;
 
 /// Assesses the members that do not answer, asks for confirmation, and removes those that are gone.
 pub fn run(options: &RemovalOptions) -> Result<Exit> {
-    let cluster = options.connection.to_expected()?.etcd_cluster()?;
+    let cluster = options.connection.resolve_expected()?.etcd_cluster()?;
     let needs_proof = true;
     let mut remover = MemberRemover::new(&cluster, needs_proof);
 

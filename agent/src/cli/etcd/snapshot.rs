@@ -45,7 +45,7 @@ struct SnapshotOutput {
 
 /// Saves the snapshot, and prints where it is.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let facts = Facts::new(arguments.connection.to_expected()?);
+    let facts = Facts::new(arguments.connection.resolve_expected()?);
     let replies = facts.etcd_replies()?;
 
     // If the endpoints belong to different clusters, only the endpoint on this host is used.

@@ -73,7 +73,7 @@ struct MemberRow {
 
 /// Runs the etcd checks, and prints the members and the report.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let facts = Facts::new(arguments.connection.to_expected()?);
+    let facts = Facts::new(arguments.connection.resolve_expected()?);
     let etcd_checks: Vec<_> = checks::all().filter(|check| check.family() == "etcd").collect();
     let report = run_checks(&facts, &etcd_checks);
 

@@ -102,13 +102,13 @@ fn build_request(facts: &Facts, recipient: &ClusterNode, mode: ServerMode) -> Fa
     let blocked_by_firewall = if has_many_rules {
         Vec::new()
     } else {
-        facts.firewall_blocks_for_peer(recipient).unwrap_or_default()
+        facts.blocked_traffic_with_peer(recipient).unwrap_or_default()
     };
 
     Ok(HelloRequest {
-        machine: facts.machine_identity()?,
+        host_ids: facts.machine_identity()?,
         is_waiting: mode == ServerMode::Temporary,
-        blocks: blocked_by_firewall,
+        blocked_traffic: blocked_by_firewall,
         ..HelloRequest::default()
     })
 }

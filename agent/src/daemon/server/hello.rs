@@ -38,7 +38,7 @@ pub async fn answer(
         _ => register_local_host(server).await?,
     };
     let is_control_plane = plan.node.roles.has(Role::ControlPlane);
-    let is_from_this_host = request.machine.boot_id == local_host.boot_id;
+    let is_from_this_host = request.host_ids.boot_id == local_host.boot_id;
     // If this host's bundle lacks a node that the caller knows, the bundle is outdated. It then cannot tell reliably
     // which nodes are absent, which means that they have not checked in.
     let knows_callers_nodes =
@@ -47,9 +47,9 @@ pub async fn answer(
     let mut state = server.state.lock();
     let check_in = state.registry.check_in(RegisteredHost {
         identity: caller.clone(),
-        host_ids: request.machine,
+        host_ids: request.host_ids,
         address: caller_address,
-        blocked_traffic: request.blocks,
+        blocked_traffic: request.blocked_traffic,
         checked_in_at: server.state.started_at.elapsed(),
     });
     if request.is_waiting {
@@ -65,7 +65,7 @@ pub async fn answer(
         is_reinstalled: check_in.is_reinstalled,
         absent: None,
         revoked_keys: BTreeSet::new(),
-        reported_blocks: BTreeMap::new(),
+        blocked_traffic_by_node: BTreeMap::new(),
     };
     if is_control_plane {
         reply.revoked_keys = plan.revoked_agent_keys.iter().cloned().collect();
@@ -74,7 +74,7 @@ pub async fn answer(
         }
     }
     if is_from_this_host {
-        reply.reported_blocks = blocked_traffic_by_node(&state.registry);
+        reply.blocked_traffic_by_node = blocked_traffic_by_node(&state.registry);
     }
     Ok(reply)
 }

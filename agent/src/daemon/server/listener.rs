@@ -35,7 +35,7 @@ const MAX_REQUEST_HEAD_BYTES: usize = 16 << 10;
 pub async fn bind_when_possible(server: &AgentServer, after_first_attempt: impl FnOnce()) -> TcpListener {
     let mut attempt = bind(server).await;
     if let Err(error) = &attempt {
-        log::warn!("waiting, because {error:#}");
+        log::warn!("waiting to listen for other agents, because {error:#}");
     }
     after_first_attempt();
 

@@ -213,7 +213,7 @@ impl Connection {
         let _firewall_read_lock = self.server.firewall_read_lock.lock().await;
         let caller = self.caller.clone();
         self.server
-            .read_host(move |facts| facts.firewall_blocks_for(&caller.roles, &caller.addresses))
+            .read_host(move |facts| facts.blocked_traffic_with(&caller.roles, &caller.addresses))
             .await
     }
 

@@ -2,12 +2,12 @@
 
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::CALICO_ENV;
-use joinwright_model::systemd::{self, last_setting, parse_environment_file};
+use joinwright_model::systemd::{self, last_variable, parse_environment_file};
 use joinwright_model::text_file::{FileLocation, LocatedText};
 use serde_json::Value as Json;
 
 use crate::etcd::parse_urls;
-use crate::facts::{Fact, Facts, NO_SECTION};
+use crate::facts::{Fact, Facts};
 use crate::host::files;
 use crate::host::network::cni_files;
 use crate::kube::kubeadm::read_static_pod;
@@ -17,8 +17,7 @@ pub struct EtcdClient {
     /// The program's name, for messages.
     pub name: &'static str,
     /// The file and line that list the endpoints.
-    //@rename location
-    pub place: FileLocation,
+    pub location: FileLocation,
     pub urls: Vec<EtcdUrl>,
 }
 
@@ -26,7 +25,7 @@ impl EtcdClient {
     fn new(name: &'static str, location: FileLocation, comma_separated_urls: &str) -> Self {
         Self {
             name,
-            place: location,
+            location,
             urls: parse_urls(comma_separated_urls.split(',')),
         }
     }
@@ -60,8 +59,7 @@ fn api_server_client(command: &[LocatedText]) -> Option<EtcdClient> {
 /// Reads `ETCD_ENDPOINTS` from Calico's environment file.
 fn calico_node_client() -> Fact<Option<EtcdClient>> {
     let variables = parse_environment_file(&files::read_text(CALICO_ENV)?.unwrap_or_default());
-    let endpoints =
-        last_setting(&variables, NO_SECTION, "ETCD_ENDPOINTS").filter(|variable| !variable.value.is_empty());
+    let endpoints = last_variable(&variables, "ETCD_ENDPOINTS").filter(|variable| !variable.value.is_empty());
     Ok(endpoints.map(|variable| EtcdClient::new("Calico", variable.location.clone(), &variable.value)))
 }
 

@@ -37,8 +37,7 @@ pub struct EtcdConnectionArgs {
 impl EtcdConnectionArgs {
     /// Works out what this host should be, with these flags applied to its etcd settings. Fails if that gives no etcd
     /// endpoint.
-    //@rename resolve_expected
-    pub fn to_expected(&self) -> Result<Expected> {
+    pub fn resolve_expected(&self) -> Result<Expected> {
         let mut expected = match &self.bundle {
             Some(path) => Expected::from_bundle(Bundle::open(path)?, None),
             None => Expected::of_this_host()?,

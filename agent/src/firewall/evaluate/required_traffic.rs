@@ -123,7 +123,8 @@ impl RequiredTraffic {
             .iter()
             .filter(|node| subnet.contains(*node))
             .partition(|node| blocked.contains(ranges::address_to_number(**node)));
-        let is_mostly_blocked = blocked.size() >= Ranges::from_subnets([subnet]).size() / 2;
+        let addresses = Ranges::from_subnets([subnet]);
+        let is_mostly_blocked = addresses.intersection(blocked).size() >= addresses.size() / 2;
 
         if is_mostly_blocked && other_nodes.is_empty() {
             vec![subnet.to_string()]

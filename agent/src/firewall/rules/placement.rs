@@ -132,14 +132,13 @@ impl RuleLocation {
     }
 
     /// Whether the rule is saved in an nftables or iptables file.
-    //@rename is_in_file
-    pub fn is_file(&self) -> bool {
+    pub fn is_in_file(&self) -> bool {
         self.file().is_some()
     }
 
     /// Whether the rule only takes effect at the next boot.
     pub fn is_for_boot(&self) -> bool {
-        self.is_file() || matches!(self, Self::Firewalld { permanent: true, .. })
+        self.is_in_file() || matches!(self, Self::Firewalld { permanent: true, .. })
     }
 
     pub fn position(&self) -> &RulePosition {

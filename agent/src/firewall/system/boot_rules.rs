@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result};
 use joinwright_model::net::Family;
-use joinwright_model::systemd::{last_setting, parse_environment_file};
+use joinwright_model::systemd::{last_variable, parse_environment_file};
 use joinwright_model::text_file::TextFile;
 
 use super::iptables::parse_with_ipsets;
@@ -20,13 +20,11 @@ const MAX_ZONE_LOOKUPS: usize = 8;
 
 const UFW_DEFAULTS: &str = "/etc/default/ufw";
 const FIREWALLD_CONF: &str = "/etc/firewalld/firewalld.conf";
-/// A file of `KEY=value` lines has no `[Section]` headers.
-const NO_SECTION: &str = "";
 
 /// Reads one variable from a file of `KEY=value` lines. It is empty if the file or the variable does not exist.
 pub fn read_variable(path: &str, key: &str) -> Result<String> {
     let variables = parse_environment_file(&files::read_text(path)?.unwrap_or_default());
-    match last_setting(&variables, NO_SECTION, key) {
+    match last_variable(&variables, key) {
         Some(variable) => Ok(variable.value.clone()),
         None => Ok(String::new()),
     }

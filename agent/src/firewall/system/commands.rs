@@ -35,7 +35,7 @@ impl RuleLocation {
     /// Adds `rules` at this location, or removes them from it if `remove` is true.
     pub fn add_or_remove_rules(&self, rules: &[AllowRule], remove: bool) -> Result<()> {
         // A rule in a file needs no command. The file is written in a separate step.
-        if self.is_file() {
+        if self.is_in_file() {
             return Ok(());
         }
 

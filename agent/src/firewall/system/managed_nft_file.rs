@@ -15,7 +15,7 @@ pub const MANAGED_NFT_FILE: &str = "/etc/joinwright/nftables/open.nft";
 /// Whether `placed` is of the kind that is saved in joinwright's own file.
 pub(super) fn can_hold(placed: &PlacedRule) -> bool {
     matches!(placed.location, RuleLocation::Nftables { .. })
-        && placed.location.is_file()
+        && placed.location.is_in_file()
         && !matches!(placed.location.position(), RulePosition::Before(_))
 }
 

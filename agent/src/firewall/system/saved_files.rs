@@ -51,7 +51,7 @@ impl<'a> SavedFileEdits<'a> {
     ) -> Self {
         let changed: Vec<_> = added
             .union(removed)
-            .filter(|placed| placed.location.is_file())
+            .filter(|placed| placed.location.is_in_file())
             .collect();
         let changed_nft_ids = changed.iter().copied().filter_map(NftRuleId::from_rule).collect();
 

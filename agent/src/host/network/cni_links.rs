@@ -27,7 +27,7 @@ const CNI_LINK_PATTERNS: &[&str] = &[
 ];
 
 /// Shell patterns for the interfaces that tunnel pod traffic to other nodes.
-const TUNNEL_PATTERNS: &[&str] = &["flannel.*", "flannel-wg", "vxlan.calico", "tunl0", "cilium_host"];
+const TUNNEL_PATTERNS: &[&str] = &["flannel.*", "flannel-*", "vxlan*.calico", "tunl0", "cilium_host"];
 
 /// Whether a CNI plugin or kube-proxy creates interfaces with this name.
 pub fn is_cni_link(name: &str) -> bool {
@@ -72,5 +72,29 @@ pub fn example_links(cni: CniName) -> &'static [(&'static str, &'static str)] {
             ("cilium_vxlan", "vxlan"),
         ],
         CniName::None => &[],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_plugins_tunnel_is_recognised_by_its_name() {
+        for &name in CniName::ALL {
+            for &encapsulation in Encapsulation::ALL {
+                for &family in Family::ALL {
+                    let tunnel = tunnel_name(
+                        Cni {
+                            name,
+                            encapsulation,
+                            mtu: None,
+                        },
+                        family,
+                    );
+                    assert!(tunnel.is_none_or(is_tunnel), "{tunnel:?}");
+                }
+            }
+        }
     }
 }

@@ -97,5 +97,5 @@ fn has_endpoints(service: &Service, slices: &BTreeSet<ReadySlice>) -> bool {
     };
     let has_slice_with_ports = has_slice(true);
     let has_slice_without_ports = has_slice(false);
-    has_slice_with_ports || (service.port_names.is_empty() && has_slice_without_ports)
+    has_slice_with_ports || (service.named_target_ports.is_empty() && has_slice_without_ports)
 }

@@ -15,8 +15,7 @@ pub struct Service {
     /// Its `publishNotReadyAddresses`: whether pods that are not Ready become endpoints too.
     pub publishes_not_ready_addresses: bool,
     /// The target ports that it gives by name rather than by number.
-    //@rename named_target_ports
-    pub port_names: Vec<String>,
+    pub named_target_ports: Vec<String>,
 }
 
 impl Service {
@@ -38,7 +37,7 @@ impl Service {
             name: string(&metadata["name"]),
             selector: join(requirements, ","),
             publishes_not_ready_addresses: spec["publishNotReadyAddresses"] == true,
-            port_names: port_names.map(str::to_owned).collect(),
+            named_target_ports: port_names.map(str::to_owned).collect(),
         })
     }
 

@@ -16,8 +16,7 @@ pub struct ProbeResult {
     /// `Ok(true)` if TCP works with full-size packets, and `Ok(false)` if it works only with small packets.
     pub full_size_tcp_works: Result<bool, RequestError>,
     /// The traffic that the peer reports as blocked by its firewall. The peer is asked only if a path is blocked.
-    //@rename blocked_traffic
-    pub blocks: Result<Vec<BlockedTraffic>, RequestError>,
+    pub blocked_traffic: Result<Vec<BlockedTraffic>, RequestError>,
 }
 
 /// The result of the hello request, in which this agent sends its host's ids and gets the peer's time and settings.

@@ -47,7 +47,7 @@ impl PeerClient<'_> {
             hello: hello_result,
             paths,
             full_size_tcp_works: full_size_tcp_result,
-            blocks: blocked_by_peer,
+            blocked_traffic: blocked_by_peer,
         })
     }
 

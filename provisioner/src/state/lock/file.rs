@@ -113,6 +113,7 @@ impl LockFile {
 
     fn parse(bytes: &[u8]) -> Result<Self, String> {
         #[derive(Deserialize)]
+        #[serde(expecting = "a map with the key `format`")]
         struct FormatOnly {
             format: u32,
         }

@@ -70,7 +70,7 @@ impl FlowBuilder<'_> {
         }
 
         if self.layout.kube_proxy {
-            let mut traffic = self.traffic_to_pods("to pods through node ports", pods, &cluster_nodes, &from_nodes);
+            let mut traffic = self.traffic_to_pods("to pods through NodePorts", pods, &cluster_nodes, &from_nodes);
             traffic.is_optional = true;
             for flow in &mut traffic.flows {
                 // kube-proxy has already replaced the destination with a pod's address.
