@@ -44,7 +44,7 @@ fn the_page_of_checks_is_what_explain_says() {
             ["id", "title", "why", "mend", "runs"].map(|key| check[key].as_str().unwrap());
         let anchor = id.replace('.', "");
         writeln!(index, "| [{id}](#{anchor}) | {title} |").unwrap();
-        let paragraphs = format!("{title}. It runs {runs}.\n\n{why}\n\n**To fix:** {fix}");
+        let paragraphs = format!("{title}. This check runs {runs}.\n\n{why}\n\n**To fix:** {fix}");
         let options = textwrap::Options::new(PAGE_WIDTH)
             .break_words(false)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);

@@ -36,7 +36,7 @@ impl<'a> Cluster<'a> {
             host.import_images();
             host.bootstrap("").exits(0);
         });
-        admin.connect_pods(&joined.each_ref());
+        admin.set_up_pod_network(&joined.each_ref());
         Self { admin, joined, spare }
     }
 

@@ -37,7 +37,7 @@ pub fn measure_steady_state(cluster: &Cluster<'_>) {
     let spare = cluster.reinstall_spare();
     spare.bootstrap("").exits(0);
     let [cp1, w1] = &cluster.joined;
-    cluster.admin.connect_pods(&[cp1, w1, spare]);
+    cluster.admin.set_up_pod_network(&[cp1, w1, spare]);
 
     in_parallel(&cluster.joined, compare_with_node_exporter);
 }

@@ -44,7 +44,7 @@ fn a_dual_stack_cluster_forms_on_an_external_etcd() {
 
     cp1.kubeadm_init("");
     w1.kubeadm_join("");
-    admin.connect_pods(&[&cp1, &w1]);
+    admin.set_up_pod_network(&[&cp1, &w1]);
     admin.assert_pods_talk(&cp1, &w1);
 
     let addresses = admin.sh("kubectl get node w1 -o 'jsonpath={.status.addresses[*].address}'");
@@ -77,7 +77,7 @@ fn bootstrap_forms_a_cluster_and_never_changes_the_members() {
     // The reinstalled founder must join, because the cluster still exists in the external etcd.
     cp1.reinstall();
     import_images_and_bootstrap(cp1).prints("kubeadm join");
-    admin.connect_pods(&hosts.each_ref());
+    admin.set_up_pod_network(&hosts.each_ref());
     admin.assert_pods_talk(cp1, w1);
     for host in &hosts {
         host.check_when_settled()

@@ -83,7 +83,7 @@ fn assert_check_names_the_blocking_rule(host: &Host<'_>, firewall: &str) {
 /// to do, and that the firewalls still keep out a host that is not a node.
 fn assert_cluster_works(hosts: &[Host<'_>; 3], admin: &Host<'_>, outsider: &Host<'_>) {
     let [cp1, w1, w2] = hosts;
-    admin.connect_pods(&hosts.each_ref());
+    admin.set_up_pod_network(&hosts.each_ref());
     admin.assert_pods_talk(w1, cp1);
     admin.assert_pods_talk(cp1, w2);
     admin.assert_pods_talk(w2, w1);

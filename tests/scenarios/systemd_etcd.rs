@@ -36,7 +36,7 @@ fn a_cluster_forms_and_outlives_any_one_member() {
     cp2.kubeadm_join("");
     cp3.kubeadm_join("");
     w1.kubeadm_join("");
-    admin.connect_pods(&[&cp1, &cp2, &cp3, &w1]);
+    admin.set_up_pod_network(&[&cp1, &cp2, &cp3, &w1]);
     admin.assert_pods_talk(&w1, &cp2);
 
     each_node_has_its_own_settings(&admin);

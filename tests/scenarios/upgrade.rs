@@ -61,7 +61,7 @@ fn set_up_and_upgrade(control_plane_roles: &str) {
     w1.enable_firewall("nftables");
     cp2.enable_firewall("firewalld");
     in_parallel(&hosts, bootstrap_with_last_release);
-    admin.connect_pods(&hosts.each_ref());
+    admin.set_up_pod_network(&hosts.each_ref());
     admin.assert_pods_talk(w1, cp2);
 
     let state_before = ClusterState::read(&admin, &hosts);

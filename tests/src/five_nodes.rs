@@ -61,7 +61,7 @@ pub fn assert_formed(admin: &Host<'_>, hosts: &[Host<'_>; 5]) {
         .assert_clean();
     assert_nodes_have_their_labels(admin);
 
-    admin.connect_pods(&hosts.each_ref());
+    admin.set_up_pod_network(&hosts.each_ref());
     admin.assert_pods_talk(w1, cp2);
     cp1.wait_until("joinwright-agent etcd status | grep '3 of 3 voters live'");
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::{CommandOutput, Host};
 
-/// A network of simulated hosts, apart from that of every other test. Dropping it removes the hosts and their files.
+/// A network of simulated hosts, isolated from that of every other test. Dropping it removes the hosts and their files.
 pub struct Lab {
     /// Holds the hosts' disks and the shared directory.
     directory: PathBuf,
@@ -62,7 +62,7 @@ impl Default for Lab {
 
         // It gets a process group of its own, so that Ctrl-C does not reach it.
         let cleanup_process = lab_script(&directory)
-            .arg("keep")
+            .arg("clear_on_eof")
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())

@@ -8,7 +8,7 @@ use crate::Host;
 
 impl Host<'_> {
     /// Gives the nodes a pod network, and waits until they are Ready. Call it on a host that has kubectl.
-    pub fn connect_pods(&self, nodes: &[&Host<'_>]) {
+    pub fn set_up_pod_network(&self, nodes: &[&Host<'_>]) {
         let subnets_by_node: Vec<_> = nodes.iter().map(|node| wait_for_pod_subnets(self, node)).collect();
 
         for (node, own_subnets) in nodes.iter().zip(&subnets_by_node) {

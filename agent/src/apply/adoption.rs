@@ -1,4 +1,5 @@
-//! Refuses to take over an etcd member that was set up by hand, if it would not work with the bundle's files.
+//! Refuses to take over an etcd member that was set up by hand, if it would not work with the files that
+//! `joinwright render` made for this node (its bundle).
 //!
 //! `apply` replaces etcd's unit and config but does not restart it, so a mismatch would only show at the next restart.
 
@@ -27,8 +28,8 @@ const OVERRIDING_SETTINGS: [&str; 4] = ["ExecStart", "Environment", "Environment
 
 /// Returns the reasons why this host's existing etcd member may not work with the bundle. `--force` overrides them.
 ///
-/// This applies only when the cluster was adopted (set up without joinwright), and this is the first bundle to give the
-/// host the role `etcd`. `installed` is the bundle that was last applied here.
+/// This applies only when the cluster was adopted (set up without joinwright), and `installed`, the bundle that was
+/// last applied here, is missing or lacks the role `etcd`.
 pub fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>) -> Result<Vec<String>> {
     let plan = &bundle.manifest.plan;
     // Only a cluster that joinwright initialises has a founder, the control plane that runs `kubeadm init`.
@@ -169,9 +170,10 @@ fn find_owner_problem(member: &LocalMember) -> Result<Option<String>> {
     if owner_uid == etcd_uid {
         return Ok(None);
     }
+    let is_wal_in_data_dir = Path::new(&dirs.wal).starts_with(&dirs.data);
+    let wrongly_owned = if is_wal_in_data_dir { &dirs.data } else { &dirs.wal };
     Ok(Some(format!(
-        "{} does not belong to the user {ETCD_USER}, which the bundle's unit runs as",
-        dirs.data
+        "{wrongly_owned} does not belong to the user {ETCD_USER}, which the bundle's unit runs as"
     )))
 }
 

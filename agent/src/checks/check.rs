@@ -123,7 +123,7 @@ impl Precondition {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Kubelet => "on control planes and workers",
-            Self::Bundle => "with a bundle",
+            Self::Bundle => "on hosts that have a bundle",
             Self::PreJoin => "before the join",
             Self::PostJoin => "after the join",
             Self::ControlPlane => "on control planes",

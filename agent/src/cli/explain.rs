@@ -66,7 +66,7 @@ fn format_in_full(check: &Check) -> String {
     text
 }
 
-/// Returns a phrase that completes "It runs ...".
+/// Returns a phrase that completes "This check runs ...".
 fn describe_when_it_runs(check: &Check) -> String {
     if check.preconditions.is_empty() {
         return "on every host".to_owned();

@@ -33,12 +33,13 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How much disk space a snapshot must leave free, because etcd may use the same disk.
 const MIN_FREE_BYTES: u64 = 256 << 20;
 
-/// The snapshots that one node saves in one folder for one purpose. Each is named `PURPOSE-NODE-TIME.db`.
+/// The snapshots that one node saves in one folder for one purpose, such as `before-removal`. Each is named
+/// `PURPOSE-NODE-TIME.db`.
 pub struct SnapshotSeries {
     pub folder: PathBuf,
     /// How many snapshots of this series to keep, including a new one.
     pub keep: u16,
-    /// How much disk space to leave free in addition to [`MIN_FREE_BYTES`].
+    /// How much disk space to leave free in addition to [`MIN_FREE_BYTES`], such as the kubelet's eviction threshold.
     pub reserved_bytes: u64,
     /// The start of each file name. It has the node's name, so that hosts can share a folder.
     prefix: String,

@@ -144,6 +144,7 @@ impl<'a> Credentials<'a> {
     }
 
     /// Adds the CAs and the service-account key, which kubeadm would otherwise copy from a running control plane.
+    /// The service-account key counts as `FileKind::Authority` too.
     fn add_control_plane_keys(&self, plan: &Plan, files: &mut BundleFiles) -> Result<()> {
         let mut add_pair = |name: &str, public_extension: &str, pair: &PemPair| {
             let public_path = format!("{KUBERNETES_PKI}/{name}.{public_extension}");
@@ -189,7 +190,8 @@ impl<'a> Credentials<'a> {
     }
 }
 
-/// The fingerprint of the cluster's CA. It is all zeros if the cluster has never been rendered with secrets.
+/// The hash of the cluster CA's public key, as kubeadm pins it. It is all zeros if the cluster has never been rendered
+/// with secrets.
 pub(super) fn ca_hash(lock: &LockFile) -> String {
     match lock.authorities.get(Ca::Cluster.file_stem()) {
         Some(fingerprint) => fingerprint.clone(),

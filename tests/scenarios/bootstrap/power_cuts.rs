@@ -39,7 +39,7 @@ fn assert_cluster_forms(cp1_roles: &str, bootstrap_all: fn(&[Host<'_>; 3])) {
     cp2.bootstrap("--timeout 0").exits(3);
     bootstrap_all(&hosts);
 
-    admin.connect_pods(&hosts.each_ref());
+    admin.set_up_pod_network(&hosts.each_ref());
     admin.assert_pods_talk(w1, cp2);
     for host in &hosts {
         host.check_when_settled()

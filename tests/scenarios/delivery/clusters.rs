@@ -31,7 +31,7 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
     let [cp1, cp2, cp3, w1, w2] = nodes.map(|(name, number, _)| boot_with_ssh(&workstation, name, number));
 
     one_playbook_run_forms_the_cluster(&workstation);
-    workstation.connect_pods(&[&cp1, &cp2, &cp3, &w1]);
+    workstation.set_up_pod_network(&[&cp1, &cp2, &cp3, &w1]);
     workstation.assert_pods_talk(&w1, &cp2);
     // A worker must hold neither a CA's key nor another node's bundle.
     assert_eq!(w1.sh("find / -xdev -name 'ca.key' -o -name 'cp1.tar.gz'"), "");
@@ -158,7 +158,7 @@ fn cloud_init_forms_grows_and_shrinks_a_cluster() {
         wait_for_cloud_init(host);
     }
     assert_eq!(node_names(&workstation), "cp1 cp2 cp3 w1");
-    workstation.connect_pods(&[cp1, cp2, cp3, w1]);
+    workstation.set_up_pod_network(&[cp1, cp2, cp3, w1]);
     workstation.assert_pods_talk(w1, cp2);
     assert_no_secret(&site.lab, &cp1.sh("cat /var/log/cloud-init*.log"));
 

@@ -51,7 +51,7 @@ fn a_plain_kubeadm_cluster_is_adopted_undisturbed_and_gains_a_worker() {
     w2.bootstrap("").exits(0);
     assert_eq!(list_processes([&cp1, &w1]), processes_before);
 
-    cp1.connect_pods(&[&cp1, &w1, &w2]);
+    cp1.set_up_pod_network(&[&cp1, &w1, &w2]);
     cp1.assert_pods_talk(&w2, &w1);
 }
 
@@ -112,7 +112,7 @@ fn init_and_join_by_hand(cp1: &Host<'_>, w1: &Host<'_>) -> String {
     w1.wait_until("journalctl -u kubelet | grep 'network not ready'");
     w1.assert_diagnosed("journalctl -u kubelet", &["cni.not-installed"]);
 
-    cp1.connect_pods(&[cp1, w1]);
+    cp1.set_up_pod_network(&[cp1, w1]);
     cp1.sh("kubectl label node w1 disk=ssd
             kubectl -n kube-system rollout status daemonset kube-proxy");
     join_command

@@ -40,13 +40,14 @@ fn assert_bootstrap_changes_nothing(host: &Host<'_>) {
     assert_eq!(host.sh(print_pids), pids_before);
 }
 
+/// cp1 is the founder: it ran `kubeadm init`.
 #[test]
 fn a_reinstalled_founder_comes_back_into_the_same_cluster() {
     let cluster = Cluster::lock();
     let admin = &cluster.admin;
-    let [cp1, cp2, ..] = &cluster.hosts;
+    let [cp1, cp2, cp3, ..] = &cluster.hosts;
     let original_id = cluster_id(admin);
-    let writer = EtcdWriter::start(cp2, &[12, 13]);
+    let writer = EtcdWriter::start(cp2, &[cp2.number, cp3.number]);
     boot_with_images(cluster.lab, "cp1", 11);
 
     // While cp1 is unplugged from the switch, it does not initialise a new cluster.
@@ -68,7 +69,7 @@ fn a_reinstalled_founder_comes_back_into_the_same_cluster() {
         .prints("kubeadm join");
 
     writer.assert_nothing_is_lost();
-    admin.connect_pods(&cluster.hosts.each_ref());
+    admin.set_up_pod_network(&cluster.hosts.each_ref());
     assert_eq!(cluster_id(admin), original_id);
     cp1.check_when_settled()
         .assert_finding("etcd.quorum", Pass, &["3 of 3"])
@@ -149,7 +150,8 @@ fn a_failed_join_leaves_nothing_behind(w3: &Host<'_>) {
            mv /root/kubelet /usr/bin/");
 }
 
-/// w3 joins with a join certificate. The bootstrap token is on neither host, and no request was made with a token.
+/// w3 joins with a short-lived certificate from a control plane's agent. The bootstrap token is on neither host, and no
+/// request was made with a token.
 fn the_join_uses_no_token(cluster: &Cluster, w3: &Host<'_>) {
     let [cp1, ..] = &cluster.hosts;
     w3.bootstrap("").exits(0);
@@ -222,13 +224,16 @@ fn a_clone_at_another_address_is_refused(clone: &Host<'_>, w2: &Host<'_>) {
         ))
     };
 
-    // This route issues join certificates.
+    let join_certificate_route = "/v1/pass";
     assert_eq!(
-        post_to_cp1("/v1/pass"),
+        post_to_cp1(join_certificate_route),
         "the bundle of w2 is for 10.77.0.22, but the request comes from 10.77.0.32"
     );
     let reply = post_to_cp1("/v1/report");
-    assert!(reply.contains("the operator may"), "{reply}");
+    assert!(
+        reply.contains("only `joinwright status` may ask for the report"),
+        "{reply}"
+    );
 }
 
 /// The clone takes over w2's address, while w2's kubelet keeps running at another. The clone does not get w2's name.
@@ -245,7 +250,7 @@ fn a_clone_at_the_originals_address_is_refused(cluster: &Cluster, clone: &Host<'
     clone.cut_power();
     change_address(cluster, w2, "10.77.0.22");
     w2.sh("systemctl restart kubelet joinwright-agent");
-    cluster.admin.connect_pods(&cluster.hosts.each_ref());
+    cluster.admin.set_up_pod_network(&cluster.hosts.each_ref());
 
     // Either w2's lease or the check `peer.unique` may be the first to show the clone.
     let ran = ran.exits(1);

@@ -18,7 +18,7 @@ fn a_live_control_plane_is_drained_removed_and_reset_and_comes_back() {
     cp3.bootstrap("").exits(0);
     writer.assert_nothing_is_lost();
 
-    admin.connect_pods(&cluster.hosts.each_ref());
+    admin.set_up_pod_network(&cluster.hosts.each_ref());
 }
 
 /// `node remove` has to run on a control plane, and to name another node that exists.

@@ -54,7 +54,7 @@ fn build_cluster() -> Lab {
             node.kubeadm_join("--skip peer");
         }
     }
-    admin.connect_pods(&nodes.each_ref());
+    admin.set_up_pod_network(&nodes.each_ref());
     lab
 }
 

@@ -200,7 +200,7 @@ fn a_reinstalled_control_plane_repairs_its_stale_member_and_joins() {
 
     // Other tests need the pod network, which the reinstall removed from cp3.
     let cp2 = cluster.lab.host("cp2", 12);
-    cluster.admin.connect_pods(&[cp1, &cp2, &cp3, &cluster.w1]);
+    cluster.admin.set_up_pod_network(&[cp1, &cp2, &cp3, &cluster.w1]);
 }
 
 /// Returns the id of the etcd member called `name`, without leading zeros, as the agent prints it.

@@ -14,9 +14,9 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "The installed files match the bundle",
-    why: "An etcd.conf that differs on one host, or a CA that `kubeadm reset` removed, breaks the cluster with errors that \
-          point elsewhere. If another check tests a file's effect, a difference in that file is only a warning here. A \
-          replaced certificate is left to the pki checks.",
+    why: "An etcd.conf that differs on one host, or a CA that `kubeadm reset` removed, breaks the cluster with errors \
+          that point elsewhere. A changed file is only a warning here if another check covers that setting. A replaced \
+          certificate is left to the pki checks.",
     fix: "Run `joinwright-agent apply`. To keep a change, make it in the cluster file and render again.",
     preconditions: &[Precondition::Bundle],
     evaluate,

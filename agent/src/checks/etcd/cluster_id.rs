@@ -12,8 +12,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Frequent,
     title: "All endpoints belong to one etcd cluster",
     why: "A member starts a separate cluster if its initial cluster or token differs, or if its data directory has old \
-          data. If a cluster was started with one member and that member loses its data, it also starts a separate \
-          cluster, which even has the same id. The API servers then see different Kubernetes clusters.",
+          data. The member that first started the cluster alone does the same if it loses its data, and its new \
+          cluster even has the old id. The API servers then see different Kubernetes clusters.",
     fix: "Find the member that lacks your data; it may be the one that has a leader. Take a snapshot of each cluster. On \
           that member, stop etcd and move its data aside. Then run `joinwright-agent etcd join --repair` there, or for a \
           stacked member run `kubeadm reset` and join the node again.",

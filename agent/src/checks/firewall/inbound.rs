@@ -14,7 +14,7 @@ pub const CHECK: Check = Check {
           iptables-legacy, because an accept in one table does not undo a drop in another. It also evaluates the rules \
           that firewalld, ufw, nftables.service and saved iptables files will load at boot. Without a bundle the other \
           nodes are not known, so a port fails only if it is closed to everyone. The check also warns if a rule that \
-          `apply` added lets in an address that a later rule bans.",
+          `apply` added lets in an address that a rule further down bans.",
     fix: FIX,
     preconditions: &[],
     evaluate: |facts| check_required_traffic(facts, &[Direction::In, Direction::Loopback]),

@@ -22,9 +22,9 @@ pub const CHECK: Check = Check {
           reachable, because the other host answered. No answer, or an ICMP error, means a firewall. A firewall that \
           answers with a TCP reset looks like a refused connection. Unlike peer.paths, the check needs no agent on the \
           other host. A control plane tries up to 64 workers, and only warns about them, because it can join without \
-          them. Once this node has joined, it only warns about a control plane or etcd member that has not. If it \
-          cannot tell whether that host has joined, the result is `unknown`. A host that answers on no port may be \
-          off, so `bootstrap` warns about it and goes on.",
+          them. After this node has joined, an unreachable control plane or etcd member that has not yet joined is \
+          only a warning. If the check cannot tell whether that host has joined, the result is `unknown`. A host that \
+          answers on no port may be off, so `bootstrap` warns about it and goes on.",
     fix: "Open the port to this node's address, on the other host or in any firewall between the two. docs/ports.md \
           lists the ports.",
     preconditions: &[],

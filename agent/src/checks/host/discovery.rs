@@ -6,7 +6,7 @@ pub const CHECK: Check = Check {
     id: "host.discovery",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "Without a bundle, the node's settings can be read from the host",
+    title: "The agent can discover the node's settings when it has no bundle",
     why: "Without a bundle, the agent reads the node's role, name, addresses, CNI and endpoints from the kubelet's \
           kubeconfig and flags, the static pods and /etc/cni/net.d. Every other check depends on these settings.",
     fix: "Run the agent as root. A host that has not joined has few of these files, so pass --role, --cni and \

@@ -11,8 +11,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Frequent,
     title: "The node's addresses are on this host's interfaces",
     why: "etcd's URLs, the certificates, the kubelet's node-ip and the advertise address all contain the node's \
-          address. If the host lacks that address, the bundle may be meant for another host, so the agent sends no \
-          packets.",
+          address. If the host lacks that address, the bundle may be meant for another host, so the agent skips the \
+          checks that send packets.",
     fix: "Give the host that address, or correct the cluster file and render again. `apply` does not change addresses.",
     preconditions: &[],
     evaluate,

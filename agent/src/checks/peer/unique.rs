@@ -18,9 +18,9 @@ pub const CHECK: Check = Check {
     title: "No other agent has this host's name, machine-id, product UUID, MAC or address",
     why: "If two clones start together, the API server shows them only after both have joined. So every agent reports \
           its identity to the control planes' agents, which compare them all. Before the join, the result stays \
-          unknown until every node in the cluster file has reported, so that both clones learn of each other. Two \
-          machines with the same bundle are clones if they ran at the same time; otherwise the later one is a \
-          reinstall. Only the MAC of the interface with the node's address is compared.",
+          unknown until every node in the cluster file has reported, so that neither clone passes before the other has \
+          reported. Two machines with the same bundle are clones if they ran at the same time; otherwise the later one \
+          is a reinstall. Only the MAC of the interface with the node's address is compared.",
     fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot. Change a MAC \
           or product UUID in the hypervisor. A machine that has been turned off is forgotten after five minutes.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],

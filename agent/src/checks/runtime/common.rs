@@ -4,7 +4,7 @@ use crate::checks::prelude::*;
 use crate::facts::runtime::ContainerdConfig;
 use crate::host::cri::RuntimeInfo;
 
-/// containerd's configuration, which is read only if `runtime` is containerd.
+/// Returns containerd's configuration, `None` for another runtime, or an error if the configuration cannot be read.
 pub fn config_if_containerd<'a>(facts: &'a Facts, runtime: &RuntimeInfo) -> Fact<Option<&'a ContainerdConfig>> {
     if !runtime.is_containerd() {
         return Ok(None);

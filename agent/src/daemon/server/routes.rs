@@ -89,7 +89,7 @@ impl Connection {
         let is_report_route = route == report::ROUTE;
         if self.caller.is_operator != is_report_route {
             return Err(Refusal::forbidden(
-                "only the operator may ask for the report, and the operator may ask for nothing else",
+                "only `joinwright status` may ask for the report, and it may ask for nothing else",
             ));
         }
         if matches!(route, protocol::ETCD_DATA_ROUTE | protocol::MEMBERSHIP_ROUTE) && self.caller.roles.is_worker_only()

@@ -16,7 +16,7 @@ sections! {
         "port" port: Field<SshPort>,
         /// The path of the private key, relative to the cluster file.
         "keyFile" key_file: Field<KeyFile>,
-        /// The jump host to connect through, as [USER@]HOST[:PORT], or none.
+        /// The jump host to connect through, as [USER@]HOST[:PORT], or the word `none`.
         "jumpHost" jump_host: Field<JumpHost>,
     }
 }

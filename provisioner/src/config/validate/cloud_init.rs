@@ -24,6 +24,7 @@ pub fn validate(setting: Option<&ShortOrLong<bool, parsed::CloudInit>>, problems
         embeds_keys: section.embed_keys.is_true(),
         config: validate_cloud_config(&section.config, problems),
         timeout_seconds: section.timeout.get().map(|timeout| timeout.0.as_secs()),
+        // Whether the first boot runs `bootstrap --repair`.
         repair: section.repair.is_true(),
     })
 }
