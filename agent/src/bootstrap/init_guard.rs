@@ -137,15 +137,7 @@ fn first_render_time(bootstrap: &Bootstrap<'_>) -> Result<OffsetDateTime> {
 
 /// Returns `Ok` if etcd holds no Kubernetes cluster. A cluster's data can outlive all of its control planes.
 pub fn require_no_cluster_in_etcd(bootstrap: &Bootstrap<'_>, facts: &Facts) -> Result<(), RetryError> {
-    let holds_cluster = if bootstrap.plan().etcd.mode == EtcdMode::Stacked {
-        // A stacked member only runs as part of a Kubernetes cluster.
-        Ok(facts.etcd_endpoint_statuses().is_ok())
-    } else {
-        let credentials = facts.etcd_credentials()?;
-        membership::has_kubernetes_data(facts.etcd_replies()?, &credentials)
-    };
-
-    match holds_cluster {
+    match etcd_holds_a_cluster(bootstrap, facts) {
         Ok(false) => Ok(()),
         Ok(true) => Err(RetryError::Transient(format!(
             "the cluster already exists, but this host cannot reach it: etcd holds its data. If no control plane is \
@@ -157,4 +149,13 @@ pub fn require_no_cluster_in_etcd(bootstrap: &Bootstrap<'_>, facts: &Facts) -> R
              {error:#}"
         ))),
     }
+}
+
+fn etcd_holds_a_cluster(bootstrap: &Bootstrap<'_>, facts: &Facts) -> Result<bool> {
+    if bootstrap.plan().etcd.mode == EtcdMode::Stacked {
+        // A stacked member only runs as part of a Kubernetes cluster.
+        return Ok(facts.etcd_endpoint_statuses().is_ok());
+    }
+    let credentials = facts.etcd_credentials()?;
+    membership::has_kubernetes_data(facts.etcd_replies()?, &credentials)
 }
