@@ -36,9 +36,10 @@ fn a_failure_shows_in_the_status_and_the_next_boot_tries_again() {
 /// Waits for cloud-init, and asserts that it has failed, that its log gives `cause`, and that the log holds no secret.
 #[track_caller]
 fn assert_cloud_init_fails(host: &Host<'_>, cause: &str) {
-    host.run("cloud-init status --wait --long")
-        .exits(1)
-        .prints("joinwright");
+    // If the failure comes while `--wait` is polling, that command may report only a failed unit, without the error.
+    host.run("cloud-init status --wait").exits(1);
+    host.run("cloud-init status --long").exits(1).prints("joinwright");
+
     let log = host.run("cat /var/log/cloud-init*.log").prints(cause);
     assert_no_secret(host.lab, &log.stdout);
 }
