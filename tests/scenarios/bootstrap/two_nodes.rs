@@ -33,7 +33,19 @@ const REQUEST_NODE_DELETION: &str = r#"pki=/etc/joinwright/agent
 /// Runs `test` with three hosts: one that has kubectl, then cp1 and w1. The test must leave the cluster working.
 fn with_cluster(test: impl FnOnce(&Host<'_>, &Host<'_>, &Host<'_>)) {
     let _guard = CLUSTER_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
-    test(&LAB.host("lb", 10), &LAB.host("cp1", 11), &LAB.host("w1", 21));
+    let (admin, w1) = (LAB.host("lb", 10), LAB.host("w1", 21));
+    wait_until_kubelet_has_reported(&admin, &w1);
+    test(&admin, &LAB.host("cp1", 11), &w1);
+}
+
+/// Waits until w1 has a lease, and its Node has the host's machine-id. If an earlier test reinstalled w1, the Node
+/// keeps the old machine-id until the new kubelet first reports its status.
+fn wait_until_kubelet_has_reported(admin: &Host<'_>, w1: &Host<'_>) {
+    let machine_id = w1.sh("cat /etc/machine-id");
+    admin.wait_until(&format!(
+        "kubectl -n kube-node-lease get lease w1
+         kubectl get node w1 -o 'jsonpath={{.status.nodeInfo.machineID}}' | grep -x {machine_id}"
+    ));
 }
 
 /// Sets the time at which w1's lease was last renewed.
