@@ -1,9 +1,10 @@
-//! Measures a full `check` of a healthy worker before it joins, and compares it with kubeadm's preflight.
+//! Measures a full `joinwright-agent check` of a healthy worker before it joins, and compares it with kubeadm's
+//! preflight. It does so three times: alone, with the agent's service running, and then also with firewalld.
 
 use joinwright_tests::{Host, MACHINE_DEPENDENT_CHECKS};
 
 use crate::cluster::{Cluster, KUBEADM_PREFLIGHT};
-use crate::cost::median_costs;
+use crate::cost::{NO_SETUP, median_costs};
 use crate::service::wait_for_first_run;
 
 const RUNS: usize = 15;
@@ -18,6 +19,7 @@ pub fn measure(cluster: &Cluster<'_>) {
     compare_with_preflight(host, "with the service");
 
     host.enable_firewall("firewalld");
+    // Apply again, to open the cluster's ports in the new firewall.
     host.apply();
     compare_with_preflight(host, "with the service and firewalld");
 }
@@ -27,7 +29,7 @@ fn compare_with_preflight(host: &Host<'_>, label: &str) {
         .allowing(MACHINE_DEPENDENT_CHECKS)
         .assert_clean();
 
-    let [check, preflight] = median_costs(host, RUNS, "", ["joinwright-agent check", KUBEADM_PREFLIGHT]);
+    let [check, preflight] = median_costs(host, RUNS, NO_SETUP, ["joinwright-agent check", KUBEADM_PREFLIGHT]);
     let speedup = preflight.seconds / check.seconds;
     let memory_percent = 100.0 * check.megabytes / preflight.megabytes;
     println!("{label}: {speedup:.1} times as fast, in {memory_percent:.0}% of the memory");

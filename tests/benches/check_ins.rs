@@ -1,6 +1,8 @@
 //! Measures one control plane's agent while the workers of a cluster of 5,000 nodes check in with it.
 //!
-//! curl simulates the workers, each with its own certificate and address.
+//! A *check-in* is a request that a node's agent sends regularly, with the ids of its machine. The control plane's
+//! agent compares those ids to find *clones*: two hosts that share one. Here curl simulates the workers, each with its
+//! own certificate and address.
 
 use std::time::Instant;
 
@@ -20,22 +22,25 @@ const CHECK_IN_INTERVAL_SECONDS: f64 = 52.5;
 
 pub fn measure() {
     let lab = Lab::with_cluster_file(&large_cluster_file(NODES));
+    // Write the requests as curl config files, in which the line `next` separates two requests.
     let requests: Vec<_> = (CONTROL_PLANES..NODES).map(check_in_request).collect();
     for (index, batch) in requests.chunks(REQUESTS_PER_CURL).enumerate() {
         lab.write(&format!("requests/{index}"), batch.join("next\n"));
     }
 
-    // The route makes every worker's address local, so that curl can send from it.
     let host = lab.boot("cp1", 11);
+    // The route makes every worker's address local, so that curl can send from it.
     host.sh("ip route add local 172.16.0.0/16 dev lo");
     host.apply();
     host.start_service();
     wait_for_first_run(&host);
     println!("before: {}", footprint(&host, AGENT_UNIT));
 
-    // The first time, only the later of the two clones can be told of the other. The second time, both are.
-    check_in_all_workers(&host, "first", 1);
-    check_in_all_workers(&host, "second", 2);
+    // Two of the workers are clones. In the first round, only the reply to the one that checks in later can report
+    // that. In the second round, both replies do.
+    for (round, expected_clone_reports) in [("first", 1), ("second", 2)] {
+        check_in_all_workers(&host, round, expected_clone_reports);
+    }
 }
 
 /// Returns the part of a curl config file that sends one worker's check-in.
@@ -67,11 +72,13 @@ fail
     )
 }
 
-/// Sends every worker's check-in, asserts that each is answered and how many replies report a clone, and prints the
-/// cost.
+/// Sends every worker's check-in, and prints what that costs the agent.
+///
+/// Asserts that each check-in is answered, and that `expected_clone_reports` of the replies report a clone.
 fn check_in_all_workers(host: &Host<'_>, label: &str, expected_clone_reports: usize) {
     let start = Instant::now();
     let cpu_before = cpu_seconds(host, AGENT_UNIT);
+    // Each curl reads one config file (-K), and sends up to 32 of its requests at a time.
     let replies = host.sh("for batch in /lab/share/requests/*; do
                              curl -sS -Z --parallel-immediate --parallel-max 32 -K $batch
                            done");

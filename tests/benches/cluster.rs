@@ -5,6 +5,7 @@ use joinwright_tests::{Host, Lab, cluster_file, in_parallel, with_bootstrap_toke
 /// Runs only kubeadm's preflight checks, with which the agent's checks are compared.
 pub const KUBEADM_PREFLIGHT: &str = "kubeadm join phase preflight --config /etc/kubernetes/kubeadm.yaml";
 
+/// Each node's name, the last part of its address, and its roles as YAML.
 const NODES: [(&str, u8, &str); 3] = [
     ("cp1", 11, "roles: control-plane"),
     ("w1", 21, "roles: worker"),
@@ -20,7 +21,7 @@ pub struct Cluster<'a> {
     spare: Host<'a>,
 }
 
-/// Creates a lab in which the cluster's bundles are rendered.
+/// Creates a lab (a network for simulated hosts), and renders the nodes' configs in it.
 pub fn create_lab() -> Lab {
     Lab::with_cluster_file(&with_bootstrap_token(&cluster_file(&NODES)))
 }
@@ -28,7 +29,8 @@ pub fn create_lab() -> Lab {
 impl<'a> Cluster<'a> {
     /// Boots all hosts, bootstraps cp1 and w1, and gives those two a pod network.
     pub fn bootstrap(lab: &'a Lab) -> Self {
-        let admin = lab.boot_load_balancer(&[11]);
+        let (_, cp1_number, _) = NODES[0];
+        let admin = lab.boot_load_balancer(&[cp1_number]);
         let [cp1, w1, spare] = NODES.map(|(name, number, _)| lab.boot(name, number));
 
         let joined = [cp1, w1];
@@ -40,7 +42,7 @@ impl<'a> Cluster<'a> {
         Self { admin, joined, spare }
     }
 
-    /// Reinstalls the spare worker, deletes its Node, and returns it with its container images in place.
+    /// Reinstalls the spare worker, deletes its Node object, and returns the host with its container images in place.
     pub fn reinstall_spare(&self) -> &Host<'a> {
         self.spare.reinstall();
         self.admin.sh("kubectl delete --ignore-not-found node s1");

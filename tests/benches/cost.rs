@@ -5,7 +5,10 @@ use std::fmt;
 use joinwright_tests::Host;
 
 /// The directory in which a host sees GNU time and the node exporter. `tests/bench` unpacks them there.
-pub const TOOLS: &str = "/lab/programs/peers/usr/bin";
+pub const TOOLS_DIRECTORY: &str = "/lab/programs/peers/usr/bin";
+
+/// The `setup` script for commands that need none.
+pub const NO_SETUP: &str = "";
 
 /// The unit of the CPU times in /proc/PID/stat.
 const CLOCK_TICKS_PER_SECOND: f64 = 100.0;
@@ -49,10 +52,13 @@ fn to_megabytes(kibibytes: f64) -> f64 {
 
 /// Runs the script `setup`, and then measures `command`, which must succeed.
 fn measure_once(host: &Host<'_>, setup: &str, command: &str) -> Cost {
+    let time = format!("{TOOLS_DIRECTORY}/time");
+    // GNU time writes the user time, the system time and the peak memory to /run/cost. The command's own standard
+    // output is shown only if it fails.
     let output = host.sh(&format!(
         "{setup}
          start=$EPOCHREALTIME
-         {TOOLS}/time -f '%U %S %M' -o /run/cost {command} >/run/printed || {{ cat /run/printed; exit 1; }}
+         {time} -f '%U %S %M' -o /run/cost {command} >/run/printed || {{ cat /run/printed; exit 1; }}
          echo $start $EPOCHREALTIME $(</run/cost)"
     ));
     let [start, end, user_seconds, system_seconds, kibibytes] = parse_numbers(&output);
@@ -88,7 +94,7 @@ fn proc_directory(unit: &str) -> String {
 
 /// Returns the CPU time that a unit's main process has used so far.
 ///
-/// That includes the child processes that it has waited for, and the measured services wait for all of theirs.
+/// That includes each child process that has ended and been waited for. The measured services wait for all children.
 pub fn cpu_seconds(host: &Host<'_>, unit: &str) -> f64 {
     // The fields 14 to 17 are utime, stime, cutime and cstime.
     let fields = host.sh(&format!("cut -d' ' -f14-17 {}/stat", proc_directory(unit)));
@@ -98,6 +104,7 @@ pub fn cpu_seconds(host: &Host<'_>, unit: &str) -> f64 {
 
 /// Describes the memory, the threads and the file descriptors of a unit's main process.
 pub fn footprint(host: &Host<'_>, unit: &str) -> String {
+    // VmHWM is the peak of VmRSS, the resident memory.
     let process = proc_directory(unit);
     let output = host.sh(&format!(
         "awk '/^(VmHWM|VmRSS|Threads)/ {{print $2}}' {process}/status

@@ -1,14 +1,17 @@
-//! Measures the firewall checks on 50,000 rules like kube-proxy's, or on 20,000 bans, and compares that with only
-//! listing the rules.
+//! Measures the agent's firewall checks on large rulesets, and compares that with only listing the rules.
+//!
+//! One kind of ruleset has 50,000 rules like kube-proxy's. The other has 20,000 *bans*: rules that each drop the
+//! traffic from one address, as fail2ban's do.
 
 use joinwright_tests::{Lab, cluster_file};
 
-use crate::cost::median_costs;
+use crate::cost::{NO_SETUP, median_costs};
 
 const KUBE_PROXY_RULES: usize = 50_000;
 const BANS: usize = 20_000;
 const RUNS: usize = 5;
 
+/// Skips `firewall.reachable`, which connects to the other nodes instead of reading the rules.
 const CHECK_FIREWALL: &str = "joinwright-agent check --only firewall --skip firewall.reachable";
 
 /// A firewall's commands for loading a file of rules, and for listing all rules.
@@ -54,7 +57,7 @@ fn compare_with_listing(label: &str, cluster_file: &str, backend: &Backend, rule
     host.apply();
     host.sh(&format!("{load} /lab/share/rules"));
 
-    let [check, listing] = median_costs(&host, RUNS, "", [CHECK_FIREWALL, list]);
+    let [check, listing] = median_costs(&host, RUNS, NO_SETUP, [CHECK_FIREWALL, list]);
     let ratio = check.seconds / listing.seconds;
     println!("{label}: {ratio:.1} times as long as `{list}`");
     println!("  check: {check}");
@@ -89,7 +92,8 @@ fn kube_proxy_iptables_rules() -> String {
     rules += "-A OUTPUT -j KUBE-SERVICES\n";
     rules += "-A KUBE-MARK-MASQ -j MARK --or-mark 0x4000\n";
 
-    for service in services(8) {
+    let rules_per_service = 8;
+    for service in services(rules_per_service) {
         let name = &service.name;
         let comment = format!("-m comment --comment \"default/web-{name}:http cluster IP\"");
         let to_service = format!("-d {}/32 -p tcp {comment} -m tcp --dport 80", service.cluster_ip);
@@ -120,7 +124,8 @@ fn kube_proxy_nftables_rules() -> String {
     let mut chains = String::new();
     let mut map_elements = Vec::new();
 
-    for service in services(6) {
+    let rules_per_service = 6;
+    for service in services(rules_per_service) {
         let name = &service.name;
         let cluster_ip = &service.cluster_ip;
         let pod_chain = |pod_ip: &str| format!("endpoint-{name}-default/web/tcp/http__{pod_ip}/8080");
@@ -167,7 +172,7 @@ enum BanKind {
     SourceAndDestination,
 }
 
-/// A rule that drops traffic.
+/// A rule that drops the traffic from `source`: all of it, or only that to `destination`.
 struct Ban {
     source: String,
     destination: Option<String>,
@@ -184,6 +189,7 @@ fn bans(kind: BanKind) -> impl Iterator<Item = Ban> {
             },
             BanKind::SourceAndDestination => Ban {
                 source: source_in("10.244"),
+                // The factors 7 and 13 only scatter the destinations.
                 destination: Some(format!("10.244.{}.{}", index * 7 % 250, index * 13 % 250 + 1)),
             },
         }

@@ -1,6 +1,7 @@
-//! Counts which faults of the gallery `check` detects before the join, and which of them kubeadm's preflight detects.
+//! Gives a worker that has not joined one fault at a time. Counts how many of the faults `joinwright-agent check`
+//! detects, and how many kubeadm's preflight detects.
 //!
-//! The gallery is the list of faults that the tests inject, in tests/scenarios/stacked/faults.rs.
+//! The faults are the *gallery*: the list in tests/scenarios/stacked/faults.rs, which the tests also use.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +19,7 @@ struct Fault {
     name: &'static str,
     /// Breaks something on the host.
     script: &'static str,
-    /// The checks that report the fault. The first is the one that is meant for it.
+    /// The checks that report the fault. The first is the check that was written to detect it.
     check_ids: &'static [&'static str],
 }
 
@@ -31,7 +32,7 @@ macro_rules! gallery {
 
 include!("../scenarios/stacked/faults.rs");
 
-/// The counts for one family of checks.
+/// The counts for one *family* of checks: those whose ids have the same first part, such as `kernel`.
 #[derive(Default)]
 struct Totals {
     faults: usize,
@@ -40,6 +41,7 @@ struct Totals {
 }
 
 pub fn measure(cluster: &Cluster<'_>) {
+    // What preflight says about a healthy host does not count as detecting a fault.
     let host = cluster.reinstall_spare();
     host.apply();
     let healthy_messages = preflight_messages(&run_preflight(host));
@@ -53,7 +55,8 @@ pub fn measure(cluster: &Cluster<'_>) {
     let mut totals_by_family = BTreeMap::<&str, Totals>::new();
     for fault in FAULTS {
         cluster.reinstall_spare().apply();
-        host.inject_fault(fault.script, &cluster.joined[0]);
+        let [cp1, _] = &cluster.joined;
+        host.inject_fault(fault.script, cp1);
 
         let check_id = fault.check_ids[0];
         let problem = problem_reported_by(host, check_id);
@@ -75,7 +78,7 @@ pub fn measure(cluster: &Cluster<'_>) {
     print_totals(&totals_by_family);
 }
 
-/// Runs `check`, and returns the status and the id of the check `check_id` if that reports a problem.
+/// Runs the agent's checks. If the check `check_id` reports a problem, returns a text such as `fail kernel.ip-forward`.
 fn problem_reported_by(host: &Host<'_>, check_id: &str) -> Option<String> {
     let run = host.check("--skip peer");
     let finding = run.problems().find(|finding| finding.id == check_id)?;
@@ -105,7 +108,7 @@ fn preflight_message(line: &str) -> Option<&str> {
     Some(message)
 }
 
-/// Returns the messages that a fault caused, or else how preflight failed, if it did.
+/// Returns the messages that a fault caused. If there are none but preflight failed, says how it failed.
 fn describe_preflight(preflight: &CommandOutput, new_messages: &BTreeSet<String>) -> String {
     if !new_messages.is_empty() {
         return join(new_messages, ", ");

@@ -1,4 +1,5 @@
-//! Measures how long `bootstrap` and `kubeadm join` take, from their start until the worker's Node is registered.
+//! Measures how long `joinwright-agent bootstrap` and `kubeadm join` take, from their start until the worker's Node is
+//! registered.
 
 use joinwright_tests::Host;
 
@@ -9,7 +10,9 @@ const RUNS: usize = 5;
 
 const KUBEADM_JOIN: &str = "kubeadm join --config /etc/kubernetes/kubeadm.yaml";
 
-/// Waits for the first byte of a watch on the spare worker's Node, prints the time, and ends the watch.
+/// A script that prints the time at which the Node of the spare worker, s1, appears.
+///
+/// It watches that Node, and `read` returns at the first byte of the first event. `kill` then ends the watch.
 const PRINT_TIME_OF_REGISTRATION: &str =
     "read -rn1 < <(exec kubectl get --raw '/api/v1/nodes?watch=1&fieldSelector=metadata.name=s1')
      echo $EPOCHREALTIME

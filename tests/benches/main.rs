@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use cluster::Cluster;
 
 enum Benchmark {
-    /// Sets up a lab of its own.
+    /// Sets up its own lab, which is a network of simulated hosts.
     Standalone(fn()),
     /// Runs in the one cluster that these benchmarks share.
     InCluster(fn(&Cluster<'_>)),

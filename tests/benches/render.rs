@@ -1,15 +1,20 @@
-//! Measures the first `render` of a cluster, which also makes the keys. It compares that with Ansible's `template`
-//! module, and shows how the cost grows with the number of nodes.
+//! Measures the first `joinwright render` of a cluster, which also makes the keys. It compares that with Ansible's
+//! `template` module, and shows how the cost grows with the number of nodes.
 
 use joinwright_tests::{Host, Lab};
 
 use crate::cost::{Cost, median_costs, parse_numbers};
 
-/// The number of control planes in a large cluster. The workers are numbered from here on.
+/// The number of control planes in a large cluster. It is also the number in the first worker's name, n3.
 pub const CONTROL_PLANES: usize = 3;
 
 /// Gives a run a working directory that holds only the input files.
 const RESET_WORK_DIRECTORY: &str = "rm -rf /root/work; cp -r /lab/share/work /root/; cd /root/work; sync";
+
+/// How often each command is measured. The slow ones run less often.
+const ANSIBLE_RUNS: usize = 1;
+const SMALL_CLUSTER_RUNS: usize = 15;
+const LARGE_CLUSTER_RUNS: usize = 3;
 
 /// Writes five small files for each host.
 const ANSIBLE_PLAYBOOK: &str = "
@@ -61,7 +66,7 @@ pub fn measure() {
 }
 
 fn write_input_files(lab: &Lab) {
-    // With a source for the agent, `render` also writes the cloud-init seeds.
+    // If the cluster file says where to download the agent, `render` also writes each node's cloud-init files.
     let sha256 = "a".repeat(64);
     let agent_source = format!("agent: {{source: {{url: 'https://files.example/agent', sha256: {sha256}}}}}\n");
     for nodes in [20, 500, 5000] {
@@ -75,8 +80,13 @@ fn write_input_files(lab: &Lab) {
 
 fn compare_with_ansible(host: &Host<'_>) {
     let run_playbook = "env LC_ALL=C.UTF-8 ansible-playbook -i hosts playbook.yaml";
-    let [ansible] = median_costs(host, 1, RESET_WORK_DIRECTORY, [run_playbook]);
-    let [render] = median_costs(host, 15, RESET_WORK_DIRECTORY, ["joinwright render 20.yaml"]);
+    let [ansible] = median_costs(host, ANSIBLE_RUNS, RESET_WORK_DIRECTORY, [run_playbook]);
+    let [render] = median_costs(
+        host,
+        SMALL_CLUSTER_RUNS,
+        RESET_WORK_DIRECTORY,
+        ["joinwright render 20.yaml"],
+    );
 
     println!("20 nodes: {:.0} times as fast", ansible.seconds / render.seconds);
     println!("  render: {render}");
@@ -86,7 +96,7 @@ fn compare_with_ansible(host: &Host<'_>) {
 /// Prints and returns the cost of rendering `nodes` nodes, and the number of bytes written.
 fn measure_large_cluster(host: &Host<'_>, nodes: usize) -> (Cost, f64) {
     let render = format!("joinwright render {nodes}.yaml");
-    let [cost] = median_costs(host, 3, RESET_WORK_DIRECTORY, [&render]);
+    let [cost] = median_costs(host, LARGE_CLUSTER_RUNS, RESET_WORK_DIRECTORY, [&render]);
     let [bytes] = parse_numbers(&host.sh("cd /root/work; find out secrets -type f -exec cat {} + | wc -c"));
     println!("{nodes} nodes: {cost}, {:.1} MB written", bytes / 1e6);
     (cost, bytes)

@@ -1,12 +1,14 @@
 //! Measures the agent's service on a control plane and on a worker: its steady state, compared with Prometheus' node
 //! exporter, and whether its memory grows over many runs of the checks.
+//!
+//! The service runs the checks at intervals, and counts these runs in the metric `joinwright_rounds_total`.
 
 use std::time::{Duration, Instant};
 
 use joinwright_tests::{Host, MACHINE_DEPENDENT_CHECKS, in_parallel};
 
 use crate::cluster::Cluster;
-use crate::cost::{TOOLS, cpu_seconds, footprint};
+use crate::cost::{TOOLS_DIRECTORY, cpu_seconds, footprint};
 
 pub const AGENT_UNIT: &str = "joinwright-agent";
 const EXPORTER_UNIT: &str = "exporter";
@@ -17,7 +19,7 @@ const STEADY_STATE_RUNS: u32 = 10;
 /// After how many runs of the checks the memory is sampled.
 const MEMORY_SAMPLES_AFTER_RUNS: [u32; 5] = [100, 500, 1000, 1500, 2000];
 
-/// Each poll costs the service some CPU time, so it polls rarely.
+/// The delay between two readings of the service's metrics. It is long, because each costs the service CPU time.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Waits until the service has run the checks once.
@@ -46,9 +48,12 @@ fn compare_with_node_exporter(host: &Host<'_>) {
     host.check_when_settled()
         .allowing(MACHINE_DEPENDENT_CHECKS)
         .assert_clean();
+
+    // Start both services afresh, and leave the agent's first run out of the CPU time.
+    let exporter = format!("{TOOLS_DIRECTORY}/prometheus-node-exporter");
     host.sh(&format!(
         "systemctl restart {AGENT_UNIT}
-         systemd-run -u {EXPORTER_UNIT} {TOOLS}/prometheus-node-exporter --web.listen-address 127.0.0.1:9100"
+         systemd-run -u {EXPORTER_UNIT} {exporter} --web.listen-address 127.0.0.1:9100"
     ));
     wait_for_runs(host, 1);
 
@@ -72,6 +77,7 @@ fn compare_with_node_exporter(host: &Host<'_>) {
 /// Makes the service run the checks every 100 ms, and prints its memory from time to time.
 pub fn measure_memory_growth(cluster: &Cluster<'_>) {
     in_parallel(&cluster.joined, |host| {
+        // A systemd drop-in replaces the service's command line.
         host.sh(
             r"printf '%s\n' [Service] ExecStart= 'ExecStart=joinwright-agent run --interval 100ms' |
                 install -D -m 644 /dev/stdin /etc/systemd/system/joinwright-agent.service.d/fast.conf

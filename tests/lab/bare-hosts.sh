@@ -1,21 +1,23 @@
 #!/bin/bash
 # Builds the root file system of a bare host, which has nothing of Kubernetes, and the package repositories that such a
-# host installs from. `build` sources this file.
+# host installs from. `build` sources this file, and defines the variables and functions that are not defined here.
 BARE=$CACHE/bare
-BARE_PACKAGES=$COMMON,openssh-server,sudo,cloud-init,dnf,rpm,init-system-helpers,adduser
+BARE_PACKAGES=$COMMON_PACKAGES,openssh-server,sudo,cloud-init,dnf,rpm,init-system-helpers,adduser
 REPOSITORY=$CACHE/repository
-# The version of empty packages that are newer than the cluster's version. A test fails if the agent installs them.
-DECOY=${KUBERNETES%.*}.99
+# The repositories also offer empty Kubernetes packages of this newer version. A test fails if the agent installs them
+# instead of the cluster's version.
+DECOY_VERSION=${KUBERNETES%.*}.99
 
 install_bare_debian() {
   make_root "$BARE" "$BARE_PACKAGES"
   cp "$HERE"/rootfs/etc/{hosts,hostname,resolv.conf} "$BARE/etc/"
   cp -r "$HERE/bare/." "$BARE/"
-  quieten "$BARE"
+  adapt_to_namespaces "$BARE"
 }
 
 # Packs the folder $3 as version $2 of the package $1, as an .rpm and a .deb. The optional $4 is the .deb's Depends.
 pack() {
+  # The .rpm.
   local spec=$CACHE/staging/package.spec
   printf '%s\n' "Name: $1" "Version: $2" 'Release: 1.1' 'Summary: For the lab' 'License: Apache-2.0' 'AutoReqProv: no' \
     '%description' '%files' >"$spec"
@@ -23,7 +25,7 @@ pack() {
   cp -al "$3" "$3.rpm"
   rpmbuild --quiet -bb --buildroot "$3.rpm" --define "_topdir $CACHE/staging" --define "_rpmdir $REPOSITORY/rpm" \
     --define '_binary_payload w0.ufdio' --define '_build_id_links none' "$spec"
-  # apt gets Debian's own containerd package instead.
+  # The .deb. There is none of containerd.io, because apt gets Debian's own containerd package.
   [[ $1 != containerd.io ]] || return 0
   mkdir "$3/DEBIAN"
   printf '%s\n' "Package: $1" "Version: $2-1.1" "Architecture: $(dpkg --print-architecture)" 'Maintainer: joinwright' \
@@ -48,12 +50,15 @@ make_repository() {
   local staging=$CACHE/staging name keys
   rm -rf "$staging" "$REPOSITORY"
   mkdir -p "$staging" "$REPOSITORY"/{deb,rpm}
+  # Debian's own packages.
   download trixie "$BARE/var/lib/dpkg/status" install --download-only --no-install-recommends \
     containerd containernetworking-plugins iptables nftables
   cp "$CACHE"/apt/*.deb "$CACHE"/etcd-packages/*.deb "$REPOSITORY/deb/"
   rm -rf "$CACHE/apt"
+  # apt writes an epoch's colon as %3a in a file name. Remove the %, which is special in a URL.
   for name in "$REPOSITORY"/deb/*%*; do [[ ! -e $name ]] || mv "$name" "${name//%/}"; done
 
+  # The packages that are built here, from the files of a host that is not bare.
   for name in kubeadm kubelet kubectl; do install -D -t "$staging/$name/usr/bin" "$ROOT/usr/bin/$name"; done
   (cd "$ROOT" && cp --parents usr/lib/systemd/system/kubelet.service "$staging/kubelet/" &&
     cp --parents usr/lib/systemd/system/kubelet.service.d/* "$staging/kubeadm/" &&
@@ -63,8 +68,10 @@ make_repository() {
   for name in kubeadm kubelet kubectl; do
     pack "$name" "$KUBERNETES" "$staging/$name" 'iptables, containernetworking-plugins'
     mkdir "$staging/$name-decoy"
-    pack "$name" "$DECOY" "$staging/$name-decoy"
+    pack "$name" "$DECOY_VERSION" "$staging/$name-decoy"
   done
+
+  # The indexes and the signatures.
   (cd "$REPOSITORY/deb" && apt-ftparchive packages . >Packages && apt-ftparchive release . >"$staging/Release")
   # gpg's socket needs a short path.
   keys=$(mktemp -d)

@@ -4,7 +4,7 @@ use crate::host::WAIT_TIMEOUT;
 use crate::{CheckRun, CommandOutput, Host};
 
 impl Host<'_> {
-    /// Returns the path, on the host, of the bundle that was last rendered for it.
+    /// Returns the path, on the host, of its *bundle*: the configs and keys that `joinwright render` made for it.
     pub fn bundle(&self) -> String {
         format!("/lab/share/out/nodes/{}", self.name)
     }
@@ -70,17 +70,18 @@ impl Host<'_> {
         self.check(&format!("--wait {}s {arguments}", WAIT_TIMEOUT.as_secs()))
     }
 
-    /// Waits until `check` fails.
+    /// Waits until the check with the id `check_id` fails.
     ///
     /// It waits for the exit code 1, because `! joinwright-agent check` would also succeed if the command broke.
     #[track_caller]
-    pub fn wait_until_check_fails(&self, check: &str) {
+    pub fn wait_until_check_fails(&self, check_id: &str) {
         self.wait_until(&format!(
-            "(joinwright-agent check --only {check} || echo exit $?) | grep -x 'exit 1'"
+            "(joinwright-agent check --only {check_id} || echo exit $?) | grep -x 'exit 1'"
         ));
     }
 
-    /// Asserts that `diagnose` recognises each of the messages `ids` in what `script` prints. The script may fail.
+    /// Runs `script`, which may fail, and gives its output to `joinwright-agent diagnose`. Asserts that `diagnose`
+    /// recognises each of the known error messages that `ids` names.
     #[track_caller]
     pub fn assert_diagnosed(&self, script: &str, ids: &[&str]) {
         let end_of_log = self.sh(&format!(

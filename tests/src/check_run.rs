@@ -43,7 +43,8 @@ const DOES_NOT_APPLY: &[&str] = &[
 
 /// The exit code and the report of one run of `joinwright-agent check`.
 ///
-/// A *family* is all checks whose ids have the same first part, such as `etcd`.
+/// The report has a *finding* for each check, which is that check's result. A *family* is all checks whose ids have
+/// the same first part, such as `etcd`.
 pub struct CheckRun {
     /// The exit code, or `None` if a signal ended the command.
     pub code: Option<i32>,
@@ -170,16 +171,18 @@ impl CheckRun {
         skips
     }
 
-    /// Whether a check was skipped for a good reason. One is that it refers to a check among `expected_problems`.
+    /// Whether a check was skipped for a good reason, such as that a check in `expected_problems` reports the cause.
     fn may_be_skipped(&self, finding: &Finding, expected_problems: &[&str]) -> bool {
         let has_expected_cause = cause_of_skip(finding).is_some_and(|cause| expected_problems.contains(&cause));
-        // With a bundle, there is nothing to discover.
+        // This check discovers the node's settings on a host without a rendered bundle, and is skipped otherwise.
         let is_discovery = finding.id == "host.discovery";
         let does_not_apply = DOES_NOT_APPLY.contains(&finding.summary.as_str());
         self.is_allowed(finding) || has_expected_cause || is_discovery || does_not_apply
     }
 
     /// Whether this check, or any check of this family, has run or is allowed to be skipped.
+    ///
+    /// A check that was skipped because another check reports the cause counts as having run.
     fn has_run_or_is_allowed(&self, check_or_family: &str) -> bool {
         self.report.findings.iter().any(|finding| {
             let has_run = finding.status != Status::Skip || cause_of_skip(finding).is_some();

@@ -35,11 +35,12 @@ listen api
 /// How often HAProxy checks an API server, and after how many results it counts as up or down.
 const HAPROXY_HEALTH_CHECK: &str = "check inter 2s fastinter 500ms downinter 500ms rise 1 fall 2";
 
-/// Returns a cluster file for the lab. Each node is its name, its host number, and its other keys as YAML, such as
-/// `("w1", 21, "roles: worker")`.
+/// Returns a cluster file for the lab. A node is a tuple such as `("w1", 21, "roles: worker")`: its name, its *host
+/// number* (the N in 10.77.0.N), and its other keys as YAML.
 ///
-/// The file skips CoreDNS, because the lab reaches no registry. It also keeps the kubelet from reacting to a full disk,
-/// and kube-proxy from resizing the conntrack table, because both belong to the machine that runs the lab.
+/// The file skips CoreDNS, because the lab reaches no registry. The disk and the conntrack table belong to the machine
+/// that runs the lab. So the file tells the kubelet to tolerate a nearly full disk, and kube-proxy to leave the table's
+/// size alone.
 pub fn cluster_file(nodes: &[(&str, u8, &str)]) -> String {
     let etcd_version = fs::read_to_string(lab_build_directory().join("etcd-version"));
     let etcd_version = etcd_version.expect("the lab is not built: use tests/run");
@@ -78,7 +79,7 @@ pub fn with_bootstrap_token(cluster_file: &str) -> String {
 /// Returns the same cluster file with an external etcd at `url`. The folder `pki` holds ca.crt, client.crt and
 /// client.key.
 pub fn with_external_etcd(cluster_file: &str, url: &str, pki: &str) -> String {
-    // The line with `clusterConfiguration` sets the image of a stacked etcd.
+    // Drop the line with `clusterConfiguration`, which sets the image of a stacked etcd.
     let lines: Vec<_> = cluster_file
         .lines()
         .filter(|line| !line.contains("clusterConfiguration"))
@@ -115,7 +116,7 @@ impl Lab {
 impl Host<'_> {
     /// Gives containerd the images that this host's role needs, because the lab has no registry to pull them from.
     pub fn import_images(&self) {
-        // Only a control plane's bundle holds the cluster CA's key.
+        // The files that are rendered for a node (its bundle) include the cluster CA's key only on a control plane.
         let ca_key = format!("{}/files/etc/kubernetes/pki/ca.key", self.bundle());
         let is_control_plane = self.run(&format!("test -e {ca_key}")).has_succeeded();
         let role = if is_control_plane { "control-plane" } else { "worker" };
@@ -126,9 +127,9 @@ impl Host<'_> {
             .exits(0);
     }
 
-    /// Runs `kubeadm COMMAND` by hand on a rendered config in /etc/kubernetes.
+    /// Runs `kubeadm COMMAND` directly, not through the agent, with the file `config` in /etc/kubernetes.
     ///
-    /// Before and after, it asserts that `joinwright-agent check` with `check_flags` is clean.
+    /// Before and after, it asserts that `joinwright-agent check` with `check_flags` finds no problem.
     #[track_caller]
     pub fn kubeadm(&self, command: &str, config: &str, check_flags: &str) {
         self.check_when_settled_with(check_flags)
@@ -144,13 +145,13 @@ impl Host<'_> {
             .assert_clean();
     }
 
-    /// Runs `kubeadm init` by hand. Before and after, `check` with `check_flags` must be clean.
+    /// Runs `kubeadm init` directly. Before and after, `check` with `check_flags` must find no problem.
     #[track_caller]
     pub fn kubeadm_init(&self, check_flags: &str) {
         self.kubeadm("init", "kubeadm.yaml", check_flags);
     }
 
-    /// Runs `kubeadm join` by hand. Before and after, `check` with `check_flags` must be clean.
+    /// Runs `kubeadm join` directly. Before and after, `check` with `check_flags` must find no problem.
     #[track_caller]
     pub fn kubeadm_join(&self, check_flags: &str) {
         self.kubeadm("join", "kubeadm.yaml", check_flags);

@@ -7,7 +7,7 @@ use crate::Host;
 /// A systemd unit on a host that puts numbered keys into etcd, and records the numbers that etcd acknowledged.
 pub struct EtcdWriter<'a> {
     host: &'a Host<'a>,
-    /// The host numbers of the etcd members.
+    /// The etcd members, each as its *host number*: the N in its address 10.77.0.N.
     members: Vec<u8>,
 }
 
@@ -16,7 +16,7 @@ impl<'a> EtcdWriter<'a> {
     ///
     /// `members` are host numbers. Each write goes to the next of them, whether that member is up or not.
     pub fn start(host: &'a Host<'a>, members: &[u8]) -> Self {
-        // The host number 0 is a placeholder for the script's loop variable.
+        // Build the command for the address 10.77.0.0, and replace its last 0 with the script's loop variable.
         let put =
             Host::etcdctl_command(&[0], "--command-timeout 500ms put /written/$key x").replace(".0:", ".$member:");
         let member_list = joinwright_model::join(members, " ");
@@ -47,7 +47,7 @@ impl<'a> EtcdWriter<'a> {
     #[track_caller]
     pub fn wait_for_write(&self) {
         let count_before = self.host.sh("wc -l </root/acknowledged");
-        // One write may be under way already, so it takes two more.
+        // Wait for two more acknowledgements, because the first may be for a write that is already under way.
         self.host.wait_until(&format!(
             "test $(wc -l </root/acknowledged) -gt $(({count_before} + 1))"
         ));

@@ -57,7 +57,7 @@ impl Host<'_> {
 
     /// Returns whether this host can connect to a TCP port of `target`.
     ///
-    /// If nothing listens on that port, a listener runs there for the time of the attempt.
+    /// If nothing listens on that port, this starts a listener there, and stops it afterwards.
     #[track_caller]
     pub fn reaches(&self, target: &Self, port: u16) -> bool {
         let is_listening = format!("ss -Hltn sport = {port} | grep -q .");

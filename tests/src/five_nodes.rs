@@ -1,4 +1,5 @@
-//! A cluster of three control planes and two workers, and other helpers for the scenarios of `bootstrap`.
+//! A cluster of three control planes and two workers, and other helpers for the tests of
+//! `joinwright-agent bootstrap`, which prepares a host and runs `kubeadm init` or `kubeadm join` on it.
 
 use joinwright_model::report::Status::Warn;
 
@@ -10,10 +11,12 @@ pub const STACKED: &str = "roles: control-plane";
 /// The roles of a worker, as YAML for the cluster file.
 pub const WORKER: &str = "roles: worker";
 
-/// The name and the host number of each of the five nodes.
+/// The name and the *host number* (the N in 10.77.0.N) of each of the five nodes.
 pub const FIVE_NODES: [(&str, u8); 5] = [("cp1", 11), ("cp2", 12), ("cp3", 13), ("w1", 21), ("w2", 22)];
 
 /// Returns the cluster file of the five nodes, followed by `extra_nodes`. The worker w1 has two labels.
+///
+/// `control_plane_roles` is YAML such as [`STACKED`]. The extra nodes are tuples as for [`cluster_file`].
 pub fn five_node_cluster_file(control_plane_roles: &str, extra_nodes: &[(&str, u8, &str)]) -> String {
     let mut nodes = Vec::new();
     for (name, number) in FIVE_NODES {
@@ -41,11 +44,13 @@ pub fn boot_five_nodes(lab: &Lab) -> [Host<'_>; 5] {
 }
 
 /// Returns the UID of the namespace kube-system, which changes only if the cluster is initialised again.
+///
+/// `admin` is a host that has kubectl.
 pub fn cluster_id(admin: &Host<'_>) -> String {
     admin.wait_until("kubectl get namespace kube-system -o 'jsonpath={.metadata.uid}'")
 }
 
-/// Asserts that `bootstrap` has made one working cluster of the five hosts. On the way, it adds the pod network.
+/// Asserts that `bootstrap` has made one working cluster of the five hosts. It also sets up the pod network.
 ///
 /// `admin` is a host that has kubectl.
 pub fn assert_formed(admin: &Host<'_>, hosts: &[Host<'_>; 5]) {
@@ -90,7 +95,9 @@ fn assert_nodes_have_their_labels(admin: &Host<'_>) {
     assert_eq!(nodes_with("disk=ssd,node-restriction.kubernetes.io/zone=a"), "w1");
 }
 
-/// Applies the host's bundle, and waits until the service has loaded it, which happens a moment after `apply` ends.
+/// Applies the host's bundle (its rendered files), and waits until the agent's service has loaded that bundle.
+///
+/// The service then reports the bundle's *generation*, a number that rises with each render that changes a bundle.
 pub fn apply_and_wait_for_service(host: &Host<'_>) {
     host.apply();
     let manifest = host.run("cat /var/lib/joinwright/node.json").json();

@@ -56,6 +56,8 @@ impl Host<'_> {
     }
 
     /// Runs a bash script as root. The script stops at the first command that fails.
+    ///
+    /// A failure does not panic: the caller asserts on the result, or uses [`Self::sh`].
     pub fn run(&self, script: &str) -> CommandOutput {
         let label = format!("on {}: {script}", self.name);
         let seconds = SCRIPT_TIMEOUT.as_secs().to_string();
@@ -101,11 +103,11 @@ impl Host<'_> {
         self.sh(&format!("systemctl show --value -p ActiveState {unit}"))
     }
 
-    /// Runs a script of tests/scenarios/stacked/faults.rs, which breaks something on this host.
+    /// Breaks something on this host by running `fault`, one of the scripts in tests/scenarios/stacked/faults.rs.
     ///
     /// The script may use:
     /// - `$ME`, this host's name;
-    /// - `$CP1_ID`, the machine id of `cp1`;
+    /// - `$CP1_ID`, the machine id of the control plane `cp1`, for a fault that makes this host look like a clone;
     /// - `$CONFIG`, the path of containerd's config;
     /// - `put FILE TEXT`, which appends a line to a file, and creates its directory. `TEXT` is a format for `printf`.
     #[track_caller]
@@ -124,12 +126,15 @@ impl Host<'_> {
         ));
     }
 
-    /// Lists every file, link, directory and live setting that `apply` might touch, one on each line.
+    /// Lists every file, link, directory and live setting that `joinwright-agent apply` might touch, one on each line.
     ///
     /// Tests compare two such lists to prove that a command changed nothing, or that everything was restored.
     pub fn dump_state(&self) -> String {
-        // The list leaves out all of /var/lib but etcd's data, and the lock and the backups that tools such as useradd
-        // leave behind. It also leaves out the pods' interfaces, which come and go by themselves.
+        // The first `find` prints each path's type, mode, owner and link target. The second prints the files' hashes.
+        // The list leaves out:
+        // - everything in /var/lib except etcd's data;
+        // - /etc/.pwd.lock and backups such as /etc/passwd-, which useradd leaves behind;
+        // - the sysctls of the pods' interfaces, which come and go by themselves.
         self.sh(r#"
             set -f
             ignored="( -path /var/lib/* ! -path /var/lib/etcd* ) -prune -o -name .pwd.lock -o -regex /etc/[a-z]*- -o"

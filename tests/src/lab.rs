@@ -1,4 +1,6 @@
-//! One lab: a network switch, the hosts on it, and a directory that they share. The script tests/lab/lab does the work.
+//! One lab: simulated Linux hosts, the network switch that connects them, and a directory that they share.
+//!
+//! The script tests/lab/lab does the work.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -54,13 +56,14 @@ impl Default for Lab {
     fn default() -> Self {
         static NEXT_LAB_NUMBER: AtomicUsize = AtomicUsize::new(0);
 
+        // tests/lab/build writes this file after its last step.
         let is_built = lab_build_directory().join("stamps/unpack_images").exists();
         assert!(is_built, "the lab is not built: use tests/run");
 
         let lab_number = NEXT_LAB_NUMBER.fetch_add(1, Ordering::Relaxed);
         let directory = lab_build_directory().join(format!("runs/{}-{lab_number}", std::process::id()));
 
-        // It gets a process group of its own, so that Ctrl-C does not reach it.
+        // The cleanup process gets a process group of its own, so that Ctrl-C does not kill it.
         let cleanup_process = lab_script(&directory)
             .arg("clear_on_eof")
             .process_group(0)
@@ -111,8 +114,8 @@ impl Lab {
 
     /// Makes the hosts reach each other through a router on the switch. Call it before any host boots.
     ///
-    /// The router silently drops what it cannot deliver. So a connection to a host that is off times out, whereas on
-    /// one link it fails with "No route to host".
+    /// The router silently drops what it cannot deliver. So a connection to a host that is off times out. Without the
+    /// router, that connection fails with "No route to host".
     pub fn route_between_hosts(&self) {
         self.run_lab_script("lab route".to_owned(), &["route"]).exits(0);
     }
@@ -153,7 +156,7 @@ impl Lab {
         self.run(programs_directory().join("joinwright"), arguments)
     }
 
-    /// Writes cluster.yaml in the shared directory, and renders it. The hosts find their bundles in /lab/share/out.
+    /// Writes cluster.yaml in the shared directory, and renders it. Hosts see the rendered files in /lab/share/out.
     #[track_caller]
     pub fn render(&self, cluster_file: &str) {
         self.write("cluster.yaml", cluster_file);
@@ -174,7 +177,7 @@ impl Lab {
         host
     }
 
-    /// Boots a host that has nothing of Kubernetes: only sshd, sudo, cloud-init without a seed, apt and dnf.
+    /// Boots a host that has nothing of Kubernetes: only sshd, sudo, apt, dnf and a disabled cloud-init.
     pub fn boot_bare(&self, name: &str, number: u8) -> Host<'_> {
         let label = format!("lab up {name}");
         self.run_lab_script(label, &["up", name, &number.to_string(), "bare"])

@@ -40,7 +40,7 @@ pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync)
 
 #[cfg(test)]
 mod tests {
-    /// tests/run runs only what tests/parts names, so a new test program must be added there.
+    /// The script tests/run runs only the test programs that the file tests/parts lists, so a new one must be added.
     #[test]
     fn every_test_program_is_in_a_part() {
         let mut cargo = std::process::Command::new(env!("CARGO"));

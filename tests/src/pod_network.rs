@@ -1,4 +1,4 @@
-//! Sets up a pod network by hand, because the lab has no CNI's images, and tests it with pods.
+//! Sets up a pod network by hand, because the test hosts cannot pull a CNI's images, and tests it with pods.
 //!
 //! The network imitates Flannel's: each node has a bridge, and IPv4 between nodes goes over VXLAN. IPv6 is routed.
 
@@ -57,6 +57,7 @@ impl Host<'_> {
 /// Waits until Kubernetes has assigned pod subnets to `node`, and returns them.
 fn wait_for_pod_subnets(admin: &Host<'_>, node: &Host<'_>) -> Vec<String> {
     let name = &node.name;
+    // `grep /` fails for as long as the list of CIDRs is empty.
     let subnets = admin.wait_until(&format!(
         "kubectl get node {name} -o 'jsonpath={{.spec.podCIDRs[*]}}' | grep /"
     ));
@@ -117,6 +118,7 @@ fn start_web_server_pod(admin: &Host<'_>, pod: &str, node: &Host<'_>) {
     let node_name = &node.name;
     let overrides = json!({"spec": {"nodeName": node_name, "terminationGracePeriodSeconds": 0}});
     let serve_page = format!("echo from {node_name} >/page; exec /bin/busybox httpd -f -p 8080 -h /");
+    // The pause image of the test hosts is busybox, so it can also be the web server.
     let create_pod = format!(
         "kubectl run {pod} --image registry.k8s.io/pause:3.10.1 --overrides '{overrides}' \
          --command -- /bin/busybox sh -c '{serve_page}'"
@@ -129,6 +131,7 @@ fn vxlan_mac(node: &Host<'_>) -> String {
     format!("02:f1:00:00:00:{:02x}", node.number)
 }
 
+/// Returns a subnet's address without the prefix length.
 fn first_address(subnet: &str) -> &str {
     subnet.split('/').next().unwrap()
 }
