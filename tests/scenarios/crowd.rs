@@ -1,4 +1,6 @@
-//! Tests that two clones are found among a hundred agents. Each agent runs in its own namespaces on one lab host.
+//! Tests that, among a hundred agents, the two with the same machine-id find each other.
+//!
+//! Each agent runs in its own namespaces on one lab host.
 
 use joinwright_model::report::{Report, Status};
 use joinwright_tests::Lab;
@@ -18,17 +20,18 @@ const CHECK_ALL_NODES: &str = r#"
     cd /root
     ip link add name switch up type bridge
 
-    # While this lock is held, the services run no checks of their own. A hundred of those would overload the machine.
+    # While this lock is held, the agents run no periodic checks. A hundred such runs would overload the machine.
     exec 9>/run/joinwright-bootstrap.lock
     flock 9
 
-    # Neighbours are static, because all namespaces share one small table of learnt ones.
+    # The ARP entries are static, because all namespaces share one limit on learnt entries, which is too low.
     mac() { printf '02:88:00:00:00:%02x' $1; }
     for n in $(seq $NODE_COUNT); do
       echo "neigh replace 10.88.0.$n lladdr $(mac $n) dev eth0"
     done >neighbours
 
     for n in $(seq $NODE_COUNT); do
+      # Give the node a network namespace, and connect it to the switch.
       ip netns add n$n
       ip link add name port$n type veth peer name eth0 netns n$n address $(mac $n)
       ip link set port$n up master switch
@@ -37,6 +40,7 @@ const CHECK_ALL_NODES: &str = r#"
       ip -n n$n link set lo up
       ip -n n$n -batch neighbours
 
+      # Start its agent with the node's own host name and machine-id. The clone gets the original's machine-id.
       printf '%032x\n' $((n == CLONE ? ORIGINAL : n)) >id$n
       ip netns exec n$n unshare -mu sh -c "
         hostname n$n
@@ -45,6 +49,7 @@ const CHECK_ALL_NODES: &str = r#"
       echo $! >pid$n
     done
 
+    # Runs the peer checks in the namespaces of the node with the number $1.
     check() {
       nsenter -t $(cat pid$1) -m -u -n joinwright-agent check -o json --bundle /lab/share/out/nodes/n$1 --only peer
     }
@@ -52,8 +57,9 @@ const CHECK_ALL_NODES: &str = r#"
 
     # The checks on n1 pass once the agents are up.
     until check 1 >/dev/null; do sleep 0.2; done
-    seq $NODE_COUNT | xargs -P 4 -I N bash -c 'check N >reportN || true'
 
+    # Check every node, four at a time. Then print each report on one line.
+    seq $NODE_COUNT | xargs -P 4 -I N bash -c 'check N >reportN || true'
     for n in $(seq $NODE_COUNT); do
       tr -d '\n' <report$n
       echo
@@ -73,7 +79,7 @@ fn large_cluster_file() -> String {
     file
 }
 
-/// Returns the summaries of the problems that a node should report. Only the two clones have one.
+/// Returns the summaries of the problems that a node should report. Only the original and the clone have any.
 fn expected_problems(number: usize) -> Vec<String> {
     let other = match number {
         ORIGINAL => CLONE,

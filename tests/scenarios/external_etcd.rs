@@ -6,9 +6,11 @@ use joinwright_tests::{
     with_external_etcd,
 };
 
-/// Starts an etcd on the host `store`, from a cluster file of its own in the folder `theirs`.
+/// Starts the external etcd on the host `store`, at 10.77.0.5.
+///
+/// It is rendered from a separate cluster file in the folder `theirs`, so it has its own CA.
 fn start_external_etcd(lab: &Lab) {
-    // The control plane never boots. Its bundle supplies the client certificate.
+    // The control plane `unused` never boots. It is listed so that `render` issues an etcd client certificate.
     let nodes = [("store", 5, "roles: etcd"), ("unused", 99, "roles: control-plane")];
     lab.write("theirs/cluster.yaml", cluster_file(&nodes));
     lab.joinwright(&["render", "theirs/cluster.yaml"]).exits(0);
@@ -18,6 +20,8 @@ fn start_external_etcd(lab: &Lab) {
 }
 
 /// Returns a cluster file in which these nodes use the etcd of `start_external_etcd`.
+///
+/// Each node is its name, the last byte of its address, and its other keys in the cluster file.
 fn file_with_external_etcd(nodes: &[(&str, u8, &str)]) -> String {
     let pki = "theirs/out/nodes/unused/files/etc/joinwright/etcd";
     with_external_etcd(&cluster_file(nodes), "https://10.77.0.5:2379", pki)
@@ -28,6 +32,8 @@ fn a_dual_stack_cluster_forms_on_an_external_etcd() {
     let lab = Lab::default();
     start_external_etcd(&lab);
     let mut file = file_with_external_etcd(&[("cp1", 11, "roles: control-plane"), ("w1", 21, "roles: worker")]);
+
+    // Give each node an IPv6 address too.
     for number in [11, 21] {
         let ipv4 = format!("10.77.0.{number}");
         file = file.replace(&ipv4, &format!("[{ipv4}, 'fd00:77::{number}']"));
@@ -37,8 +43,8 @@ fn a_dual_stack_cluster_forms_on_an_external_etcd() {
     let admin = lab.boot_load_balancer(&[11]);
     let cp1 = lab.boot("cp1", 11);
     let w1 = lab.boot("w1", 21);
-    assert!(cp1.apply());
-    assert!(w1.apply());
+    assert!(cp1.apply(), "apply changed nothing on cp1");
+    assert!(w1.apply(), "apply changed nothing on w1");
     cp1.start_service();
     w1.start_service();
 
@@ -74,7 +80,7 @@ fn bootstrap_forms_a_cluster_and_never_changes_the_members() {
     in_parallel(&hosts, import_images_and_bootstrap);
     let uid_before = cluster_uid(&admin);
 
-    // The reinstalled founder must join, because the cluster still exists in the external etcd.
+    // cp1 ran `kubeadm init`. After a reinstall it must join, because the cluster still exists in the external etcd.
     cp1.reinstall();
     import_images_and_bootstrap(cp1).prints("kubeadm join");
     admin.set_up_pod_network(&hosts.each_ref());

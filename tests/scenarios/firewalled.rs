@@ -20,6 +20,7 @@ fn a_cluster_forms_with_the_same_firewall_on_every_host() {
 
 /// Runs the scenario with these firewalls on cp1, w1 and w2.
 fn form_cluster_and_reboot(firewalls: [&str; 3]) {
+    // Each node is its name, the last byte of its address, and its other keys in the cluster file.
     let nodes = [
         ("cp1", 11, "roles: control-plane"),
         ("w1", 21, "roles: worker"),
@@ -31,12 +32,13 @@ fn form_cluster_and_reboot(firewalls: [&str; 3]) {
     let hosts = nodes.map(|(name, number, _)| lab.boot(name, number));
     let [cp1, w1, w2] = &hosts;
 
+    // Each firewall blocks the cluster's traffic until `apply` opens the ports.
     for (host, firewall) in hosts.iter().zip(firewalls) {
         host.enable_firewall(firewall);
         assert_reaches_ssh_but_not_the_kubelet(&outsider, host);
         assert_check_names_the_blocking_rule(host, firewall);
-        assert!(host.apply());
-        assert!(!host.apply());
+        assert!(host.apply(), "apply changed nothing on {}", host.name);
+        assert!(!host.apply(), "a second apply changed {}", host.name);
         host.start_service();
     }
 
@@ -50,7 +52,7 @@ fn form_cluster_and_reboot(firewalls: [&str; 3]) {
     }
     assert_cluster_works(&hosts, &admin, &outsider);
 
-    // A rollback would close the ports again, so a joined node refuses it.
+    // `rollback` undoes `apply`. That would close the ports again, so a joined node refuses it.
     w1.agent("rollback")
         .exits(1)
         .prints("this host has joined, and the rollback would");
@@ -66,7 +68,7 @@ fn assert_reaches_ssh_but_not_the_kubelet(outsider: &Host<'_>, host: &Host<'_>) 
     );
 }
 
-/// Asserts that, before `apply`, `check` names the default of `firewall` that blocks the cluster's traffic.
+/// Asserts that, before `apply`, `check` names the default rule with which `firewall` blocks the cluster's traffic.
 fn assert_check_names_the_blocking_rule(host: &Host<'_>, firewall: &str) {
     let blocking_rule = match firewall {
         "firewalld" => "rejected by firewalld zone public",
@@ -93,6 +95,6 @@ fn assert_cluster_works(hosts: &[Host<'_>; 3], admin: &Host<'_>, outsider: &Host
             .allowing(MACHINE_DEPENDENT_CHECKS)
             .assert_clean();
         assert_reaches_ssh_but_not_the_kubelet(outsider, host);
-        assert!(!host.apply());
+        assert!(!host.apply(), "apply changed {}", host.name);
     }
 }

@@ -6,13 +6,14 @@ use joinwright_model::report::Phase;
 use joinwright_model::report::Status::{Fail, Pass, Skip};
 use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, with_bootstrap_token};
 
-/// The host numbers of the control planes, each of which runs an etcd member.
+/// The last byte of each control plane's address. Each of these hosts runs an etcd member.
 const MEMBERS: [u8; 3] = [11, 12, 13];
 
 #[test]
 fn a_cluster_forms_and_outlives_any_one_member() {
     let control_plane = "roles: [control-plane, etcd]";
     let with_max_pods = format!("{control_plane}, kubeletConfiguration: {{maxPods: 42}}");
+    // The label's value looks like a number, and must not become 1.1.
     let worker = "roles: worker, labels: {disk: 1.10}, taints: ['slow=true:PreferNoSchedule']";
     let nodes = [
         ("cp1", 11, with_max_pods.as_str()),
@@ -25,8 +26,9 @@ fn a_cluster_forms_and_outlives_any_one_member() {
     let [cp1, cp2, cp3, w1] = nodes.map(|(name, number, _)| lab.boot(name, number));
     move_default_route_to_another_interface(&w1);
 
+    // Prepare the hosts, start etcd, and run kubeadm.
     for host in [&cp1, &cp2, &cp3, &w1] {
-        assert!(host.apply());
+        assert!(host.apply(), "apply changed nothing on {}", host.name);
         assert!(!host.apply(), "a second apply changed {}", host.name);
         host.start_service();
     }
@@ -39,6 +41,7 @@ fn a_cluster_forms_and_outlives_any_one_member() {
     admin.set_up_pod_network(&[&cp1, &cp2, &cp3, &w1]);
     admin.assert_pods_talk(&w1, &cp2);
 
+    // Inspect the cluster that has formed.
     each_node_has_its_own_settings(&admin);
     let checked = w1.check("").assert_finding("etcd.reachable", Skip, &[]).assert_finding(
         "identity.unique",
@@ -48,6 +51,7 @@ fn a_cluster_forms_and_outlives_any_one_member() {
     assert_eq!(checked.report.phase, Phase::PostJoin);
     assert!(!cp2.apply(), "applying to a joined node changed it");
 
+    // Disturb etcd in four ways.
     for (stopped, observer) in [(&cp1, &cp2), (&cp2, &cp3), (&cp3, &cp1)] {
         the_cluster_works_while_a_member_is_stopped(&admin, stopped, observer);
     }
@@ -56,7 +60,8 @@ fn a_cluster_forms_and_outlives_any_one_member() {
     a_reinstalled_member_comes_back(&admin, &cp1, &cp3);
 }
 
-/// Adds an interface with the default route. A component whose address the bundle does not set would use that one.
+/// Moves the default route to a new interface. Unless the bundle sets the node's address, the kubelet would then use
+/// that interface's address.
 fn move_default_route_to_another_interface(host: &Host<'_>) {
     host.sh("ip link add nat type veth peer name nat-out
              ip addr add 10.0.2.15/24 dev nat
@@ -83,6 +88,7 @@ fn etcd_starts_as_the_check_advises(control_planes: [&Host<'_>; 3]) {
 
 /// w1 must have its address, label and taint from the cluster file, and only cp1 may have `maxPods: 42`.
 fn each_node_has_its_own_settings(admin: &Host<'_>) {
+    // 110 is the default of `maxPods`.
     let fields = "{.status.addresses[0].address} {.metadata.labels.disk} {.spec.taints[*].key} {.status.capacity.pods}";
     admin.wait_until(&format!(
         "test \"$(kubectl get node w1 -o 'jsonpath={fields}')\" = '10.77.0.21 1.10 slow 110'"
@@ -92,7 +98,7 @@ fn each_node_has_its_own_settings(admin: &Host<'_>) {
     assert_eq!(max_pods, "42");
 }
 
-/// Stops one member and starts it again. Meanwhile writes must succeed, and `observer` must name the member.
+/// Stops one member and starts it again. Meanwhile writes must succeed, and `observer` must report the member.
 fn the_cluster_works_while_a_member_is_stopped(admin: &Host<'_>, stopped: &Host<'_>, observer: &Host<'_>) {
     let name = &stopped.name;
     let address = stopped.address();
@@ -135,7 +141,7 @@ fn blocked_ports_are_told_from_closed_ones(cp1: &Host<'_>, cp2: &Host<'_>) {
             .allowing(MACHINE_DEPENDENT_CHECKS)
             .assert_only_problems(&["firewall.reachable"]);
 
-        // With the help of cp2's agent, the finding also names the rule.
+        // The peer checks ask cp2's agent, so their finding also names the rule.
         cp1.check("")
             .assert_finding("peer.paths", Fail, &["table inet fault, chain input", "on cp2"])
             .allowing(MACHINE_DEPENDENT_CHECKS)
@@ -154,13 +160,14 @@ fn kubeadm_reset_leaves_etcd_working(host: &Host<'_>) {
         .allowing(MACHINE_DEPENDENT_CHECKS)
         .assert_only_problems(&["drift.files"]);
 
-    assert!(host.apply());
+    assert!(host.apply(), "apply restored no files");
     host.check("--only drift,etcd")
         .allowing(MACHINE_DEPENDENT_CHECKS)
         .assert_clean();
 }
 
-/// Reinstalls `host`, and joins it to etcd and Kubernetes again. No write from `survivor` may be lost meanwhile.
+/// Reinstalls `host`, and joins it to etcd and Kubernetes again. Meanwhile a client on `survivor` writes to
+/// etcd, and none of its acknowledged writes may be lost.
 fn a_reinstalled_member_comes_back(admin: &Host<'_>, survivor: &Host<'_>, host: &Host<'_>) {
     let writer = EtcdWriter::start(survivor, &MEMBERS);
     host.reinstall();
@@ -172,6 +179,7 @@ fn a_reinstalled_member_comes_back(admin: &Host<'_>, survivor: &Host<'_>, host: 
         .allowing(MACHINE_DEPENDENT_CHECKS)
         .assert_only_problems(&["etcd.members"]);
 
+    // `etcd repair` removes the old member, so that the host can join as a new one.
     host.agent("etcd repair --yes")
         .exits(0)
         .prints(&format!("Removed {}", host.name));

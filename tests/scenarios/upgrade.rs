@@ -36,12 +36,14 @@ impl ClusterState {
 
 #[test]
 fn an_upgrade_restarts_nothing_and_loses_nothing() {
+    // First with etcd under systemd, and then with stacked etcd.
     set_up_and_upgrade("roles: [control-plane, etcd]");
     set_up_and_upgrade("roles: control-plane");
 }
 
 /// Sets up three control planes and a worker with the last release, and upgrades them while a client writes to etcd.
 fn set_up_and_upgrade(control_plane_roles: &str) {
+    // Each node is its name, the last byte of its address, and its other keys in the cluster file.
     let nodes = [
         ("cp1", 11, control_plane_roles),
         ("cp2", 12, control_plane_roles),
@@ -95,6 +97,7 @@ fn build_last_release(lab: &Lab) {
     );
     let mut build = Command::new("sh");
     build
+        // "-" becomes the script's $0, so that the next argument is $1.
         .args(["-ec", &script, "-"])
         .arg(lab.share().join("released"))
         .current_dir(repository());
@@ -109,7 +112,7 @@ fn bootstrap_with_last_release(host: &Host<'_>) {
     ));
 }
 
-/// The last release does not support `status --fresh`, so its report is shown as stale.
+/// `status --fresh` asks for a new run of the checks. The old agent does not support that, so its report is stale.
 fn an_old_agent_gives_no_fresh_report(admin: &Host<'_>) {
     let status = admin
         .run("joinwright status /lab/share/cluster.yaml --fresh --node cp1 -o json")
@@ -122,7 +125,7 @@ fn an_old_agent_gives_no_fresh_report(admin: &Host<'_>) {
 fn upgrade_agents(hosts: &[Host<'_>]) {
     for host in hosts {
         host.bootstrap("").exits(0);
-        // The service now runs the new program.
+        // The service's process must now run the new agent's executable.
         host.sh("cmp /proc/$(systemctl show --value -p MainPID joinwright-agent)/exe /lab/share/bin/joinwright-agent");
     }
     for host in hosts {
@@ -132,9 +135,12 @@ fn upgrade_agents(hosts: &[Host<'_>]) {
     }
 }
 
-/// The installed bundle does not record `cpuManagerPolicy`, so the agent has to read it from the host to refuse a change.
+/// A change of `cpuManagerPolicy` must be refused. The old bundle does not record that setting, so the agent has to
+/// read its current value from the host.
 fn a_setting_that_old_bundles_lack_is_still_immutable(w1: &Host<'_>, file: &str) {
     let lab = w1.lab;
+
+    // Render the edit in a copy of the project, which leaves the cluster's own bundles as they are.
     let edited_file = file.replace("{evictionHard", "{cpuManagerPolicy: static, evictionHard");
     lab.run("sh", &["-ec", "mkdir edit; cp -r secrets cluster.lock edit"])
         .exits(0);
@@ -146,7 +152,9 @@ fn a_setting_that_old_bundles_lack_is_still_immutable(w1: &Host<'_>, file: &str)
         .prints("cpuManagerPolicy cannot change from none to static");
 }
 
-/// Renders the same cluster file with this release, and delivers the bundles. Files that only the last release made go.
+/// Renders the same cluster file with this release, and runs `bootstrap` with the new bundles.
+///
+/// Files that only the last release made must be deleted, both in the output folder and on the hosts.
 fn upgrade_bundles(lab: &Lab, hosts: &[Host<'_>]) {
     let rendered = lab.joinwright(&["render", "cluster.yaml"]).exits(0);
     assert!(!rendered.stderr.contains("will refuse"), "{rendered}");
@@ -158,7 +166,7 @@ fn upgrade_bundles(lab: &Lab, hosts: &[Host<'_>]) {
     }
 
     for host in hosts {
-        // The cluster's copy of kubeadm's settings may lack `dns.disabled` until the new ones are uploaded.
+        // `drift.settings` may warn, because the cluster's kubeadm-config lacks `dns.disabled` until the next upload.
         host.check_when_settled()
             .allowing(MACHINE_DEPENDENT_CHECKS)
             .allowing(&["drift.settings"])

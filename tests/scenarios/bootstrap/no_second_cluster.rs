@@ -1,6 +1,9 @@
 //! Tests that a reinstalled control plane does not initialise a second cluster.
 //!
-//! A node's report that it has joined a cluster is a veto against initialising a new one.
+//! Before it initialises a cluster, `bootstrap` asks the other nodes' agents. A *veto* is a node's answer that it has
+//! already joined one. `bootstrap` stores the veto, and waits. At its timeout it exits with 3.
+//!
+//! The flag `--found` means: initialise a cluster even if other nodes do not answer.
 
 use joinwright_model::report::Status::{Fail, Pass};
 use joinwright_tests::five_nodes::{WORKER, boot_with_images, pretend_to_have_joined};
@@ -28,7 +31,8 @@ fn a_veto_outlasts_the_node_that_made_it() {
     let w1 = boot_with_images(&lab, "w1", 21);
     start_vetoing_agent(&w1);
 
-    // w1 is switched off while cp1's `bootstrap` is waiting because of it. cp1 keeps waiting.
+    // cp1 runs `bootstrap` in the background, as the unit `run`, and gets w1's veto. It must keep waiting after w1 is
+    // switched off.
     cp1.sh(&format!(
         "systemd-run -u run /lab/share/bin/joinwright-agent bootstrap {}",
         cp1.bundle()
@@ -46,7 +50,8 @@ fn a_veto_outlasts_the_node_that_made_it() {
         .prints("reset --local");
     assert_no_etcd_data(&cp1);
 
-    // `reset` deletes the veto. Within a day of the first render, cp1 then goes ahead without --found.
+    // `reset` deletes the stored veto. The cluster file was first rendered less than a day ago, so cp1 then assumes a
+    // new cluster, although w1 does not answer. The test needs to see only that etcd starts.
     cp1.agent("reset --local --yes").exits(0);
     cp1.run(&bootstrap_command_killed_at(&cp1, "etcd-started"))
         .prints("started etcd");
@@ -71,13 +76,15 @@ fn a_veto_that_one_control_plane_has_seen_holds_for_the_others() {
         .prints("w1 has joined it, as was reported earlier to cp2");
     assert_no_etcd_data(&cp1);
 
-    // Once every node reports that it is empty, the old cluster is known to be gone.
+    // Once every node reports that it is in no cluster, the veto is dropped. cp1 starts etcd, and waits for cp2.
     w1.reinstall();
     w1.apply();
     w1.start_service();
     cp1.bootstrap("--timeout 1s").exits(3).prints("started etcd");
 }
 
+/// For a day after the first render, a sole control plane initialises a cluster even if no other node answers. This
+/// test covers the time after that day.
 #[test]
 fn after_the_first_day_init_waits_for_another_node_and_a_replaced_cluster_is_noticed() {
     let lab = Lab::default();
@@ -89,7 +96,7 @@ fn after_the_first_day_init_waits_for_another_node_and_a_replaced_cluster_is_not
         host.import_images();
         host.bootstrap("").exits(0);
     });
-    let in_original_cluster = w1.check("--only cluster.identity");
+    let check_in_original_cluster = w1.check("--only cluster.identity");
 
     // cp1 is reinstalled while w1 is off, so no node can tell it whether a cluster exists.
     w1.cut_power();
@@ -104,12 +111,14 @@ fn after_the_first_day_init_waits_for_another_node_and_a_replaced_cluster_is_not
     cp1.bootstrap("--found").exits(0);
     w1.reboot();
     cp1.wait_until("kubectl --kubeconfig /etc/kubernetes/admin.conf get node w1");
-    in_original_cluster.assert_finding("cluster.identity", Pass, &[]);
+    check_in_original_cluster.assert_finding("cluster.identity", Pass, &[]);
     w1.check("--only cluster.identity")
         .assert_finding("cluster.identity", Fail, &["has been replaced"]);
 }
 
-/// Makes the first render seem two days old, with OpenSSL on `host`. The agent takes that date from the agents' CA.
+/// Makes the first render seem two days old. The agent takes that date from the CA that signs the agents' certificates.
+///
+/// So this creates such a CA with OpenSSL on `host`, and puts it into the secrets folder, where `render` finds it.
 fn backdate_first_render(host: &Host<'_>) {
     host.sh(
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=agents -days 30 \

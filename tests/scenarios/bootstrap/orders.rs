@@ -1,4 +1,5 @@
-//! Tests that five hosts form a cluster in other orders of starting, with either kind of etcd, and behind firewalls.
+//! Tests that five hosts form a cluster when they start in reverse order, with etcd under systemd, and behind
+//! firewalls.
 //!
 //! The `five_nodes` tests cover the usual case, in which the hosts start together and etcd is stacked.
 
@@ -31,7 +32,8 @@ fn start_behind_firewalls(hosts: &[Host<'_>; 5]) {
     start_together(hosts);
 }
 
-/// Starts with the last worker, and ends with the founder. Each host starts once the one before it is waiting.
+/// Starts with the last worker, and ends with cp1, which runs `kubeadm init`. Each host starts once the previous host
+/// has logged that it is waiting.
 fn start_in_reverse(hosts: &[Host<'_>; 5]) {
     std::thread::scope(|scope| {
         for host in hosts.iter().rev() {
@@ -49,9 +51,11 @@ fn with_systemd_etcd_control_planes_are_replaced_without_losing_a_write() {
     let (admin, hosts) = form_cluster(&lab, start_together);
     let [cp1, cp2, cp3, ..] = &hosts;
     let original_id = cluster_id(&admin);
+
+    // A client on cp2 keeps writing to the members on cp2 and cp3, whose addresses end in 12 and 13.
     let writer = EtcdWriter::start(cp2, &[12, 13]);
 
-    // The founder is reinstalled. It joins again once --repair has removed its old etcd member.
+    // cp1, which ran `kubeadm init`, is reinstalled. It joins again once --repair has removed its old etcd member.
     boot_with_images(&lab, "cp1", 11)
         .bootstrap("")
         .exits(1)

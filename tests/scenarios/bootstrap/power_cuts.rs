@@ -10,16 +10,18 @@ use crate::{WITH_SYSTEMD_ETCD, bootstrap_command_killed_at};
 /// A step in brackets is a phase of kubeadm.
 fn bootstrap_with_power_cuts(host: &Host<'_>, steps: &str) {
     for step in steps.split(' ') {
+        // `bootstrap` kills itself at the step, and the reboot then kills everything else.
         let command = bootstrap_command_killed_at(host, step);
         let ran = host.run(&format!("{command}; exit"));
         host.reboot();
 
+        // 0 to 3 are the exit codes of a `bootstrap` that was not killed.
         let ended_by_itself = matches!(ran.code, Some(0..=3));
         assert!(!ended_by_itself, "bootstrap never reached {step}: {ran}");
         assert_eq!(host.bootstrap_result()["outcome"], "unfinished");
 
         if step == "[kubeconfig]" {
-            // A real power cut also loses the content of files that were not synced.
+            // Empty two of kubeadm's files, because a real power cut also loses content that was not synced.
             host.sh(": >/etc/kubernetes/pki/apiserver.key
                      : >/etc/kubernetes/admin.conf");
         }
@@ -27,15 +29,17 @@ fn bootstrap_with_power_cuts(host: &Host<'_>, steps: &str) {
     host.bootstrap("").exits(0);
 }
 
-/// Boots cp1, cp2 and w1, has `bootstrap_all` join them, and asserts that the cluster works.
+/// Boots cp1, cp2 and w1, calls `bootstrap_all` to bootstrap them, and asserts that the cluster works.
 fn assert_cluster_forms(cp1_roles: &str, bootstrap_all: fn(&[Host<'_>; 3])) {
+    // Each node is its name, the last byte of its address, and its other keys in the cluster file.
     let nodes = [("cp1", 11, cp1_roles), ("cp2", 12, STACKED), ("w1", 21, WORKER)];
     let lab = Lab::with_cluster_file(&cluster_file(&nodes));
     let admin = lab.boot_load_balancer(&[11, 12]);
     let hosts = nodes.map(|(name, number, _)| boot_with_images(&lab, name, number));
     let [_, cp2, w1] = &hosts;
 
-    // This starts cp2's agent, which has to answer before cp1 initialises the cluster.
+    // cp1 initialises the cluster only once cp2's agent confirms that none exists. This run starts that agent, and
+    // then times out with the exit code 3.
     cp2.bootstrap("--timeout 0").exits(3);
     bootstrap_all(&hosts);
 

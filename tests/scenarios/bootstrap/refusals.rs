@@ -1,11 +1,14 @@
 //! Tests the cases in which `bootstrap` or `reset` stops before it can do harm.
+//!
+//! `bootstrap` exits with 1 if it fails or refuses, with 2 for bad input, and with 3 if it is still waiting at its
+//! timeout. Its flag `--found` means: initialise a cluster even if other nodes do not answer.
 
 use joinwright_tests::five_nodes::{STACKED, WORKER, pretend_to_have_joined};
 use joinwright_tests::{Host, Lab, cluster_file};
 
 use crate::{assert_no_etcd_data, bootstrap_command_killed_at};
 
-/// Asserts how result.json says that the host's last `bootstrap` ended, and in which stage.
+/// Asserts the outcome, the exit code and the last stage that the host's last `bootstrap` wrote to result.json.
 #[track_caller]
 fn assert_result(host: &Host<'_>, outcome: &str, exit_code: i32, stage: &str) {
     let result = host.bootstrap_result();
@@ -50,7 +53,7 @@ fn a_worker_stops_before_kubeadm(w1: &Host<'_>) {
     w1.sh("test ! -e /var/lib/kubelet/config.yaml");
 }
 
-/// w1 has no agent, but listens on the kubelet's port. It may have joined a cluster, so cp1 waits.
+/// w1's agent is stopped, but something listens on its kubelet's port. So w1 may have joined a cluster, and cp1 waits.
 fn a_running_kubelet_holds_up_init(cp1: &Host<'_>, w1: &Host<'_>) {
     w1.sh("systemctl stop joinwright-agent
            systemd-run --unit listener socat TCP-LISTEN:10250,fork /dev/null");
@@ -61,7 +64,7 @@ fn a_running_kubelet_holds_up_init(cp1: &Host<'_>, w1: &Host<'_>) {
            systemctl start joinwright-agent");
 }
 
-/// cp1 is killed early in `kubeadm init`, and w1 joins another cluster meanwhile. cp1 must not resume.
+/// cp1 is killed early in `kubeadm init`, and w1 seems to join a cluster meanwhile. cp1 must not resume.
 fn an_interrupted_init_does_not_resume_beside_another_cluster(cp1: &Host<'_>, w1: &Host<'_>) {
     cp1.lab.boot_load_balancer(&[11]);
     cp1.import_images();
@@ -69,14 +72,15 @@ fn an_interrupted_init_does_not_resume_beside_another_cluster(cp1: &Host<'_>, w1
         .prints("[kubeconfig]");
     pretend_to_have_joined(w1);
 
-    // pgrep exits with 1 once kubeadm has ended.
+    // Wait until kubeadm has ended. pgrep then exits with 1, and any other failure of pgrep does not count.
     cp1.wait_until("(pgrep -x kubeadm || echo exit $?) | grep -x 'exit 1'");
     cp1.bootstrap("--timeout 1s --found")
         .exits(3)
         .prints("w1 has joined it")
         .prints("reset --local");
 
-    // With etcd data on the host, `reset` needs --local, and it keeps the data.
+    // The empty WAL file stands for etcd's data. `reset` then needs --local, which cleans up only this host, and it
+    // moves the data aside instead of deleting it.
     cp1.sh("install -D /dev/null /var/lib/etcd/member/wal/0-0.wal");
     cp1.agent("reset --yes").exits(1).prints("--local");
     cp1.agent("reset --local --yes").exits(0).prints("move etcd's data");
@@ -84,6 +88,7 @@ fn an_interrupted_init_does_not_resume_beside_another_cluster(cp1: &Host<'_>, w1
 
 #[test]
 fn etcd_is_initialised_only_if_every_node_reports_that_it_is_empty() {
+    // e1 and e2 run only etcd. A node is "empty" if it has neither joined a cluster nor any etcd data.
     let nodes = [
         ("e1", 1, "roles: etcd"),
         ("e2", 2, "roles: etcd"),
@@ -132,7 +137,8 @@ fn reset_deletes_nothing_that_other_software_uses() {
     host.sh("ip link add cni0 type bridge");
     host.agent("reset --yes").exits(0).prints("No change");
 
-    // kubeadm has run, but a systemd etcd keeps its key in a folder that `kubeadm reset` would empty.
+    // The kubelet's config shows that kubeadm has run. But an etcd unit keeps its key in a folder that `kubeadm reset`
+    // would empty, so `reset` refuses, and the bridge stays.
     host.sh(r"install -D /dev/null /var/lib/kubelet/config.yaml
               printf '%s\n' \
                 [Service] 'ExecStart=etcd --key-file /etc/kubernetes/pki/etcd/server.key' \

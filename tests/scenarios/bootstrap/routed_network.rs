@@ -1,6 +1,8 @@
 //! Tests `bootstrap` on a routed network, where connections to a dead node time out instead of failing at once.
 //!
 //! The same cluster then serves to test the advice for a changed kubelet setting.
+//!
+//! `bootstrap` exits with 3 if it is still waiting at its timeout.
 
 use joinwright_model::report::Status::{Pass, Warn};
 use joinwright_tests::five_nodes::{apply_and_wait_for_service, boot_with_images};
@@ -21,6 +23,7 @@ fn assert_bootstrap_warned(host: &Host<'_>, text: &str) {
 
 #[test]
 fn bootstrap_waits_for_the_load_balancer_but_not_for_a_dead_peer() {
+    // Each node is its name, the last byte of its address, and its other keys in the cluster file.
     let nodes = [
         ("cp1", 11, WITH_SYSTEMD_ETCD),
         ("cp2", 12, WITH_SYSTEMD_ETCD),
@@ -40,7 +43,7 @@ fn bootstrap_waits_for_the_load_balancer_but_not_for_a_dead_peer() {
     the_uploaded_settings_keep_coredns_disabled(&hosts[0]);
 }
 
-/// The control planes start while the load balancer is stopped. cp1 says so before it runs kubeadm.
+/// The control planes start while the load balancer is stopped. cp1 must report that before it runs kubeadm.
 fn init_waits_for_the_load_balancer(admin: &Host<'_>, control_planes: &[Host<'_>]) {
     let cp1 = &control_planes[0];
     admin.sh("systemctl stop haproxy");
@@ -48,7 +51,8 @@ fn init_waits_for_the_load_balancer(admin: &Host<'_>, control_planes: &[Host<'_>
     std::thread::scope(|scope| {
         let bootstraps = scope.spawn(|| in_parallel(control_planes, |host| host.bootstrap("")));
 
-        // 141 means that journalctl got SIGPIPE, because grep stopped at its first match.
+        // Wait for whichever cp1 logs first: the advice to start the load balancer, or a line of kubeadm's output.
+        // The exit code 141 means that journalctl got SIGPIPE, because grep stopped at its first match.
         let first_match = cp1.wait_until(
             "journalctl -t joinwright-agent -o cat | grep -m1 -E 'Start the load balancer|^kubeadm:' || test $? = 141",
         );
@@ -94,7 +98,8 @@ fn a_stopped_etcd_member_holds_up_only_its_own_host(hosts: &[Host<'_>; 4]) {
     cp2.sh("systemctl start etcd");
 }
 
-/// A kubelet setting changes for all nodes. The advised commands roll it out, and w1 keeps its own `maxPods`.
+/// A kubelet setting changes for all nodes. The commands that `drift.settings` advises roll it out, and w1 keeps its
+/// own `maxPods`.
 fn following_the_advice_loses_no_setting(lab: &Lab, hosts: &[Host<'_>; 4], file: &str) {
     let [cp1, _, _, w1] = hosts;
     lab.render(&file.replace("imageGCHighThresholdPercent: 100", "imageGCHighThresholdPercent: 99"));
@@ -104,6 +109,8 @@ fn following_the_advice_loses_no_setting(lab: &Lab, hosts: &[Host<'_>; 4], file:
         cp1.check("--only drift.settings")
             .assert_finding("drift.settings", Warn, &["imageGCHighThresholdPercent"]);
     let advice = checked.finding("drift.settings").advice.as_ref().unwrap();
+
+    // The advice puts its commands in backticks.
     let quoted_commands: Vec<_> = advice.split('`').skip(1).step_by(2).collect();
     let [upload_settings, update_node] = quoted_commands[..] else {
         panic!("expected two commands in: {advice}")

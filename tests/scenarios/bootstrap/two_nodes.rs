@@ -25,15 +25,18 @@ const PRINT_CONDITION: &str = r#"kubectl get node w1 \
 const PRINT_FAILED_HANDSHAKES: &str = "{ journalctl -q -u kubelet -u containerd; cat /var/log/pods/*/*/*.log; } |
     grep -E 'TLS handshake error|rejected connection|ignoring common name' || true";
 
-/// Asks cp1's agent to delete this host's Node, as `reset` does.
+/// Asks cp1's agent to delete this host's Node, as `reset` does. The request's body is the machine-id as a JSON string.
 const REQUEST_NODE_DELETION: &str = r#"pki=/etc/joinwright/agent
     curl -fsS --cacert $pki/ca.crt --cert $pki/node.crt --key $pki/node.key \
       -d "\"$(cat /etc/machine-id)\"" https://10.77.0.11:10290/v1/leave"#;
 
-/// Runs `test` with three hosts: one that has kubectl, then cp1 and w1. The test must leave the cluster working.
+/// Calls `test(admin, cp1, w1)`, where `admin` is the load balancer's host, which has kubectl.
+///
+/// The test must leave the cluster working.
 fn with_cluster(test: impl FnOnce(&Host<'_>, &Host<'_>, &Host<'_>)) {
     let _guard = CLUSTER_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
-    let (admin, w1) = (LAB.host("lb", 10), LAB.host("w1", 21));
+    let admin = LAB.host("lb", 10);
+    let w1 = LAB.host("w1", 21);
     wait_until_kubelet_has_reported(&admin, &w1);
     test(&admin, &LAB.host("cp1", 11), &w1);
 }
@@ -57,6 +60,7 @@ fn set_lease_renew_time(admin: &Host<'_>, time: &str) {
 
 /// Returns the host's log lines about failed handshakes that cp1 or w1 may have caused.
 fn failed_handshakes_from_nodes(host: &Host<'_>) -> Vec<String> {
+    // cp1 is 10.77.0.11, and w1 is 10.77.0.21. The last two markers are for etcd's log.
     let markers = [
         "from 10.77.0.11:",
         "from 10.77.0.21:",
@@ -73,6 +77,7 @@ fn failed_handshakes_from_nodes(host: &Host<'_>) -> Vec<String> {
 /// Sends plain text from `admin` to a TLS port of `host`, and waits until that failure is logged. This shows that the
 /// log records failed handshakes, and that it is up to date.
 fn wait_until_log_is_current(admin: &Host<'_>, host: &Host<'_>, port: u16) {
+    // 10.77.0.10 is the address of `admin`.
     let count_failures =
         format!("{{ {PRINT_FAILED_HANDSHAKES}; }} | grep -cE '10.77.0.10:.*does not look like a TLS' || true");
     let count_before = host.sh(&count_failures);
@@ -122,7 +127,8 @@ fn checks_leave_no_failed_handshake_in_any_components_log() {
 #[test]
 fn a_lease_that_is_renewed_with_old_dates_keeps_the_node() {
     with_cluster(|admin, _, w1| {
-        // The test renews the lease in place of the kubelet, like a kubelet whose clock is years behind.
+        // The test stands in for a kubelet whose clock is years behind: it renews the lease with dates in 2001. After
+        // each renewal it asks for the Node's deletion, which must be refused.
         w1.sh("systemctl stop kubelet");
         let replies = ["2001-01-01T00:00:00", "2001-01-01T00:00:10"].map(|time| {
             set_lease_renew_time(admin, time);
@@ -140,6 +146,7 @@ fn a_lease_that_is_renewed_with_old_dates_keeps_the_node() {
 fn a_host_that_died_with_a_fast_clock_can_rejoin() {
     with_cluster(|admin, _, w1| {
         w1.cut_power();
+        // The lease seems valid for centuries, but nothing renews it. So the reinstalled host may take the name.
         set_lease_renew_time(admin, "2999-01-01T00:00:00");
 
         boot_with_images(w1.lab, "w1", 21)

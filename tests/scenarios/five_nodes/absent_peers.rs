@@ -1,4 +1,4 @@
-//! Tests that a new node which does not answer yet holds up no other node.
+//! Tests that the joined nodes can install their new bundles while a newly added node does not answer yet.
 
 use joinwright_tests::five_nodes::{STACKED, WORKER, five_node_cluster_file};
 use joinwright_tests::{CommandOutput, Host, in_parallel};
@@ -8,13 +8,16 @@ use crate::shared_cluster::{Cluster, original_file};
 #[test]
 fn a_new_host_behind_its_firewall_holds_up_no_delivery() {
     let cluster = Cluster::lock();
+    // The last byte of the new host's address.
+    let new_host_number = 24;
+
     for (name, roles) in [("w3", WORKER), ("cp4", STACKED)] {
         // The cluster file gains a node whose host is up, but has no agent yet and lets in only SSH.
-        let new_host = cluster.lab.boot(name, 24);
+        let new_host = cluster.lab.boot(name, new_host_number);
         new_host.enable_firewall("firewalld");
         cluster
             .lab
-            .render(&five_node_cluster_file(STACKED, &[(name, 24, roles)]));
+            .render(&five_node_cluster_file(STACKED, &[(name, new_host_number, roles)]));
         let bootstraps = in_parallel(&cluster.hosts, |host| host.bootstrap("--timeout 1s"));
         let checks = in_parallel(&cluster.hosts, |host| host.check("--only peer,firewall,etcd"));
 
@@ -26,14 +29,15 @@ fn a_new_host_behind_its_firewall_holds_up_no_delivery() {
         for ran in bootstraps {
             ran.exits(0);
         }
-        // Exit code 3 means that some result is unknown, and none has failed. The service publishes the same results.
+        // The silent node must not make a check fail. The exit code 3 means that a result is unknown, and none failed.
         for checked in checks {
             assert_eq!(checked.code, Some(3), "{checked}");
         }
     }
 }
 
-/// Asserts that the host's last `bootstrap` installed a new bundle, and printed and counted each change in result.json.
+/// Asserts that the host's last `bootstrap` installed a new bundle, whose manifest is node.json. Its output must show
+/// each change that result.json lists, and end with their number.
 #[track_caller]
 fn assert_changes_were_printed(host: &Host<'_>, bootstrap: &CommandOutput) {
     let changes: Vec<String> = serde_json::from_value(host.bootstrap_result()["changes"].clone()).unwrap();

@@ -41,7 +41,7 @@ fn assert_edit_is_refused(host: &Host<'_>, texts: &[&str]) {
 }
 
 /// Undoes an edit that the host has applied, as a user would: restores the cluster file, renders, and applies.
-/// Returns that `apply`, which has to succeed without --force.
+/// Returns the output of that `apply`, which has to succeed without --force.
 fn undo_edit(host: &Host<'_>) -> CommandOutput {
     let lab = host.lab;
     let unedited_file = lab.run("cat", &["cluster.yaml"]).exits(0).stdout;
@@ -49,7 +49,7 @@ fn undo_edit(host: &Host<'_>) -> CommandOutput {
     lab.joinwright(&["render", "edit/cluster.yaml"]).exits(0);
     let undone = host.agent(&format!("apply {}", edited_bundle(host)));
 
-    // The other tests need the cluster's own bundle. Its generation is older by now, so this takes --force.
+    // The other tests need the cluster's own bundle. It is older than the one just applied, so this needs --force.
     host.agent(&format!("apply {} --force", host.bundle())).exits(0);
     undone.exits(0)
 }
@@ -130,7 +130,7 @@ fn undoing_a_forced_promotion_removes_the_keys(w2: &Host<'_>) {
     undo_edit(w2).prints("remove /etc/kubernetes/pki/ca.key");
     assert_has_only_the_agents_key(w2);
 
-    // The undo logs store files in base64.
+    // `apply` keeps the files that it replaces in undo logs, in base64. grep exits with 1 if the key is not among them.
     w2.run("grep -rF $(base64 -w0 /lab/share/secrets/lab/ca.key) /var/lib/joinwright")
         .exits(1);
 }
@@ -146,6 +146,7 @@ fn apply_removes_keys_that_were_copied_by_hand(cp1: &Host<'_>, w2: &Host<'_>) {
     assert!(has_changed);
     assert_has_only_the_agents_key(w2);
 
+    // Delete the copied certificates too, except for ca.crt, which a worker needs.
     w2.sh("find /etc/kubernetes/pki -type f ! -path '*/pki/ca.crt' -delete");
     w2.check_when_settled()
         .assert_finding("pki.unneeded", Pass, &[])
@@ -157,12 +158,14 @@ fn apply_removes_keys_that_were_copied_by_hand(cp1: &Host<'_>, w2: &Host<'_>) {
 fn another_cni_address_or_distant_version_is_warned_of_and_refused() {
     let cluster = Cluster::lock();
     let [.., w1, _] = &cluster.hosts;
+
+    // `render` must warn of the edit, and w1 must refuse it, both with the same message.
     let assert_warned_of_and_refused = |from: &str, to: &str, message: &str| {
         render_edit(cluster.lab, &edited_file(from, to)).prints(message);
         assert_edit_is_refused(w1, &[message]);
     };
 
-    // w1 gets the new address too. Otherwise it would refuse that bundle as another host's.
+    // One edit below moves w1 to 10.77.0.121. Without that address, w1 would refuse the bundle as another host's.
     w1.sh("ip addr add 10.77.0.121/32 dev lo");
     assert_warned_of_and_refused(
         "cni: flannel",

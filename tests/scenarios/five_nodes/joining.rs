@@ -1,4 +1,6 @@
 //! Tests `bootstrap` against a running cluster: on joined nodes, a reinstalled host, a new worker, and a clone.
+//!
+//! The agent exits with 1 if it fails or refuses, with 2 for bad usage, and with 3 if it times out while waiting.
 
 use joinwright_model::report::Status::{Fail, Pass};
 use joinwright_tests::five_nodes::{STACKED, WORKER, boot_with_images, cluster_id, five_node_cluster_file};
@@ -40,7 +42,7 @@ fn assert_bootstrap_changes_nothing(host: &Host<'_>) {
     assert_eq!(host.sh(print_pids), pids_before);
 }
 
-/// cp1 is the founder: it ran `kubeadm init`.
+/// The founder is the control plane that ran `kubeadm init`, here cp1.
 #[test]
 fn a_reinstalled_founder_comes_back_into_the_same_cluster() {
     let cluster = Cluster::lock();
@@ -48,6 +50,8 @@ fn a_reinstalled_founder_comes_back_into_the_same_cluster() {
     let [cp1, cp2, cp3, ..] = &cluster.hosts;
     let original_id = cluster_id(admin);
     let writer = EtcdWriter::start(cp2, &[cp2.number, cp3.number]);
+
+    // This wipes cp1's disk, and boots it as a newly installed host.
     boot_with_images(cluster.lab, "cp1", 11);
 
     // While cp1 is unplugged from the switch, it does not initialise a new cluster.
@@ -102,7 +106,8 @@ fn add_w3_to_the_cluster_file(cluster: &Cluster) -> Host<'static> {
     cluster.lab.render(&file_with_w3);
     let w3 = boot_with_images(cluster.lab, "w3", 23);
 
-    // The route prefers a second address, so the agent has to choose its bundle's address as the source by itself.
+    // Control planes accept w3's requests only from the address in its bundle. Make the route prefer another source
+    // address, to test that the agent sets the right one itself.
     w3.sh("ip addr add 10.77.0.123/32 dev eth0
            ip route change 10.77.0.0/24 dev eth0 src 10.77.0.123");
     w3.bootstrap("--timeout 1s")
@@ -131,7 +136,8 @@ fn a_copied_machine_id_is_found_without_a_token(w3: &Host<'_>, cp1: &Host<'_>) {
 
 /// The real `kubeadm join` writes its files, but the kubelet does not start. `bootstrap` then removes those files.
 fn a_failed_join_leaves_nothing_behind(w3: &Host<'_>) {
-    // The wrapper makes kubeadm fail at once, where it would wait minutes for the kubelet.
+    // Install two scripts. A wrapper around kubeadm makes `join` fail at once, instead of waiting minutes for the
+    // kubelet. A stand-in for the kubelet only prints its version.
     w3.sh(r#"printf '%s\n' \
                '#!/bin/sh' \
                'test $1 = join || exec /usr/bin/kubeadm "$@"' \
@@ -161,6 +167,7 @@ fn the_join_uses_no_token(cluster: &Cluster, w3: &Host<'_>) {
         "grep -rF {} /etc/joinwright /etc/kubernetes /var/lib/joinwright",
         token.trim()
     );
+    // grep exits with 1 if it finds nothing.
     w3.run(&find_token).exits(1);
     cp1.run(&find_token).exits(1);
 
@@ -170,7 +177,7 @@ fn the_join_uses_no_token(cluster: &Cluster, w3: &Host<'_>) {
     assert!(!requesters.contains("system:bootstrap"), "{requesters}");
 }
 
-/// w3 is reset and deleted from the cluster file. That revokes the certificate in its old bundle.
+/// w3 is reset, and then deleted from the cluster file. The deletion revokes the certificate in its old bundle.
 fn a_removed_worker_cannot_rejoin(cluster: &Cluster, w3: &Host<'_>) {
     w3.agent("reset").exits(2).prints("--yes");
     w3.agent("reset --yes").exits(0).prints("done: delete the Node w3");
@@ -195,10 +202,12 @@ fn a_clone_is_stopped_before_the_join_and_reported_after_it() {
     a_clone_at_another_address_is_refused(&clone, w2);
     a_clone_at_the_originals_address_is_refused(&cluster, &clone, w2);
 
+    // The clone starts again as a newly installed host.
     let clone = boot_with_images(cluster.lab, "clone", 32);
     a_clone_with_a_running_kubelet_is_reported(&cluster.admin, &clone, w2);
 
-    // Without these restarts, the next test would wait minutes for the agents to forget the clone.
+    // Clear the clone's traces from w2's journal and the agents' memory. Otherwise the next test would wait minutes
+    // for them to expire.
     w2.sh("journalctl --rotate --vacuum-time=1ms
            systemctl restart kubelet");
     for host in &cluster.hosts {
@@ -216,6 +225,7 @@ fn a_clone_at_another_address_is_refused(clone: &Host<'_>, w2: &Host<'_>) {
         .exits(1)
         .prints("the bundle is for w2 at 10.77.0.22");
 
+    // Send requests with w2's certificate, as the clone's agent would if it had accepted the bundle.
     let pki = format!("{}/files/etc/joinwright/agent", w2.bundle());
     let post_to_cp1 = |route: &str| {
         clone.sh(&format!(
@@ -236,7 +246,7 @@ fn a_clone_at_another_address_is_refused(clone: &Host<'_>, w2: &Host<'_>) {
     );
 }
 
-/// The clone takes over w2's address, while w2's kubelet keeps running at another. The clone does not get w2's name.
+/// The clone takes over w2's address, while w2's kubelet keeps running at a new address. The clone must not join as w2.
 fn a_clone_at_the_originals_address_is_refused(cluster: &Cluster, clone: &Host<'_>, w2: &Host<'_>) {
     w2.sh("systemctl stop joinwright-agent");
     change_address(cluster, w2, "10.77.0.33");
@@ -272,7 +282,7 @@ fn change_address(cluster: &Cluster, host: &Host<'_>, address: &str) {
     }
 }
 
-/// The clone runs a kubelet as w2, without `bootstrap`. w2 reports that, and resetting the clone leaves w2's Node.
+/// The clone runs a kubelet as w2, without `bootstrap`. w2 reports that. Resetting the clone keeps w2's Node.
 fn a_clone_with_a_running_kubelet_is_reported(admin: &Host<'_>, clone: &Host<'_>, w2: &Host<'_>) {
     let print_node_uid = "kubectl get node w2 -o 'jsonpath={.metadata.uid}'";
     let original_uid = admin.sh(print_node_uid);

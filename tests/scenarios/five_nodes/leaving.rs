@@ -1,4 +1,6 @@
 //! Tests `node remove` and `reset` on a running cluster.
+//!
+//! The exit codes are 1 for a refusal, 2 for bad input, 3 for a timeout, and 4 for a dry run that found changes.
 
 use joinwright_tests::{EtcdWriter, Host};
 
@@ -12,12 +14,14 @@ fn a_live_control_plane_is_drained_removed_and_reset_and_comes_back() {
     the_wrong_host_or_name_is_refused(cp1, w1);
     a_disruption_budget_stops_the_drain(admin, cp1);
 
+    // A client keeps writing to the members on cp1 and cp2, whose addresses end in 11 and 12.
     let writer = EtcdWriter::start(cp1, &[11, 12]);
     remove_cp3(cp1);
     reset_removed_host(cp3);
     cp3.bootstrap("").exits(0);
     writer.assert_nothing_is_lost();
 
+    // The other tests need the pod network, which `reset` removed from cp3.
     admin.set_up_pod_network(&cluster.hosts.each_ref());
 }
 
@@ -30,7 +34,7 @@ fn the_wrong_host_or_name_is_refused(cp1: &Host<'_>, w1: &Host<'_>) {
         .prints("no Node and no etcd member");
 }
 
-/// cp3 runs a pod that may not be evicted. The dry run lists the pod, and the removal times out and leaves it.
+/// cp3 runs a pod that may not be evicted. The dry run lists the pod. The real run times out, and the pod stays.
 fn a_disruption_budget_stops_the_drain(admin: &Host<'_>, cp1: &Host<'_>) {
     let overrides = r#"{"spec": {"nodeName": "cp3", "terminationGracePeriodSeconds": 0}}"#;
     admin.sh(&format!(
@@ -58,7 +62,7 @@ fn remove_cp3(cp1: &Host<'_>) {
         .exits(0)
         .prints("done: delete the Node cp3");
 
-    // The removed member takes a moment to exit, and its kubelet starts it again.
+    // Wait for etcd to settle: the removed member takes a moment to exit, and cp3's kubelet then restarts it.
     cp1.wait_until("joinwright-agent etcd status | grep '2 of 2 voters'");
     cp1.agent("node remove cp3").exits(0).prints("No change");
 }

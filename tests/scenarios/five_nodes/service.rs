@@ -1,4 +1,6 @@
 //! Tests what the agent's service, `check` and `joinwright status` report about a running cluster.
+//!
+//! The service runs the checks periodically, and serves its metrics and /healthz on port 10291.
 
 use joinwright_model::report::Report;
 use joinwright_model::report::Status::{Pass, Skip, Warn};
@@ -10,10 +12,10 @@ use crate::shared_cluster::{Cluster, original_file};
 /// The checks whose result depends on the machine's load, so that two runs may disagree.
 const LOAD_DEPENDENT_CHECKS: [&str; 3] = ["etcd.fsync", "etcd.round-trip", "etcd.churn"];
 
-/// How many checks only `check` runs, and the service never does: `cluster.services` and `join.ports-free`.
+/// The number of checks that the command `check` runs but the service does not: `cluster.services`, `join.ports-free`.
 const COMMAND_ONLY_CHECK_COUNT: usize = 2;
 
-/// A pod that never becomes ready, and two Services for it. Only `twin` lists pods that are not ready.
+/// A pod that never becomes ready, and two Services for it. Only the Service `twin` lists unready pods.
 const UNREADY_POD_AND_SERVICES: &str = "\
 ---
 apiVersion: v1
@@ -62,7 +64,7 @@ fn wait_for_more_runs_than(host: &Host<'_>, count: f64) {
 
 /// Makes the service run all its checks now, and waits until it has.
 fn rerun_service_checks(host: &Host<'_>) {
-    // The first run may have begun long ago, so it must not be taken for the new one.
+    // Let the service's first run finish, so that it is not mistaken for the run that the reload starts.
     wait_for_more_runs_than(host, 0.0);
     let runs_before = finished_runs(host);
     host.sh("systemctl reload joinwright-agent");
@@ -89,7 +91,7 @@ fn forwarding_that_is_turned_off_shows_everywhere_after_the_next_run() {
     turning_forwarding_off_is_reported(&cluster.admin, w1);
     turning_forwarding_on_clears_the_report(&cluster.admin, w1);
 
-    // The journal has one line for each change of status, however many runs there were.
+    // The journal has one line for each change of status, however many times the checks ran.
     for status in ["fail", "pass"] {
         let logged = w1.sh(&format!(
             "journalctl -q -o cat CHECK_ID=kernel.ip-forward CHECK_STATUS={status}"
@@ -104,7 +106,7 @@ fn forwarding_that_is_turned_off_shows_everywhere_after_the_next_run() {
 /// Sets `net.ipv4.ip_forward`, and waits until the service must have seen it.
 fn set_forwarding(host: &Host<'_>, value: u8) {
     host.sh(&format!("sysctl net.ipv4.ip_forward={value}"));
-    // The current run may have read the old value already, so this waits for the one after it.
+    // A run that is under way may have read the old value, so wait until two more runs have finished.
     wait_for_more_runs_than(host, finished_runs(host) + 1.0);
 }
 
@@ -195,6 +197,7 @@ fn a_service_without_endpoints_is_explained() {
 
     cluster.lab.write("web.yaml", UNREADY_POD_AND_SERVICES);
     admin.sh("kubectl create -f /lab/share/web.yaml");
+    // Wait until the pod runs, and `twin` lists its address.
     admin.wait_until("kubectl get endpointslices | grep '^twin.*10.244' && kubectl get pod web | grep Running");
     let checked = cp2.check("--only cluster.services");
     admin.sh("kubectl delete -f /lab/share/web.yaml");
@@ -207,6 +210,7 @@ fn a_service_without_endpoints_is_explained() {
     ];
     checked.assert_finding("cluster.services", Warn, &explanations);
 
+    // With the Services deleted, the warning goes away. --strict makes --wait treat a warning as a failure.
     cp2.check("--only cluster.services --strict --wait 60s")
         .assert_finding("cluster.services", Pass, &[]);
 }
@@ -216,7 +220,8 @@ fn a_changed_setting_is_named_and_the_advice_rolls_it_out() {
     let cluster = Cluster::lock();
     let [_, cp2, _, w1, _] = &cluster.hosts;
 
-    // A kubelet setting changes, and only cp2 gets its new bundle.
+    // A kubelet setting changes, and only cp2 gets its new bundle. The waiver turns the problem that `peer.settings`
+    // would report into a skip.
     let edited_file = original_file().replace("kubeletConfiguration: {", "kubeletConfiguration: {syncFrequency: 2m, ");
     let waiver = "agent: {waive: {peer.settings: rolling out}}";
     cluster.lab.render(&(edited_file + waiver));
@@ -233,7 +238,7 @@ fn a_changed_setting_is_named_and_the_advice_rolls_it_out() {
     cp2.check("--only peer.settings")
         .assert_finding("peer.settings", Skip, &["waived: rolling out"]);
 
-    // The first command in the advice uploads the setting, after which the cluster agrees with cp2's bundle.
+    // The advice's first command in backticks uploads the setting, after which the cluster agrees with cp2's bundle.
     let checked =
         cp2.check("--only drift.settings")
             .assert_finding("drift.settings", Warn, &["differs in syncFrequency"]);

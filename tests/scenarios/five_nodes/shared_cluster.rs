@@ -1,4 +1,4 @@
-//! Sets up the cluster that these tests share. They use it one at a time, and each must leave it working.
+//! Sets up the cluster that these tests share. Only one test uses it at a time, and must leave it working.
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
@@ -52,7 +52,7 @@ impl Cluster {
         }
     }
 
-    /// Renders a cluster file, and applies the new bundles on the five hosts.
+    /// Renders a cluster file, applies the new bundles on the five hosts, and waits until the agents load them.
     pub fn render_and_apply(&self, cluster_file: &str) {
         self.lab.render(cluster_file);
         in_parallel(&self.hosts, apply_and_wait_for_service);

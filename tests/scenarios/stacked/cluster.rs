@@ -11,13 +11,15 @@ type HostId = (&'static str, u8);
 /// The control planes' host numbers.
 pub const CONTROL_PLANES: [u8; 3] = [11, 12, 13];
 const JOINED_HOSTS: [HostId; 4] = [("cp1", 11), ("cp2", 12), ("cp3", 13), ("w1", 21)];
-/// Workers that are in the cluster file but never join.
+/// The spares: workers that are in the cluster file but never join. A test borrows one, and may break it.
 const SPARE_HOSTS: [HostId; 2] = [("s1", 31), ("s2", 32)];
 
 static LAB: LazyLock<Lab> = LazyLock::new(build_cluster);
 /// A test that disturbs the cluster holds this for writing. The others hold it for reading.
 static CLUSTER_LOCK: RwLock<()> = RwLock::new(());
+/// The spares that no test is using.
 static FREE_SPARES: LazyLock<Mutex<Vec<HostId>>> = LazyLock::new(|| Mutex::new(SPARE_HOSTS.into()));
+/// Wakes a test that is waiting for a spare.
 static SPARE_RETURNED: Condvar = Condvar::new();
 
 /// Returns the text of the cluster file.
@@ -46,8 +48,9 @@ fn build_cluster() -> Lab {
         lab.boot(name, number);
     }
 
+    // No agent's service runs in this cluster, so the checks before and after kubeadm skip the peer checks.
     for node in &nodes {
-        assert!(node.apply());
+        assert!(node.apply(), "apply changed nothing on {}", node.name);
         if node.name == "cp1" {
             node.kubeadm_init("--skip peer");
         } else {
@@ -64,6 +67,7 @@ fn generate_secrets_with_kubeadm(lab: &Lab) {
     let secrets = lab.share().join("secrets/lab").display().to_string();
     for phase in ["ca", "front-proxy-ca", "etcd-ca", "sa"] {
         let mut arguments = vec!["init", "phase", "certs", phase, "--cert-dir", &secrets];
+        // The phase `sa`, which makes the service account key, has no such flag.
         if phase != "sa" {
             arguments.extend(["--kubernetes-version", KUBERNETES_VERSION]);
         }

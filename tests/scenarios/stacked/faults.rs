@@ -1,4 +1,5 @@
-// The faults that gallery.rs tests, and that the benchmark `gallery` measures. Each row has this form:
+// A list of faults, each of which is caused on a healthy worker that has not joined yet. gallery.rs turns each row into
+// a test, and the benchmark `gallery` includes this file too. Each row has this form:
 //
 //     test_name:
 //         "a bash script that causes the fault"
@@ -9,8 +10,11 @@
 // A script can use:
 // - `put FILE TEXT`, which appends TEXT to FILE as a line, and expands escapes such as `\n`;
 // - `$ME`, the node's name;
-// - `$CP1_ID`, the machine-id of cp1;
+// - `$CP1_ID`, the machine-id of the control plane cp1;
 // - `$CONFIG`, the path of containerd's config.
+//
+// The API endpoint api.lab.test is at 10.77.0.10, cp1 at 10.77.0.11, the joined worker w1 at 10.77.0.21, and the
+// default gateway at 10.77.0.254.
 
 gallery! {
     // Kernel settings and swap.
@@ -36,6 +40,7 @@ gallery! {
         "put /etc/sysctl.conf net.ipv4.ip_forward=0"
         => Warn ["kernel.ip-forward"] ["`sysctl --system` would turn it off", "/etc/sysctl.conf:1"] Fixes;
 
+    // This key is another name for net.ipv4.ip_forward. The leading dash only tells sysctl to ignore errors.
     forwarding_off_by_a_packages_alias:
         "put /usr/lib/sysctl.d/99-vendor.conf -net/ipv4/conf/all/forwarding=0"
         => Fail ["kernel.ip-forward"] ["/usr/lib/sysctl.d/99-vendor.conf:1"] Fixes;
@@ -79,10 +84,12 @@ gallery! {
         "echo template >/etc/hostname"
         => Fail ["identity.hostname", "drift.files"] ["/etc/hostname:1 says template"] Fixes;
 
+    // The workers under test are called s1 and s2, so the host name becomes S1 or S2.
     host_name_in_capitals:
         "hostname ${ME^^}"
         => Warn ["identity.hostname"] ["called S"] Fixes;
 
+    // The link makes cloud-init seem to be installed.
     cloud_init_resets_the_name:
         r"ln -s true /usr/bin/cloud-init
           put /etc/cloud/cloud.cfg 'users: []\npreserve_hostname: false'"

@@ -1,6 +1,6 @@
-//! The fault gallery: tests `check` and `apply` against one real fault at a time, on a worker that is about to join.
+//! Tests `check` and `apply` against one real fault at a time, on a worker that is about to join.
 //!
-//! Each row of faults.rs becomes one test.
+//! The *gallery* is the list of faults in faults.rs. Each of its rows becomes one test.
 
 use joinwright_model::report::Status::{self, Fail, Warn};
 use joinwright_tests::{Host, MACHINE_DEPENDENT_CHECKS};
@@ -16,7 +16,7 @@ enum ApplyEffect {
 }
 use ApplyEffect::{ChangesNothing, Fixes};
 
-/// Runs `fault_script` on a healthy spare worker, and asserts what `check` reports and what `apply` then does.
+/// Runs `fault_script` on a healthy worker that has not joined, and asserts what `check` and `apply` then do.
 ///
 /// Exactly the checks in `check_ids` must report a problem. The first must have `status`, and contain all of `texts`.
 fn test_fault(fault_script: &str, check_ids: &[&str], status: Status, texts: &[&str], effect: ApplyEffect) {
@@ -33,15 +33,15 @@ fn test_fault(fault_script: &str, check_ids: &[&str], status: Status, texts: &[&
     let state_before = host.dump_state();
     match effect {
         Fixes => {
-            assert!(host.apply());
+            assert!(host.apply(), "apply changed nothing");
             assert_checks_pass(&host);
 
             host.reboot();
             assert_checks_pass(&host);
-            assert!(!host.apply());
+            assert!(!host.apply(), "apply had more to change after the reboot");
         }
         ChangesNothing => {
-            assert!(!host.apply());
+            assert!(!host.apply(), "apply changed something");
             assert_eq!(host.dump_state(), state_before);
         }
     }
@@ -71,6 +71,7 @@ fn a_healthy_host_passes_the_checks_and_kubeadms_preflight() {
     host.apply();
     assert_checks_pass(&host);
 
+    // kubeadm's preflight would pull these images, and the lab has no registry.
     host.sh(
         "for image in pause kube-proxy; do ctr -n k8s.io images import /lab/images/$image.tar; done
          kubeadm join phase preflight --config /etc/kubernetes/kubeadm.yaml",

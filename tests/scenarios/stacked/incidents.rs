@@ -1,4 +1,7 @@
 //! Tests faults that involve the live cluster, such as a cloned node, an expired token or a stale etcd member.
+//!
+//! A *spare* is a newly installed worker that is in the cluster file, but has not joined. The checks run with
+//! `--skip peer`, because the hosts do not run the agent's service.
 
 use joinwright_model::report::Status::{Fail, Pass, Skip, Warn};
 use joinwright_tests::{EtcdWriter, Host, KUBERNETES_VERSION, Lab, MACHINE_DEPENDENT_CHECKS};
@@ -32,7 +35,8 @@ fn a_clone_is_stopped_before_it_joins_under_the_same_name() {
     let cluster = cluster::shared();
     let clone = cluster.spare();
 
-    // The spare gets a bundle that calls it w1, while the real w1 is still running.
+    // The spare gets a bundle that calls it w1, while the real w1 is still running. For that, the cluster file moves
+    // the spare's own node to an unused address, and gives w1 the spare's address.
     let file = cluster::file()
         .replace(&clone.address(), "10.77.0.99")
         .replace("10.77.0.21", &clone.address());
@@ -63,6 +67,7 @@ fn a_clone_of_a_joined_node_is_detected_without_a_bundle() {
     let cluster = cluster::shared();
     let clone = cluster.spare();
 
+    // Copy w1's name, machine-id and credentials to the spare, as cloning a VM would.
     let archive = cluster.w1.sh(
         "tar -cz /etc/{kubernetes,machine-id,hostname} /var/lib/kubelet/{pki,config.yaml} 2>/dev/null | base64 -w0",
     );
@@ -136,7 +141,9 @@ fn an_expired_token_is_reported_and_the_advised_command_restores_it() {
         .assert_clean();
 }
 
-/// Waits until every API server answers the bootstrap token with this HTTP status. Each caches a valid token briefly.
+/// Waits until every API server answers the bootstrap token with this HTTP status.
+///
+/// Each server caches a valid token briefly, so their answers may differ for a while.
 fn wait_until_token_gets_status(host: &Host<'_>, status: u16) {
     for number in CONTROL_PLANES {
         let url = format!("https://10.77.0.{number}:6443/api");
@@ -156,7 +163,8 @@ fn a_joining_node_must_have_the_resolv_conf_that_the_cluster_names() {
         ))
     };
 
-    // The edit is undone before the assertions, so that a failure does not affect other tests.
+    // Add `resolvConf` to the cluster's kubelet config. It is deleted again before the assertions, so that a failure
+    // does not affect other tests.
     edit_kubelet_config(r"s|^    kind: Kubelet.*|&\n    resolvConf: /run/systemd/resolve/resolv.conf|");
     let checked = host.check("--skip peer");
     edit_kubelet_config("/resolvConf/d");
@@ -210,7 +218,8 @@ fn etcd_member_id(cp1: &Host<'_>, name: &str) -> String {
     id.trim_start_matches('0').to_owned()
 }
 
-/// Asserts that the checks on both hosts, and `diagnose` on etcd's log, report cp3's member, which has lost its data.
+/// Asserts that cp3's old member, which has lost its data, is reported by `check` on cp3 and cp1, and by `diagnose`
+/// when it reads cp1's etcd log.
 fn assert_stale_member_is_reported(cp1: &Host<'_>, cp3: &Host<'_>, member_id: &str) {
     cp3.check("--skip peer")
         .assert_finding("etcd.members", Fail, &[&format!("cp3 ({member_id})"), "etcd repair"])
@@ -223,11 +232,14 @@ fn assert_stale_member_is_reported(cp1: &Host<'_>, cp3: &Host<'_>, member_id: &s
         .allowing(&["cluster.nodes"])
         .assert_only_problems(&["etcd.reachable"]);
 
+    // etcd's prober logs a warning about each member that it cannot reach.
     let print_log_lines = format!("grep -h '{member_id}' /var/log/pods/*_etcd-*/*/*.log");
     cp1.wait_until(&format!("{print_log_lines} | grep prober"));
     cp1.assert_diagnosed(&print_log_lines, &["etcd.peer-down"]);
 }
 
+/// The founder is the control plane that runs `kubeadm init`, here cp1. `--phase pre-join` checks it as if it had not
+/// done so yet.
 #[test]
 fn the_founder_is_warned_not_to_initialise_a_running_cluster() {
     let cluster = cluster::shared();
@@ -248,6 +260,8 @@ fn the_firewall_checks_pass_with_kube_proxys_iptables_rules() {
     cluster
         .admin
         .sh("kubectl create service nodeport nobody-home --tcp 80 --node-port 30080");
+
+    // The spare has no Node, so its kube-proxy runs under the name w1.
     host.sh(&format!(
         "systemd-run /lab/programs/kubernetes/{KUBERNETES_VERSION}/kube-proxy --kubeconfig /lab/share/kubeconfig \
            --hostname-override w1 --proxy-mode iptables --cluster-cidr 10.244.0.0/16 --conntrack-max-per-core 0"

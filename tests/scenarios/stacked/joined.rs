@@ -1,4 +1,7 @@
 //! Tests the agent on nodes that have joined, and on hosts where it has no bundle or does not run as root.
+//!
+//! A *spare* is a newly installed worker that is in the cluster file, but has not joined. The checks run with
+//! `--skip peer`, because the hosts do not run the agent's service.
 
 use joinwright_model::report::Phase;
 use joinwright_model::report::Status::{Fail, Pass, Unknown};
@@ -6,7 +9,7 @@ use joinwright_tests::{CheckRun, Host, Lab, MACHINE_DEPENDENT_CHECKS};
 
 use crate::cluster;
 
-/// A prefix that runs a command as if no bundle had ever been applied.
+/// A prefix that runs a command as if no bundle had ever been applied. A private mount hides the agent's state.
 const WITHOUT_BUNDLE: &str = "unshare -m sh -c 'mount -t tmpfs tmpfs /var/lib/joinwright && exec \"$@\"' -";
 /// A prefix that runs a command as the user nobody.
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
@@ -28,7 +31,7 @@ const CHECKS_THAT_NEED_THE_CNI: &[&str] = &["kernel.bridge-netfilter", "network.
 fn pods_reach_each_other_in_a_cluster_with_kubeadms_own_cas() {
     let cluster = cluster::exclusive();
 
-    // This header shows that kubeadm generated the key.
+    // This PEM header shows that kubeadm generated the key, and not `render`.
     let key_header = cluster.cp1.sh("head -1 /etc/kubernetes/pki/ca.key");
     assert!(key_header.contains("RSA PRIVATE KEY"));
 
@@ -82,6 +85,8 @@ fn without_a_bundle_the_agent_discovers_a_joined_nodes_settings() {
 fn without_a_bundle_flags_give_a_new_hosts_role_cni_and_endpoint() {
     let cluster = cluster::shared();
     let host = cluster.spare();
+
+    // Without a bundle the host keeps the name debian. Make that name and the API endpoint resolve.
     host.sh(r#"echo 127.0.0.1 localhost >/etc/hosts
                echo 10.77.0.10 api.lab.test >>/etc/hosts
                echo "$(hostname -I | cut -d' ' -f1) debian" >>/etc/hosts"#);
@@ -114,6 +119,7 @@ fn without_root_checks_that_lack_access_are_unknown_and_none_fails() {
             .assert_finding("kernel.ip-forward", Pass, &[])
             .assert_finding("runtime.cri", Unknown, &["Permission denied", "Run it as root"])
             .allowing(MACHINE_DEPENDENT_CHECKS);
+        // The exit code 3 means that a result is unknown, and none failed.
         assert_eq!(checked.code, Some(3), "{checked}");
         assert!(checked.problems().all(|finding| finding.status == Unknown), "{checked}");
     }
@@ -129,6 +135,7 @@ fn a_joined_nodes_missing_or_damaged_files_are_reported() {
         &["apiserver.crt is unusable: there is no such file"],
     );
 
+    // With an empty kubelet.conf, the node still counts as joined.
     let checked = check_with_changed_files(&cluster.cp1, ": >kubelet.conf");
     assert_eq!(checked.report.phase, Phase::PostJoin, "{checked}");
     assert!(checked.to_string().contains("kubelet.conf is damaged"), "{checked}");
@@ -162,6 +169,7 @@ fn a_proxy_in_the_environment_is_never_used() {
         .assert_clean();
 }
 
+/// Neither `rollback` nor `apply` may disrupt a joined node, unless the administrator asks for a restart.
 #[test]
 fn a_joined_node_is_left_running() {
     let cluster = cluster::exclusive();
@@ -176,7 +184,8 @@ fn a_joined_node_is_left_running() {
 }
 
 fn assert_bundles_for_another_cluster_or_name_are_refused(lab: &Lab, w1: &Host<'_>) {
-    // `foreign` gets new secrets, which makes it another cluster. `renamed` keeps the secrets, and calls w1 w9.
+    // The folder `foreign` gets new secrets, which makes it another cluster. The folder `renamed` keeps the secrets,
+    // and renames w1 to w9.
     lab.write("foreign/cluster.yaml", cluster::file());
     lab.write("renamed/cluster.yaml", cluster::file().replace("name: w1", "name: w9"));
     lab.run("cp", &["-r", "secrets", "cluster.lock", "renamed"]).exits(0);
