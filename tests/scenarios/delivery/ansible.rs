@@ -1,4 +1,7 @@
 //! Tests the Ansible collection over real SSH. No node joins here; `clusters.rs` tests that.
+//!
+//! The playbooks run on the administrator's workstation, and upload each node's *bundle*: its rendered config files and
+//! keys. `ansible-playbook` exits with 2 if a task fails.
 
 use joinwright_tests::Host;
 use serde_json::json;
@@ -87,6 +90,7 @@ fn another_nodes_bundle_is_refused(workstation: &Host<'_>) {
 }
 
 fn an_agent_with_the_wrong_checksum_is_refused(workstation: &Host<'_>, file: &str) {
+    // Point the agent's download URL at some other file, and keep the expected checksum.
     let with_wrong_agent_url = file.replace("/share/agent", "/share/cluster.yaml");
     workstation.lab.render(&with_wrong_agent_url);
     run_playbook(workstation, "bootstrap --limit w1")
@@ -105,6 +109,7 @@ fn a_failed_bootstrap_gives_advice_and_removes_its_uploads(workstation: &Host<'_
     let journal = w1.sh("journalctl");
     assert_no_secret(workstation.lab, &format!("{playbook}{journal}"));
 
+    // `cmp` fails unless the agent is installed. `find` must print nothing, which leaves only the hostname.
     let hostname_and_leftovers = w1.sh("cmp /usr/local/bin/joinwright-agent /lab/share/agent
          hostname
          find /run /usr/local /home -name '*joinwright-ansible*' -o -name 'bundle*'");

@@ -1,4 +1,7 @@
 //! Tests the rendered seeds with real cloud-init. No node joins here; `clusters.rs` tests that.
+//!
+//! A *seed* is a host's cloud-init files, such as user-data and meta-data. Here it downloads the host's *bundle* (the
+//! rendered config files and keys), and runs `joinwright-agent bootstrap` on it.
 
 use joinwright_tests::Host;
 
@@ -22,6 +25,7 @@ fn a_failure_shows_in_the_status_and_the_next_boot_tries_again() {
     let file = with_packages(&file, "false");
     site.lab.render(&format!("{file}\n{cloud_init}"));
 
+    // Copy the bundles to the folder that `bundleUrl` names, and overwrite each with the word "other".
     let publish_corrupt_bundles = "cp -r out/publish published; echo other | tee published/*/*";
     site.lab.run("sh", &["-ec", publish_corrupt_bundles]).exits(0);
     site.boot_workstation();
@@ -47,6 +51,7 @@ fn assert_cloud_init_fails(host: &Host<'_>, cause: &str) {
 fn a_corrupt_bundle_is_refused_and_the_administrators_config_is_applied(w1: &Host<'_>) {
     reboot_with_seed(w1);
     assert_cloud_init_fails(w1, ".tar.gz does not have the SHA-256");
+    // The user and the file come from `cloudInit.config` in the cluster file.
     assert_eq!(
         w1.sh("hostname; id -un ops; stat -c %a /etc/mine; cat /etc/mine"),
         "w1.example\nops\n640\nno: {{ x }}"
@@ -61,6 +66,7 @@ fn the_next_boot_fetches_the_bundle_again(w1: &Host<'_>) {
     w1.reboot();
     assert_cloud_init_fails(w1, "kubeadm is not installed");
 
+    // `cmp` fails unless the agent is installed. `find` looks for temporary folders and downloaded bundles.
     let leftovers = w1.sh("cmp /usr/local/bin/joinwright-agent /lab/share/agent
          find /run /usr/local -name '*joinwright-??????' -o -name 'bundle*'");
     assert_eq!(leftovers, "");
@@ -91,6 +97,7 @@ fn no_boot_tries_again_after_a_reset(w1: &Host<'_>) {
         .exits(0)
         .prints("keep cloud-init from joining");
 
+    // Any run of `bootstrap` would write result.json.
     w1.reboot();
     w1.sh("cloud-init status --wait; test ! -e /var/lib/joinwright/result.json");
 }

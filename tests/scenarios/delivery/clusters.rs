@@ -1,10 +1,13 @@
 //! Tests that Ansible and cloud-init each turn bare hosts into a cluster, and then add and remove nodes.
+//!
+//! A *bare* host has nothing of Kubernetes. A node's *bundle* is its rendered config files and keys, and its *seed* is
+//! its rendered cloud-init files.
 
 use joinwright_tests::{Host, in_parallel};
 
 use crate::site::*;
 
-/// Returns three control planes with these roles, and two workers. The cluster starts without the last, w2.
+/// Returns three control planes with these roles, and two workers. Each test starts without w2, and adds it later.
 fn five_nodes(control_plane_roles: &str) -> [Node<'_>; 5] {
     [
         ("cp1", 11, control_plane_roles),
@@ -56,7 +59,7 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
     installing_and_purging_the_agents_package_leaves_cp2_running(&workstation, &cp2);
 }
 
-/// Ansible gets only two forks, although more hosts than that must run `bootstrap` at once to initialise the cluster.
+/// More than two hosts must run `bootstrap` at once to initialise the cluster. That must work even with `--forks 2`.
 fn one_playbook_run_forms_the_cluster(workstation: &Host<'_>) {
     let playbook = run_playbook(workstation, "bootstrap --forks 2 --diff -vvv")
         .exits(0)
@@ -73,11 +76,12 @@ fn further_playbook_runs_change_nothing(workstation: &Host<'_>) {
     }
 }
 
-/// Delivers a bundle with another containerd release and no proxy. The restart is left to the administrator.
+/// Delivers a bundle with another containerd release and no proxy. The agent must only advise restarting containerd.
 fn a_joined_node_keeps_its_packages_and_processes(workstation: &Host<'_>, w1: &Host<'_>, file: &str) {
     let show_pids_and_packages = "systemctl show -p MainPID containerd kubelet; dpkg -l containerd kubelet";
     let before = w1.sh(show_pids_and_packages);
 
+    // The cluster file ignores keys that start with `x-`, so renaming `proxy` removes that setting.
     let changed_file = file
         .replace("containerd: 1.7", "containerd: 2")
         .replace("proxy: ", "x-proxy: ");
@@ -162,11 +166,12 @@ fn cloud_init_forms_grows_and_shrinks_a_cluster() {
     workstation.assert_pods_talk(w1, cp2);
     assert_no_secret(&site.lab, &cp1.sh("cat /var/log/cloud-init*.log"));
 
-    a_new_instance_id_does_not_repeat_the_bootstrap(cp2, &[]);
-    // Proxmox's user-data makes cloud-init rewrite /etc/hosts.
+    let no_warnings = [];
+    a_new_instance_id_does_not_repeat_the_bootstrap(cp2, &no_warnings);
+    // w1 has Proxmox's user-data, which makes cloud-init rewrite /etc/hosts, so two checks warn.
     a_new_instance_id_does_not_repeat_the_bootstrap(w1, &["drift.files", "identity.resolution"]);
 
-    // Add w2, from a seed that fetches its bundle. It waits until the control planes have their new bundles.
+    // Add w2, from a seed that fetches its bundle. w2 waits until the control planes have their new bundles.
     let cloud_init = format!("cloudInit: {{bundleUrl: '{FILE_SERVER}/share/out/publish'}}");
     site.lab.render(&(site.cluster_file(&nodes) + &cloud_init));
     reboot_with_seed(w2);

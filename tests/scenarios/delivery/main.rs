@@ -2,7 +2,7 @@
 
 /// The Ansible collection, up to the point where a node would join.
 mod ansible;
-/// The cloud-init seeds, up to the point where a node would join.
+/// The rendered cloud-init files, up to the point where a node would join.
 mod cloud_init;
 /// Whole clusters, set up with Ansible and with cloud-init.
 #[cfg(feature = "full")]

@@ -1,4 +1,6 @@
 //! Tests how `bootstrap` installs containerd, Kubernetes and etcd on a bare host. No node joins here.
+//!
+//! The agent exits with 1 on a failure, with 3 if it times out, and with 4 if a dry run finds changes.
 
 use joinwright_model::report::Status::Pass;
 use joinwright_tests::{CommandOutput, Host, KUBERNETES_VERSION};
@@ -9,11 +11,14 @@ use crate::site::*;
 const MISSING_VERSION: &str = "1.34.2";
 const MISSING_VERSION_ERROR: &str = "no repository offers kubeadm 1.34.2, only 1.34.99-1.1, 1.34.3-1.1";
 
-/// Runs `bootstrap`, and has it killed when it reaches the stage or fail point with this name.
+/// Runs `bootstrap`, and makes it kill itself when it reaches `fail_point`.
+///
+/// That is the name of a stage, or of a point within a stage. The stages that follow the installation of packages are
+/// `apply`, `service` and `host`, in that order. All three come before etcd or kubeadm starts.
 #[track_caller]
 fn bootstrap_killed_at(host: &Host<'_>, fail_point: &str) -> CommandOutput {
     let archive = format!("/lab/share/out/archives/{}.tar.gz", host.name);
-    // `|| exit $?` turns the death by SIGKILL into an exit code.
+    // `|| exit $?` turns the death by SIGKILL into the exit code 137.
     let script = format!("JOINWRIGHT_FAIL_AT={fail_point} joinwright-agent bootstrap {archive} || exit $?");
     host.run(&script).exits(137)
 }
@@ -56,10 +61,12 @@ fn apt_installs_and_holds_the_planned_versions_and_no_etcd_starts() {
 
 /// Bootstraps with `packages: false` after an interrupted installation, and then restores the interrupted state.
 fn turning_packages_off_gives_up_the_installation(cp1: &Host<'_>, file: &str) {
+    // Save the interrupted state.
     cp1.sh("mkdir /root/kept; cp -a --parents /etc/systemd/system /var/lib/joinwright /root/kept");
 
     cp1.lab.render(&with_packages(file, "false"));
     bootstrap_killed_at(cp1, "apply").prints("give up the installation");
+    // `find` must print none of the files that mark an unfinished installation.
     let leftovers_and_etcd_state = cp1.sh(
         "find /etc/systemd/system /var/lib/joinwright -name '*installing*' -o -name packages.json
          systemctl is-enabled etcd || true",
@@ -75,6 +82,7 @@ fn the_packages_are_held_against_upgrades(cp1: &Host<'_>) {
         cp1.sh("apt-mark showhold | xargs"),
         "containerd etcd-client etcd-server kubeadm kubectl kubelet"
     );
+    // apt needs the variables in proxy.env to reach the repository.
     let version_after_upgrade = cp1.sh("set -a; . /etc/joinwright/proxy.env
          apt-get upgrade -qqy >/dev/null
          kubeadm version -o short");
@@ -96,7 +104,7 @@ fn containerd_pulls_from_the_mirror_through_the_proxy(cp1: &Host<'_>) {
         .assert_finding("runtime.pause-image", Pass, &["pause:3.10.1"])
         .assert_finding("network.proxy", Pass, &["excluded"]);
 
-    // The mirror has only this image, so the command's exit code is not checked.
+    // The mirror has only the API server's image, so the other pulls fail and the exit code is not checked.
     cp1.run(&format!(
         "kubeadm config images pull --kubernetes-version {KUBERNETES_VERSION}"
     ))
@@ -104,7 +112,7 @@ fn containerd_pulls_from_the_mirror_through_the_proxy(cp1: &Host<'_>) {
 }
 
 fn a_kubelet_of_another_version_is_replaced(cp1: &Host<'_>) {
-    // The newer package is empty, so give it a kubelet that only prints its version.
+    // Install the lab's newer kubelet package. It is empty, so add a kubelet to it that only prints its version.
     cp1.sh(r"dpkg -i /lab/repository/deb/kubelet_*.99-*
           echo /usr/bin/kubelet >>/var/lib/dpkg/info/kubelet.list
           printf '#!/bin/sh\necho v1.34.99' | install /dev/stdin /usr/bin/kubelet");
@@ -169,6 +177,7 @@ fn bootstrap_waits_for_an_unreachable_repository(workstation: &Host<'_>, w1: &Ho
         .exits(3)
         .prints("left), because a repository is out of reach");
 
+    // Start the second `bootstrap` in the background, as the unit `waiting`.
     w1.sh("agent=$(command -v joinwright-agent)
          systemd-run -u waiting -E JOINWRIGHT_FAIL_AT=host $agent bootstrap /lab/share/out/nodes/w1");
     w1.wait_until("journalctl -u waiting | grep 'out of reach'");
@@ -189,6 +198,7 @@ fn dnf_installs_and_holds_the_planned_versions() {
     imitate_rocky_linux(&w1);
     w1.bootstrap("").exits(1).prints(MISSING_VERSION_ERROR);
 
+    // With a version that exists, the installation succeeds.
     site.lab.render(&file);
     bootstrap_killed_at(&w1, "host");
 
@@ -207,7 +217,9 @@ fn dnf_installs_and_holds_the_planned_versions() {
     w1.check("--only runtime --wait 60s").assert_clean();
 }
 
-/// Makes a Debian host call itself Rocky Linux, and sets up Debian's dnf and rpm. dnf already excludes the kubelet.
+/// Makes a Debian host call itself Rocky Linux, and sets up Debian's dnf and rpm.
+///
+/// dnf.conf starts with an `exclude=` line, to which the agent has to add its packages.
 fn imitate_rocky_linux(host: &Host<'_>) {
     host.sh(r#"rm /etc/os-release
            printf '%s\n' 'ID="rocky"' 'ID_LIKE="rhel centos fedora"' >/etc/os-release

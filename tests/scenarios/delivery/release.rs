@@ -24,7 +24,7 @@ fn the_packages_run_the_service_and_removing_them_keeps_the_nodes_files() {
     let w1 = lab.boot_bare("w1", 21);
     the_checksums_match_and_the_archived_agent_runs(&w1);
 
-    // The service is enabled, but does not start until a bundle is installed.
+    // The service is enabled, but does not start until `apply` has installed the node's rendered files.
     w1.sh("dpkg -i /lab/share/dist/*.deb; systemctl is-enabled joinwright-agent");
     assert_eq!(w1.state_of_unit("joinwright-agent"), "inactive");
     the_man_pages_completions_and_collection_are_installed(&w1);
@@ -34,6 +34,7 @@ fn the_packages_run_the_service_and_removing_them_keeps_the_nodes_files() {
     w1.reboot();
     assert_packaged_agent_runs(&w1);
 
+    // Replace the .deb with the .rpm, and then the .rpm with the .deb.
     reinstall_agent(&w1, "dpkg -r", "rpm --nodeps -i /lab/share/dist/joinwright-agent-*.rpm");
     reinstall_agent(&w1, "rpm -e", "dpkg -i /lab/share/dist/joinwright-agent_*");
 }
@@ -54,7 +55,7 @@ fn the_man_pages_completions_and_collection_are_installed(host: &Host<'_>) {
          test -f ansible/collections/ansible_collections/joinwright/kubeadm/playbooks/bootstrap.yml");
 }
 
-/// The package `filesystem` owns folders such as /usr/bin, and rpm refuses a second owner.
+/// On the RHEL family, the package `filesystem` owns folders such as /usr/bin, and rpm refuses a second owner.
 fn the_rpms_own_only_joinwrights_paths(host: &Host<'_>) {
     let paths = host.sh("rpm -qlp /lab/share/dist/*.rpm");
     assert!(paths.contains("/usr/bin/joinwright-agent"), "{paths}");
@@ -69,6 +70,7 @@ fn reinstall_agent(host: &Host<'_>, remove_command: &str, install_command: &str)
     assert_eq!(host.state_of_unit("joinwright-agent"), "inactive");
     host.check("--only drift.files").assert_clean();
 
+    // `bootstrap` kills itself at the stage `host`, just after it has installed its copy and started the service.
     let bundle = host.bundle();
     host.run(&format!("JOINWRIGHT_FAIL_AT=host joinwright-agent bootstrap {bundle}"));
     assert_eq!(service_binary(host), "/usr/local/bin/joinwright-agent");

@@ -1,7 +1,7 @@
-//! Sets up the servers that a bare host needs, and has the helpers that the delivery tests share.
+//! Sets up the servers that a host needs to install Kubernetes, and has the helpers that the delivery tests share.
 //!
-//! One host, the administrator's workstation, is also the package repository, the image registry, the proxy and the
-//! load balancer.
+//! One host, the administrator's workstation at 10.77.0.10, is also the package repository, the image registry, the
+//! proxy and the load balancer.
 
 use joinwright_tests::{CommandOutput, ENDPOINT, Host, Lab, cluster_file, repository};
 
@@ -55,8 +55,10 @@ packages:
     ///
     /// Call it after the first render, because its kubectl needs the cluster's CA.
     pub fn boot_workstation(&self) -> Host<'_> {
+        // The backends are the control planes, at 10.77.0.11 to 10.77.0.13.
         let workstation = self.lab.boot_load_balancer(&[11, 12, 13]);
 
+        // Put the Ansible collection in the shared folder, from which `run_playbook` installs it.
         let collection = repository().join("ansible");
         self.lab.run("cp", &["-r", collection.to_str().unwrap(), "."]).exits(0);
 
@@ -94,6 +96,7 @@ pub fn start_registry(workstation: &Host<'_>, image_pattern: &str) {
     ));
     workstation.wait_until("curl -fsS localhost:5000/v2/ && ctr version");
 
+    // `${image#*/}` is the image's name without its registry.
     workstation.sh(&format!(
         "for image in /lab/images/{image_pattern}.tar; do
            ctr images import --no-unpack $image
@@ -104,7 +107,7 @@ pub fn start_registry(workstation: &Host<'_>, image_pattern: &str) {
     ));
 }
 
-/// Boots a bare host on which the workstation can log in with SSH, as the user `ops`, and use sudo.
+/// Boots a host without Kubernetes. The workstation can log in there with SSH, as the user `ops`, and use sudo.
 pub fn boot_with_ssh<'a>(workstation: &Host<'a>, name: &str, number: u8) -> Host<'a> {
     let host = workstation.lab.boot_bare(name, number);
     let public_key = workstation.sh("cat /root/key.pub");
@@ -142,7 +145,7 @@ pub fn changed_hosts(playbook: &CommandOutput) -> Vec<&str> {
         .collect()
 }
 
-/// Asserts that the text holds no bootstrap token, proxy password, private key or base64-encoded bundle.
+/// Asserts that the text holds no bootstrap token, proxy password, private key or base64-encoded gzip archive.
 #[track_caller]
 pub fn assert_no_secret(lab: &Lab, text: &str) {
     let token = lab.run("sh", &["-c", "cat secrets/lab/bootstrap-token"]).exits(0);
@@ -157,9 +160,10 @@ pub fn assert_no_secret(lab: &Lab, text: &str) {
     }
 }
 
-/// Gives the host its rendered cloud-init seed, enables cloud-init, and reboots.
+/// Gives the host its seed (its rendered cloud-init files), enables cloud-init, and reboots.
 pub fn reboot_with_seed(host: &Host<'_>) {
-    reboot_with_edited_seed(host, "true");
+    let no_edit = "true";
+    reboot_with_edited_seed(host, no_edit);
 }
 
 /// Like `reboot_with_seed`, but first runs `edit_script` in the seed's folder.

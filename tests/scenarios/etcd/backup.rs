@@ -8,7 +8,7 @@ use crate::setup::*;
 const SNAPSHOT_DIR: &str = "/var/lib/joinwright/snapshots";
 const TIMER: &str = "joinwright-etcd-snapshot.timer";
 
-/// The shell blocks of the restore procedure. Each ends with a line break.
+/// The shell blocks of the restore procedure. Each ends with a line break, so another command can follow directly.
 struct RestoreProcedure {
     save_snapshot: &'static str,
     stop_etcd: &'static str,
@@ -53,6 +53,7 @@ fn the_documented_procedure_restores_every_key_after_a_lost_quorum() {
     let lab = Lab::with_cluster_file(&file_with_members(3));
     let [e1, e2, e3] = start_cluster(&lab, "current");
     let writer = EtcdWriter::start(&e1, &[1]);
+    // Add 8 MB of random data.
     let put = etcdctl(&e1, "put /big/$key");
     e1.sh(&format!(
         "for key in 1 2 3 4 5 6 7 8; do head -c 1000000 /dev/urandom | {put}; done"
@@ -67,6 +68,7 @@ fn the_documented_procedure_restores_every_key_after_a_lost_quorum() {
     let e3 = install_member(&lab, e3.number, "current");
     e1.agent("etcd repair --yes").exits(1).prints("no quorum");
 
+    // Follow the procedure: restore e1 from its own snapshot, and let the others join it.
     let procedure = RestoreProcedure::from_docs();
     e1.run(procedure.save_snapshot)
         .exits(0)
@@ -87,7 +89,7 @@ fn the_documented_procedure_restores_every_key_after_a_lost_quorum() {
     }
 }
 
-/// Takes three snapshots with `--keep 2`, and then one on a terminal, into a relative folder.
+/// Takes three snapshots with `--keep 2`, and then a fourth on a terminal, with a relative `--dir`.
 fn snapshots_are_private_verified_and_pruned(host: &Host<'_>) {
     let take_snapshot = || host.agent("etcd snapshot --keep 2 -o json").exits(0).json();
     let oldest = take_snapshot();
@@ -95,6 +97,7 @@ fn snapshots_are_private_verified_and_pruned(host: &Host<'_>) {
     let newest = take_snapshot();
     assert_eq!(newest["deleted"][0], oldest["path"]);
 
+    // These are the modes of the folder and of the two snapshots that are left.
     let modes = host.sh(&format!("cd {SNAPSHOT_DIR}; stat -c %a . $(ls -A)"));
     assert_eq!(modes, "700\n600\n600");
 
@@ -102,6 +105,7 @@ fn snapshots_are_private_verified_and_pruned(host: &Host<'_>) {
     let hash = host.sh(&format!("head -c -32 {} | sha256sum", newest["path"]));
     assert!(hash.starts_with(newest["databaseSha256"].as_str().unwrap()));
 
+    // `script` gives the command a terminal.
     host.run("script -qec 'joinwright-agent etcd snapshot --dir here' /dev/null")
         .exits(0)
         .prints("Saved and verified /here/");
@@ -151,7 +155,7 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
     let [e1] = start_cluster(&lab, "current");
     let state_before = e1.dump_state();
 
-    // `apply` starts the timer, and `rollback` undoes that.
+    // `apply` starts the timer, a second `apply` changes nothing, and `rollback` stops the timer again.
     lab.render(&with_snapshots);
     assert!(e1.apply());
     assert!(!e1.apply());
@@ -160,7 +164,7 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
     assert_eq!(e1.dump_state(), state_before);
     assert!(!is_timer_active(&e1));
 
-    // A snapshot that fails is reported.
+    // A failed snapshot is reported. To cause the failure, /bin/false stands in for the agent.
     e1.apply();
     e1.sh("ln -s /bin/false /usr/local/bin/joinwright-agent");
     e1.run("systemctl start joinwright-etcd-snapshot").exits(1);
@@ -190,15 +194,15 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
 fn snapshots_are_taken_by_default_once_there_is_data_and_never_make_the_kubelet_evict() {
     let file = cluster_file(&[("e1", 1, "roles: [control-plane, etcd]")]);
     let lab = Lab::with_cluster_file(&file);
-    // Only `apply` has run here, and the agent is not installed.
+    // This only runs `apply`, so the timer has to work although the agent is not installed on the host.
     let e1 = install_member(&lab, 1, "current");
-    // On most hosts, and unlike in the lab, the snapshots share a file system with the kubelet.
+    // Put the snapshots on the kubelet's file system, where they are on most real hosts.
     e1.sh("mkdir -m 700 /var/lib/kubelet/shared
            mount --bind --mkdir /var/lib/kubelet/shared /var/lib/joinwright/snapshots");
     let take_snapshot = "systemctl start joinwright-etcd-snapshot.service";
     let count_snapshots = || e1.sh("find /var/lib/joinwright -name 'etcd-e1-*.db' | wc -l");
 
-    // Before etcd has data, the service succeeds and saves nothing.
+    // The first run comes before etcd has data, so it succeeds and saves nothing. The second run saves a snapshot.
     assert_eq!(e1.state_of_unit(TIMER), "active");
     e1.sh(take_snapshot);
     start_etcd(&[&e1]);
@@ -206,7 +210,7 @@ fn snapshots_are_taken_by_default_once_there_is_data_and_never_make_the_kubelet_
     assert_eq!(count_snapshots(), "1");
     e1.check("--only etcd.snapshots").assert_clean();
 
-    // With this eviction threshold, there is no room for another snapshot.
+    // The kubelet now evicts pods unless 99.99% of the disk is free, which leaves no room for another snapshot.
     lab.render(&file.replace("nodefs.available: 100Mi", "nodefs.available: 99.99%"));
     e1.apply();
     e1.run(take_snapshot).exits(1);

@@ -1,8 +1,11 @@
 //! Tests that two simultaneous membership changes, amid random faults, lose no live member, quorum or write.
 //!
-//! Each seed gives one scenario on a cluster of five. The scenario shuffles the hosts, and a host's position in that
-//! order decides its part: the first may lose its data, the next two may suffer a fault, and the last two run
-//! `etcd repair` or `etcd remove`.
+//! Each random seed gives one scenario on an etcd cluster of five. The scenario shuffles the hosts, and a host's
+//! position in that order decides what happens to it:
+//!
+//! - The host at position 0 may lose its data.
+//! - The hosts at positions 1 and 2 may suffer a fault.
+//! - The hosts at positions 3 and 4 run the agent's `etcd repair` or `etcd remove`, both at the same time.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -27,7 +30,7 @@ enum Fault {
     /// The host drops the packets of all other members.
     Isolate,
     /// The host drops only the packets of the first host that runs a command.
-    Hide,
+    OneLinkDown,
     PowerOff,
     Reboot,
 }
@@ -47,7 +50,7 @@ impl Fault {
                     drop_packets_from(host, other);
                 }
             }
-            Self::Hide => drop_packets_from(host, hosts[FIRST_COMMAND_HOST]),
+            Self::OneLinkDown => drop_packets_from(host, hosts[FIRST_COMMAND_HOST]),
             Self::PowerOff => host.cut_power(),
             Self::Reboot => host.reboot(),
         }
@@ -60,24 +63,25 @@ impl Fault {
             Self::Pause => {
                 host.sh("systemctl kill -s CONT etcd");
             }
-            Self::Isolate | Self::Hide => unblock_input(host),
+            Self::Isolate | Self::OneLinkDown => unblock_input(host),
             Self::PowerOff => host.reboot(),
         }
     }
 
     /// Whether the member stays out of the quorum until the fault is undone.
     fn keeps_member_down(self) -> bool {
-        !matches!(self, Self::Hide | Self::Reboot)
+        !matches!(self, Self::OneLinkDown | Self::Reboot)
     }
 }
 
+/// What happens in one round of the test.
 #[derive(Debug, Clone)]
 struct Scenario {
     /// For each position, the index of the host that takes it.
     order: Vec<usize>,
-    /// Whether the first host loses its data.
+    /// Whether the host at position 0 loses its data.
     loses_data: bool,
-    /// The faults of the second and third host, each with its delay in milliseconds.
+    /// The faults of the hosts at positions 1 and 2, each with its delay in milliseconds.
     faults: Vec<(Fault, u64)>,
     /// The positions of the members that the two commands remove by name. If `None`, both commands are `etcd repair`.
     removals: Option<[usize; 2]>,
@@ -86,12 +90,12 @@ struct Scenario {
 impl Scenario {
     fn from_seed(seed: u64) -> Self {
         use Fault::*;
-        let fault = prop::sample::select(&[Kill, Pause, Isolate, Hide, PowerOff, Reboot][..]);
-        let delay = prop_oneof![Just(0), 0..9000u64];
+        let fault = prop::sample::select(&[Kill, Pause, Isolate, OneLinkDown, PowerOff, Reboot][..]);
+        let delay_ms = prop_oneof![Just(0), 0..9000u64];
 
         let order = Just((0..5).collect::<Vec<_>>()).prop_shuffle();
         let loses_data = prop::bool::weighted(0.7);
-        let faults = prop::collection::vec((fault, delay), 1..=2);
+        let faults = prop::collection::vec((fault, delay_ms), 1..=2);
         let removals = prop::option::weighted(0.25, [0..5usize, 0..5]);
         let strategy = (order, loses_data, faults, removals).prop_map(|(order, loses_data, faults, removals)| Self {
             order,
@@ -110,13 +114,13 @@ impl Scenario {
     /// Injects the faults, runs the two commands at once, and returns what each did.
     fn run_commands_amid_faults(&self, hosts: &[&Host<'_>]) -> Vec<CommandOutput> {
         std::thread::scope(|scope| {
-            for (&(fault, delay), host) in self.faults.iter().zip(&hosts[1..]) {
+            for (&(fault, delay_ms), host) in self.faults.iter().zip(&hosts[1..]) {
                 // A removal by name starts only once every fault is in place.
-                if self.removals.is_some() || delay == 0 {
+                if self.removals.is_some() || delay_ms == 0 {
                     fault.inject(host, hosts);
                 } else {
                     scope.spawn(move || {
-                        std::thread::sleep(Duration::from_millis(delay));
+                        std::thread::sleep(Duration::from_millis(delay_ms));
                         fault.inject(host, hosts);
                     });
                 }
@@ -132,7 +136,7 @@ impl Scenario {
         })
     }
 
-    /// Undoes every fault, and starts etcd on every host but the first.
+    /// Undoes every fault, and starts etcd on every host except the one at position 0.
     fn undo_faults(&self, hosts: &[&Host<'_>]) {
         for ((fault, _), host) in self.faults.iter().zip(&hosts[1..]) {
             fault.undo(host);
@@ -167,7 +171,7 @@ fn run_scenario(seed: u64, all_hosts: &[Host<'_>; 5], writer: &EtcdWriter<'_>) -
         hosts[0].sh(&format!("systemctl disable --now etcd; rm -r {DATA_DIR}/*"));
     }
 
-    // A command may succeed or refuse, but it must not crash.
+    // A command may succeed or refuse (exit codes 0 to 3), but it must not crash.
     let outcomes = scenario.run_commands_amid_faults(&hosts);
     let log = format!("seed {seed}: {scenario:?}\n{}", joinwright_model::join(&outcomes, "\n"));
     eprintln!("{log}");
@@ -180,6 +184,7 @@ fn run_scenario(seed: u64, all_hosts: &[Host<'_>; 5], writer: &EtcdWriter<'_>) -
     scenario.undo_faults(&hosts);
     writer.wait_for_write();
 
+    // Ask a member that cannot have been removed which members are left.
     let removable = scenario.removable_positions();
     let survivor = (1..5).find(|position| !removable.contains(position)).unwrap();
     let members_after = list_members(hosts[survivor]);
@@ -192,7 +197,8 @@ fn run_scenario(seed: u64, all_hosts: &[Host<'_>; 5], writer: &EtcdWriter<'_>) -
         assert!(is_removable, "{removed:?} after {log}");
     }
 
-    // The host without data joins first, because an older etcd adds no member while a voter is down.
+    // Restore all five members. The host at position 0, which may have no data, joins first, because an older etcd
+    // adds no member while a voter is down.
     for host in &hosts {
         host.agent("etcd join --repair").exits(0);
     }
@@ -210,11 +216,11 @@ fn assert_cluster_survives(release: &str, seeds: Range<u64>) {
     let client = install_client(&lab);
     let writer = EtcdWriter::start(&client, &ALL_MEMBERS);
 
-    let removed: usize = seeds.clone().map(|seed| run_scenario(seed, &hosts, &writer)).sum();
+    let removed_count: usize = seeds.clone().map(|seed| run_scenario(seed, &hosts, &writer)).sum();
 
     let writes = writer.assert_nothing_is_lost();
-    eprintln!("etcd {release}, seeds {seeds:?}: {removed} members removed, {writes} writes acknowledged");
-    assert!(removed > 0, "no member was removed, so these seeds prove nothing");
+    eprintln!("etcd {release}, seeds {seeds:?}: {removed_count} members removed, {writes} writes acknowledged");
+    assert!(removed_count > 0, "no member was removed, so these seeds prove nothing");
 }
 
 #[test]

@@ -1,4 +1,6 @@
 //! Tests that the agent refuses edits of the cluster file that would take etcd down.
+//!
+//! An edit reaches a host in its *bundle*: the config files that `render` makes for it, and that `apply` installs.
 
 use joinwright_model::report::Status::Fail;
 use joinwright_tests::{CommandOutput, Host, Lab, MACHINE_DEPENDENT_CHECKS};
@@ -63,7 +65,8 @@ fn after_a_forced_change_of_the_data_directory_the_agent_says_where_the_data_is(
     lab.render(&file_with_data_dir("/srv/etcd"));
     try_apply(&e1, "--force").exits(0);
 
-    // Ten newer undo logs push out the one that names the old folder. The agent must still remember that folder.
+    // `apply` records its changes in an undo log, and keeps only the newest logs. Add ten copies, so that it deletes
+    // 000002.json, the log that names /opt/first. The agent must still remember that folder.
     e1.sh("systemctl disable --now etcd
            cd /var/lib/joinwright/undo
            for n in $(seq 10 19); do cp 000001.json 0000$n.json; done");
@@ -72,10 +75,11 @@ fn after_a_forced_change_of_the_data_directory_the_agent_says_where_the_data_is(
     let advice = "set etcd.dataDir to /opt/first";
     e1.check("--only etcd")
         .assert_finding("etcd.data-dir", Fail, &["etcd's data is in /opt/first", advice]);
+    // Even `--found`, which permits initialising a new cluster, must not start an empty etcd.
     e1.bootstrap("--timeout 1s --found").exits(1).prints("/opt/first");
     assert_eq!(e1.sh("ls /srv/etcd"), "");
 
-    // If etcd is started anyway, it is empty, but has the same cluster id and member id.
+    // If etcd is started anyway, it is empty but has the same cluster id and member id. The agent still notices.
     start_etcd(&[&e1]);
     e1.agent("etcd status").exits(1).prints("earlier data is in /opt/first");
 

@@ -28,10 +28,11 @@ fn etcd_3_4_starts_with_special_characters_in_its_settings_and_survives_a_reboot
     assert_eq!(e1.sh("ls -d /srv/*/member"), format!("/srv/{special}/member"));
 
     // The cluster id is derived from the token, so a matching id shows that etcd was given the token unchanged.
+    // node.json is the installed description of this node, and `foundingId` is the cluster id that `render` expects.
     e1.reboot();
-    let id_in_bundle = e1.sh("grep foundingId /var/lib/joinwright/node.json | cut -d'\"' -f4");
+    let expected_cluster_id = e1.sh("grep foundingId /var/lib/joinwright/node.json | cut -d'\"' -f4");
     e1.check_when_settled_with("--skip peer")
-        .assert_finding("etcd.cluster-id", Pass, &[&id_in_bundle])
+        .assert_finding("etcd.cluster-id", Pass, &[&expected_cluster_id])
         .assert_finding("etcd.version", Warn, &["runs 3.4"])
         .allowing(MACHINE_DEPENDENT_CHECKS)
         .assert_only_problems(&["etcd.version"]);
@@ -41,7 +42,7 @@ fn etcd_3_4_starts_with_special_characters_in_its_settings_and_survives_a_reboot
 fn each_way_in_which_a_member_goes_wrong_is_named() {
     let lab = Lab::with_cluster_file(&file_with_members(3));
     let [e1, e2, e3] = [1, 2, 3].map(|number| install_member(&lab, number, "current"));
-    // On installation, Debian's package starts an etcd with default settings, as this does.
+    // Imitate Debian's package, which starts an etcd with default settings when it is installed.
     e3.sh("systemd-run --unit packaged -p Type=notify -p User=etcd etcd --data-dir /var/lib/etcd-data");
     start_etcd(&[&e1, &e2]);
 
@@ -57,20 +58,22 @@ fn each_way_in_which_a_member_goes_wrong_is_named() {
         .assert_finding("etcd.leader", Fail, &["no leader", "a quorum is 2"]);
 }
 
-/// e3 runs the package's etcd. That is reported at each stage, and e3 joins once the package's data is moved aside.
+/// e3 has the data of Debian's default etcd. The checks and `apply` report that, until the data is moved aside.
 fn data_of_another_cluster_is_named(e3: &Host<'_>, healthy: &Host<'_>) {
     e3.check("--only join")
         .assert_finding("join.ports-free", Fail, &["etcd (process", "127.0.0.1:2379"])
         .assert_finding("join.leftovers", Fail, &["belongs to another etcd cluster"]);
 
+    // Without node.json, which the earlier `apply` installed, the agent takes e3 for a new host.
     e3.sh("systemctl stop packaged; rm /var/lib/joinwright/node.json");
     e3.agent(&format!("apply {}", e3.bundle()))
         .exits(1)
         .prints("holds the data of another etcd cluster");
 
-    // cdf818194e3a8c32 is the cluster id of every etcd that starts with default settings.
+    // With `--force`, etcd starts on the wrong data, and another member reports that.
     e3.agent(&format!("apply {} --force", e3.bundle())).exits(0);
     start_etcd(&[e3]);
+    // cdf818194e3a8c32 is the cluster id of every etcd that starts with default settings.
     let evidence = "10.77.0.3:2379 is in cluster cdf818194e3a8c32";
     healthy
         .check("--skip peer")
@@ -78,6 +81,7 @@ fn data_of_another_cluster_is_named(e3: &Host<'_>, healthy: &Host<'_>) {
         .allowing(MACHINE_DEPENDENT_CHECKS)
         .assert_only_problems(&["etcd.cluster-id"]);
 
+    // With an empty data directory, e3 starts as a member of the right cluster.
     e3.sh("systemctl stop etcd; mv /var/lib/etcd-data /var/lib/aside");
     e3.apply();
     start_etcd(&[e3]);
@@ -103,7 +107,7 @@ fn edited_files_are_named_and_fixed_without_a_restart(host: &Host<'_>) {
     assert_eq!(host.sh("pidof etcd"), pid_before);
 }
 
-/// Renders the same cluster file in another folder, which creates new CAs.
+/// Renders the same cluster file in another folder, which creates new CAs, and tries that render's files on e3.
 fn a_bundle_with_another_ca_is_refused(lab: &Lab, e3: &Host<'_>) {
     lab.write("other/cluster.yaml", file_with_members(3));
     lab.joinwright(&["render", "other/cluster.yaml"]).exits(0);
@@ -142,7 +146,7 @@ fn lost_and_found_in_the_data_directory_fails_only_if_that_version_of_kubeadm_re
     for version in host.sh("ls /lab/programs/kubernetes").lines() {
         lab.render(&file.replace(KUBERNETES_VERSION, version));
 
-        // The bundle is not applied, so the preflight always fails on ip_forward. That shows that it has run.
+        // The host is not prepared, so kubeadm always complains about ip_forward. This proves that its preflight ran.
         let kubeadm = format!("/lab/programs/kubernetes/{version}/kubeadm");
         let config = format!("{bundle}/files/etc/kubernetes/kubeadm.yaml");
         let preflight = host

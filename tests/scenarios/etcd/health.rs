@@ -14,11 +14,13 @@ fn forced_elections_are_churn_and_a_high_term_alone_is_not() {
     let writer = EtcdWriter::start(&client, &[1, 2, 3]);
     status_lists_every_member(e1);
 
+    // Force 24 changes of leader. The check etcd.churn warns about frequent elections.
     for host in hosts.iter().cycle().take(24) {
         make_leader(host, &[1, 2, 3]);
     }
     e1.check("--only etcd")
         .assert_finding("etcd.churn", Warn, &["new leaders in", "etcd.fsync", "etcd.round-trip"]);
+    // `pick_first` occurs in the API server's log, and is easily mistaken for a sign of elections.
     e1.agent("explain etcd.churn")
         .exits(0)
         .prints("`pick_first` are routine");
@@ -38,7 +40,7 @@ fn forced_elections_are_churn_and_a_high_term_alone_is_not() {
     a_member_that_is_cut_off_is_named(&hosts, &client);
 }
 
-/// `etcd status` must have a row for each member, which starts with its id and name.
+/// `etcd status` must have a row for each member. The row starts with the member's id and name.
 fn status_lists_every_member(host: &Host<'_>) {
     let status = host
         .agent("etcd status")
@@ -82,7 +84,7 @@ fn a_full_database_is_named_and_the_advice_clears_it() {
     let [e1] = start_cluster(&lab, "current");
     let put_100_kb = format!("head -c 100000 /dev/zero | tr '\\0' x | {}", etcdctl(&e1, "put big"));
 
-    // The warning comes while etcd still accepts writes.
+    // Write until the check warns, which `--strict` turns into a failure. etcd must still accept writes by then.
     e1.sh(&format!(
         "while joinwright-agent check --only etcd.size --strict; do {put_100_kb}; done"
     ));
@@ -116,6 +118,7 @@ fn without_the_json_gateway_the_checks_use_etcds_other_endpoints() {
     assert_checks_work_without_the_gateway("current");
 }
 
+/// Turns off etcd's gRPC gateway, which offers the gRPC API as JSON over HTTP, and which the agent normally uses.
 fn assert_checks_work_without_the_gateway(release: &str) {
     let lab = Lab::with_cluster_file(&file_with_members(2));
     let hosts = [1, 2].map(|number| install_member(&lab, number, release));
@@ -146,7 +149,7 @@ fn assert_checks_work_without_the_gateway(release: &str) {
         .assert_finding("etcd.leader", Pass, &[])
         .assert_finding("etcd.members", Unknown, &["gateway is off"]);
 
-    // Unknown results give exit code 3. kubeadm refuses etcd 3.4, so there a check also fails, which gives 1.
+    // Unknown results give exit code 3. On etcd 3.4, which kubeadm refuses, a check also fails, so the code is 1.
     let exit_code = if release == "3.4" { 1 } else { 3 };
     client.agent("etcd status").exits(exit_code).prints(&member_id(e1, e2));
 }
@@ -155,7 +158,7 @@ fn assert_checks_work_without_the_gateway(release: &str) {
 fn each_reason_why_an_endpoint_is_unreachable_has_its_own_message() {
     let lab = Lab::with_cluster_file(&file_with_members(1));
     let [e1] = start_cluster(&lab, "current");
-    // This adds a second etcd without TLS, and a name for e1 that is not in its certificate.
+    // Start a second etcd without TLS, and give e1 a name that its certificate does not list.
     e1.sh(
         "systemd-run -p Type=notify etcd --data-dir /root/plain --listen-peer-urls http://127.0.0.1:3380 \
              --listen-client-urls http://127.0.0.1:3379 --advertise-client-urls http://127.0.0.1:3379
@@ -200,6 +203,7 @@ fn a_host_without_a_bundle_finds_the_cluster_through_its_own_member() {
     let lab = Lab::with_cluster_file(&file_with_members(3));
     let [e1, _e2, e3] = start_cluster(&lab, "current");
 
+    // node.json describes the host's bundle (its rendered config). Without it, the agent has only etcd's own settings.
     e1.sh("rm /var/lib/joinwright/node.json");
     assert_eq!(etcd_status(&e1)["mayFail"], 1);
     e1.check("--role etcd --only etcd")
@@ -217,7 +221,7 @@ fn a_host_without_a_bundle_finds_the_cluster_through_its_own_member() {
     lab.boot("bare", 12).agent("etcd status").exits(2).prints("--endpoints");
 }
 
-/// Gives e1 a client that lacks an endpoint, a wrong peer URL, and data with a wrong mode and owner.
+/// Makes four mistakes on e1. Calico's endpoints lack e3, the peer URL is wrong, and so are the data's mode and owner.
 fn mistakes_are_found_without_a_bundle(e1: &Host<'_>) {
     e1.sh(&format!(
         "mkdir -p /etc/calico
@@ -259,16 +263,17 @@ fn a_data_directory_on_tmpfs_fails(host: &Host<'_>) {
         .assert_finding("etcd.data-dir", Fail, &["tmpfs"]);
 }
 
-/// Deletes e3's data and bundle. The repair must work only on e3, and only once e3 can prove that the data is gone.
+/// Deletes e3's data and bundle. `etcd repair` may remove e3's member only with proof that the data is gone.
 fn lost_data_is_repaired_without_a_bundle(e3: &Host<'_>, e1: &Host<'_>) {
     e3.sh(&format!(
         "umount {DATA_DIR}; rm -r {DATA_DIR}/member /var/lib/joinwright/node.json"
     ));
+    // e1 has no bundle either, so it cannot ask e3's agent for that proof.
     e1.agent("etcd repair --yes")
         .exits(1)
         .prints("has no bundle, so it cannot contact other agents");
 
-    // Every remaining voter has to confirm that it no longer hears from e3.
+    // Every remaining voter has to confirm that it no longer hears from e3, so leaving out e2 is refused.
     e3.agent("etcd repair --yes --endpoints https://10.77.0.1:2379")
         .exits(1)
         .prints("not among the endpoints");
@@ -283,6 +288,7 @@ fn lost_data_is_repaired_without_a_bundle(e3: &Host<'_>, e1: &Host<'_>) {
 
     e3.agent(&format!("etcd join --repair --endpoints {endpoints}"))
         .exits(0);
+    // The last column of the list says whether the member is a learner.
     let started_voters = e3.sh(&etcdctl(e3, "member list | grep -c 'started.*false'"));
     assert_eq!(started_voters, "3");
 }

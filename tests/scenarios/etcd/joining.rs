@@ -1,4 +1,6 @@
-//! Tests `etcd join` and `etcd remove`.
+//! Tests the agent's commands `etcd join` and `etcd remove`.
+//!
+//! The agent exits with 1 if it refuses, with 3 if it times out, and with 4 if a dry run finds changes.
 
 use joinwright_model::report::Status::{Fail, Pass};
 use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, in_parallel};
@@ -16,7 +18,7 @@ fn a_cluster_of_3_4_grows_to_five_and_shrinks_again() {
     assert_cluster_grows_and_shrinks("3.4");
 }
 
-/// Takes a cluster from one member to three, five, one and two, while a client keeps writing.
+/// Grows a cluster from one member to five, shrinks it to one, and adds a member again, while a client keeps writing.
 fn assert_cluster_grows_and_shrinks(release: &str) {
     let lab = Lab::with_cluster_file(&file_with_members(1));
     let mut hosts = Vec::from(start_cluster::<1>(&lab, release));
@@ -32,7 +34,7 @@ fn assert_cluster_grows_and_shrinks(release: &str) {
     };
     a_new_member_needs_no_further_change_and_survives_a_reboot(e5);
 
-    // With two of five members down, a live one must stay, but a stopped one may go.
+    // With two of five members down, removing a live member would cost the quorum. A stopped member can be removed.
     for host in [e4, e5] {
         host.sh("systemctl stop etcd");
     }
@@ -47,7 +49,8 @@ fn assert_cluster_grows_and_shrinks(release: &str) {
 
     the_leader_hands_over_before_it_removes_itself(e1);
 
-    // Each command queries etcd again once it holds the lock, so neither acts on an outdated member list.
+    // Remove two members at once. The commands take turns through a lock in etcd, and each reads the member list again
+    // once it holds that lock.
     in_parallel(&["e3", "e4"], |name| {
         e2.agent(&format!("etcd remove {name} --yes")).exits(0);
     });
@@ -80,6 +83,7 @@ fn add_two_members_at_once<'a>(lab: &'a Lab, hosts: &mut Vec<Host<'a>>, release:
     });
     hosts.extend(new_hosts);
 
+    // `mayFail` is how many voters can fail before the quorum is lost.
     let status = etcd_status(&hosts[0]);
     assert_eq!(status["mayFail"], size / 2, "{status}");
 }
@@ -121,13 +125,14 @@ fn a_join_that_loses_power_after_each_step_resumes() {
     lab.render(&file_with_members(2));
     let e2 = install_member(&lab, 2, "3.4");
     let writer = EtcdWriter::start(&e1, &[1]);
-    // On installation, Debian's package starts an etcd with default settings, which leaves data behind as this does.
+    // Imitate Debian's package, which starts an etcd with default settings when it is installed, and leaves its data.
     e2.sh(&format!(
         "systemd-run --unit packaged -p Type=notify -p User=etcd etcd --data-dir {DATA_DIR}
          systemctl stop packaged"
     ));
 
-    // Over all the attempts, each step must be taken exactly once.
+    // Over all the attempts, each step must be reported exactly once. The last step configures etcd not to start
+    // "without its data".
     let output = join_with_a_reboot_after_each_step(&e2);
     for step in [
         "moved the old data",
@@ -158,7 +163,7 @@ fn join_with_a_reboot_after_each_step(host: &Host<'_>) -> String {
     output
 }
 
-/// Takes the data from one of two members. It must neither initialise a new cluster, nor vote without its raft log.
+/// Moves this member's data away. Its etcd must neither initialise a new cluster nor vote without its raft log.
 fn a_member_that_lost_its_data_does_not_start(host: &Host<'_>) {
     host.sh(&format!("systemctl stop etcd; mv {DATA_DIR}/member {DATA_DIR}/lost"));
     host.run("systemctl start etcd").exits(1);
@@ -209,6 +214,7 @@ fn a_host_joins_only_once_its_etcd_can_start(host: &Host<'_>, member: &Host<'_>)
     host.agent("etcd join").exits(1).prints("not mounted");
     assert_eq!(member.sh(&etcdctl(member, "member list | wc -l")), "1");
 
+    // Delete the line that was added to fstab.
     host.sh("sed -i '$d' /etc/fstab");
     host.agent("etcd join").exits(0);
 }
@@ -217,6 +223,7 @@ fn a_host_joins_only_once_its_etcd_can_start(host: &Host<'_>, member: &Host<'_>)
 /// exists, and initialises a second one with the same id.
 fn two_clusters_with_the_same_id_are_told_apart(lab: &Lab, e3: &Host<'_>) {
     let e1 = install_member(lab, 1, "current");
+    // Keep e2 and e3 from reaching the new etcd.
     block_input(&e1, 0, "tcp dport 2380 drop");
     start_etcd(&[&e1]);
     assert_eq!(member_names(e3), "e1 e2 e3");
@@ -232,8 +239,10 @@ fn two_clusters_with_the_same_id_are_told_apart(lab: &Lab, e3: &Host<'_>) {
         .prints("from e3");
 }
 
-/// The host has lost its quorum, while the empty cluster on e1 has one. A join must leave its data and etcd alone.
+/// This host's cluster has lost its quorum, while the empty cluster on e1 has a quorum. `etcd join` must neither move
+/// this host's data nor stop its etcd.
 fn the_last_member_with_data_does_not_join_the_empty_cluster(host: &Host<'_>) {
+    // Reads fail once the member has noticed that the quorum is lost.
     let read = etcdctl(host, "--command-timeout 2s get none");
     host.wait_until(&format!("! {read}"));
 

@@ -1,11 +1,15 @@
 //! Tests which members `etcd repair` removes, and above all which it keeps.
+//!
+//! The agent exits with 1 if it refuses, 2 on bad usage, 3 if it times out, and 4 if a dry run finds changes.
 
 use joinwright_model::report::Status::{Fail, Warn};
 use joinwright_tests::{CommandOutput, EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, in_parallel};
 
 use crate::setup::*;
 
-/// Runs `etcd repair`, and asserts that it removes nothing, and reports the member that it keeps in this state.
+/// Runs `etcd repair`, and asserts that it keeps the unresponsive member and prints `evidence`.
+///
+/// `state` is the expected verdict on that member: "alive", or "looks-gone" if it is silent but may still have data.
 #[track_caller]
 fn assert_repair_keeps_member(host: &Host<'_>, state: &str, evidence: &str) {
     let exit_code = if state == "alive" { 0 } else { 1 };
@@ -16,10 +20,11 @@ fn assert_repair_keeps_member(host: &Host<'_>, state: &str, evidence: &str) {
 
     let result = ran.json();
     assert_eq!(result["changed"], false, "{ran}");
+    // `left` lists the unresponsive members that were kept.
     assert_eq!(result["left"][0]["state"], state, "{ran}");
 }
 
-/// Runs `etcd repair` on a terminal, and gives this answer to its prompt.
+/// Runs `etcd repair` on a terminal, which `script` provides, and gives this answer to its prompt.
 fn repair_on_a_terminal(host: &Host<'_>, answer: &str) -> CommandOutput {
     host.run(&format!(
         "echo {answer} | script -qec 'joinwright-agent etcd repair' /dev/null"
@@ -67,7 +72,8 @@ fn a_member_is_removed_only_if_its_own_host_reports_that_the_data_is_gone() {
     writer.assert_nothing_is_lost();
 }
 
-/// Stops etcd. Its data is first in place, then behind a symlink, and then on a disk that is not mounted.
+/// Stops etcd, and tries a repair with its data in three places: the usual folder, behind a symlink, and on a disk that
+/// is not mounted.
 fn a_stopped_member_that_may_have_its_data_is_kept(stopped: &Host<'_>, healthy: &Host<'_>) {
     stopped.sh("systemctl disable --now etcd");
     assert_repair_keeps_member(healthy, "looks-gone", &format!("still holds its data, in {DATA_DIR}"));
@@ -91,7 +97,7 @@ fn a_stopped_member_that_may_have_its_data_is_kept(stopped: &Host<'_>, healthy: 
         .assert_only_problems(&["etcd.data-dir"]);
 }
 
-/// e3 is provably gone. Nothing may change in a dry run, without a terminal, or if the user answers no.
+/// e3 is provably gone, but must not be removed without `--yes` or a "y" at the prompt.
 fn a_removal_needs_confirmation(e1: &Host<'_>) {
     e1.agent("etcd repair --dry-run")
         .exits(4)
@@ -140,6 +146,7 @@ fn nothing_is_removed_during_a_join_or_without_a_quorum() {
     start_etcd(&[&e2]);
     assert_eq!(member_names(&e1), "e1 e2 e3");
 
+    // An unknown name is a usage error, whose message lists the members.
     e3.agent("etcd remove nobody --yes").exits(2).prints("It has e1 (");
 
     only_one_of_two_simultaneous_repairs_removes_the_member(&e1, &e3);
@@ -154,7 +161,7 @@ fn assert_repair_and_remove_refuse(e3: &Host<'_>, reason: &str) {
     }
 }
 
-/// Takes the membership lock in the name of a node e9 that is joining.
+/// Pretends that a node e9 is joining, by writing the etcd key with which the agents lock membership changes.
 fn nothing_is_removed_while_a_join_holds_the_lock(e1: &Host<'_>, e3: &Host<'_>) {
     let take_lock = r#"put /joinwright/membership-lock '{"node": "e9", "isJoining": true}'"#;
     e1.wait_until(&etcdctl(e1, take_lock));
@@ -164,6 +171,7 @@ fn nothing_is_removed_while_a_join_holds_the_lock(e1: &Host<'_>, e3: &Host<'_>) 
 
 /// Starts a process that looks like `kubeadm join` on the host that has lost its data.
 fn nothing_is_removed_while_kubeadm_joins(host: &Host<'_>) {
+    // `exec -a` sets the name of the process. The `:` keeps bash from replacing itself with `sleep`.
     host.sh("systemd-run --unit joining bash -c 'exec -a kubeadm bash -c \"sleep infinity; :\" join'");
     host.wait_until("pgrep -f '^kubeadm .* join$'");
     host.agent("etcd repair --yes")
@@ -172,7 +180,7 @@ fn nothing_is_removed_while_kubeadm_joins(host: &Host<'_>) {
     host.sh("systemctl stop joining");
 }
 
-/// Both hosts find that e3 is gone, and both commands succeed.
+/// Runs `etcd repair` on e1 and e3 at once. Both find that e3's data is gone, and both must succeed.
 fn only_one_of_two_simultaneous_repairs_removes_the_member(e1: &Host<'_>, e3: &Host<'_>) {
     e3.start_service();
     let results = in_parallel(&[e1, e3], |host| {
@@ -188,6 +196,7 @@ fn only_one_of_two_simultaneous_repairs_removes_the_member(e1: &Host<'_>, e3: &H
 fn an_abandoned_learner_blocks_changes_until_it_is_repaired(e1: &Host<'_>, e3: &Host<'_>) {
     let list = etcdctl(e1, "member list");
     let add_learner = etcdctl(e1, "member add ghost --learner --peer-urls https://10.77.0.99:2380");
+    // etcd refuses to add a member soon after another has started, so retry until the learner is listed.
     e1.wait_until(&format!("{list} | grep 10.77.0.99 || {add_learner}"));
 
     e1.check("--only etcd.members").assert_finding(
@@ -219,7 +228,7 @@ fn an_external_etcd_is_shown_and_saved_but_never_changed() {
     let lab = Lab::with_cluster_file(&file_with_members(1));
     let [e1] = start_cluster(&lab, "current");
 
-    // A second cluster, in the folder `user`, has e1 as its external etcd.
+    // Render a second cluster in the folder `user`, with e1 as its external etcd.
     for name in ["ca.crt", "client.crt", "client.key"] {
         let content = e1.sh(&format!("cat /etc/joinwright/etcd/{name}"));
         lab.write(&format!("user/{name}"), content);

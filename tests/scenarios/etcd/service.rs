@@ -1,11 +1,13 @@
-//! Tests the agent's service on etcd members, and what `joinwright status` gets from it.
+//! Tests the agent's systemd service on etcd members, and what `joinwright status` gets from it.
+//!
+//! The service repeats the checks, answers other hosts' agents, and serves metrics on port 10291.
 
 use joinwright_model::report::Status::Pass;
 use joinwright_tests::{CommandOutput, Host, Lab};
 
 use crate::setup::*;
 
-/// Runs `joinwright status` on this host, which stands in for the workstation.
+/// Runs `joinwright status` on this host, which stands in for the administrator's workstation.
 fn joinwright_status(workstation: &Host<'_>, arguments: &str) -> CommandOutput {
     workstation.run(&format!("joinwright status /lab/share/cluster.yaml {arguments}"))
 }
@@ -17,7 +19,7 @@ fn the_service_starts_on_a_member_that_lost_its_data_and_reports_the_loss() {
     let old_id = member_id(&e1, &e3);
     e3.start_service();
 
-    // The service starts although etcd cannot, and reports the loss in its metrics and to e1.
+    // Take e3's data away. The service starts although etcd cannot, and reports the loss in its metrics and to e1.
     e3.sh(&format!(
         "systemctl stop etcd; mv {DATA_DIR}/member /root/; systemctl start --no-block etcd"
     ));
@@ -39,6 +41,7 @@ fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
     let [e1, e2, e3] = start_cluster(&lab, "current");
     e1.sh("chmod 644 /etc/etcd/pki/peer.key");
     e1.start_service();
+    // A round is one run of the checks.
     e1.wait_until("curl -fsS localhost:10291/metrics | grep -x 'joinwright_rounds_total 1'");
 
     // After that run, the mode is fixed and the quorum is lost.
@@ -46,13 +49,15 @@ fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
     for host in [&e2, &e3] {
         host.sh("systemctl stop etcd");
     }
-    // Until its election timeout ends, e1 still reports a leader, and a different check would name the loss.
+    // Wait out e1's election timeout. Until then e1 still reports a leader, so etcd.leader would not fail.
     e1.wait_until_check_fails("etcd.leader");
 
+    // By default, the status is the result of the service's only run, which is now outdated.
     let cached = joinwright_status(&e2, "--node e1").prints(" s ago").prints("pki.modes");
     assert!(!cached.stdout.contains("etcd.leader"), "{cached}");
     assert!(!cached.stdout.contains("etcd.quorum"), "{cached}");
 
+    // `--fresh` makes the service run the checks again.
     let fresh = joinwright_status(&e2, "--node e1 --fresh")
         .exits(1)
         .prints("FAIL etcd.leader on e1")
@@ -75,7 +80,8 @@ fn assert_checks_are_not_logged(release: &str) {
     let lab = Lab::with_cluster_file(&file_with_members(3));
     let hosts = start_cluster::<3>(&lab, release);
     let [e1, e2, _] = &hosts;
-    let cursor = e1.sh("journalctl -u etcd -n 1 -o export | grep -aoP '^__CURSOR=\\K.*'");
+    // Remember where etcd's journal ends, to read only the later lines.
+    let journal_cursor = e1.sh("journalctl -u etcd -n 1 -o export | grep -aoP '^__CURSOR=\\K.*'");
 
     for host in &hosts {
         host.start_service();
@@ -86,11 +92,12 @@ fn assert_checks_are_not_logged(release: &str) {
         e2.agent("etcd status").exits(0);
     }
 
-    // etcd logs a connection without TLS. Once that line is there, any line about the agents' connections is too.
+    // Provoke one warning, by connecting without TLS. Once that is in the journal, any earlier warning is there too.
     lab.boot("stranger", 99)
         .sh("echo 'no TLS at all' | socat -u - TCP:10.77.0.1:2379");
     let print_warnings = format!(
-        "journalctl -u etcd -o cat --after-cursor '{cursor}' | grep -iE 'rejected connection|common name|grpc|http2'"
+        "journalctl -u etcd -o cat --after-cursor '{journal_cursor}' \
+         | grep -iE 'rejected connection|common name|grpc|http2'"
     );
     e1.wait_until(&format!("{print_warnings} | grep -F 10.77.0.99:"));
     let warnings = e1.sh(&print_warnings);

@@ -1,4 +1,6 @@
-//! Tests that the agent reads etcd's settings as systemd and etcd do, by starting etcd with each of them.
+//! Tests that the agent reads etcd's settings as systemd and etcd do.
+//!
+//! Each case changes etcd's unit. The check etcd.config must fail if, and only if, etcd then fails to start.
 
 use joinwright_model::report::Status::{Fail, Pass, Warn};
 use joinwright_tests::{Host, Lab};
@@ -11,7 +13,7 @@ struct Case {
     drop_in: &'static str,
     /// The content of /etc/extra.
     extra_file: &'static str,
-    /// The file and line that keep etcd from starting, or `None` if it starts.
+    /// The file and line that the check must blame, or `None` if etcd starts.
     error_at: Option<&'static str>,
 }
 
@@ -22,7 +24,7 @@ const CASES: &[Case] = &[
         extra_file: "",
         error_at: None,
     },
-    // The name is given both as a flag and as a variable.
+    // etcd refuses a setting that is both a flag and a variable. The rendered etcd.conf sets ETCD_NAME.
     Case {
         drop_in: "ExecStart=\nExecStart=etcd --name=e1",
         extra_file: "",
@@ -34,7 +36,7 @@ const CASES: &[Case] = &[
         extra_file: "",
         error_at: Some("case.conf:3"),
     },
-    // There is no conflict, because the variable is unset.
+    // There is no conflict, because the variable is unset. systemd expands `%l` to the short hostname.
     Case {
         drop_in: "UnsetEnvironment=ETCD_NAME\nExecStart=\nExecStart=etcd --name %l",
         extra_file: "",
@@ -123,7 +125,8 @@ fn a_setting_fails_exactly_if_etcd_does_not_start_with_it() {
 fn assert_check_agrees_with_etcd(release: &str) {
     let lab = Lab::with_cluster_file(&file_with_members(1));
     let e1 = install_member(&lab, 1, release);
-    // Without the bundle, a difference from it is no failure. Without `Restart=always`, a failed start is final.
+    // Remove node.json, so that the check does not also compare the settings with the rendered ones.
+    // Turn off `Restart=always`, so that a failed start is final.
     e1.sh("rm /var/lib/joinwright/node.json
            systemctl enable etcd
            sed -i s/=always/=no/ /etc/systemd/system/etcd.service");

@@ -1,11 +1,12 @@
 //! Sets up and queries the etcd cluster that these tests use.
 //!
 //! The members are e1 at 10.77.0.1, e2 at 10.77.0.2, and so on. The control plane cp1 is only a client of etcd.
+//! A host's *number* is the last byte of its address. Its *bundle* is the config files and keys rendered for it.
 
 use joinwright_tests::{Host, Lab, cluster_file};
 use serde_json::Value as Json;
 
-/// The host numbers of the members of the largest cluster.
+/// The host numbers of e1 to e5. No test has more members.
 pub const ALL_MEMBERS: [u8; 5] = [1, 2, 3, 4, 5];
 
 /// The default data directory of etcd under systemd.
@@ -25,7 +26,7 @@ pub fn file_with_members(count: u8) -> String {
 
 /// Boots a newly installed host, installs etcd and applies the bundle. It does not start etcd.
 ///
-/// `release` is a folder of /lab/programs/etcd. If the host exists already, it is wiped.
+/// `release` is "3.4", or "current" for an etcd that the lab's kubeadm accepts. An existing host is wiped first.
 pub fn install_member<'a>(lab: &'a Lab, number: u8, release: &str) -> Host<'a> {
     let host = lab.boot(&format!("e{number}"), number);
     host.sh("systemctl disable --now kubelet containerd");
@@ -34,7 +35,7 @@ pub fn install_member<'a>(lab: &'a Lab, number: u8, release: &str) -> Host<'a> {
     host
 }
 
-/// Starts etcd on all of these hosts, and then waits for each. A member is active only once it has a quorum.
+/// Starts etcd on all of these hosts before it waits for any, because a unit is active only once etcd has a quorum.
 pub fn start_etcd(hosts: &[&Host<'_>]) {
     for host in hosts {
         host.sh("systemctl enable --now --no-block etcd");
@@ -73,12 +74,13 @@ pub struct Member {
 
 /// Lists the members, sorted by name. It first waits for a linearizable read, so that the list is up to date.
 pub fn list_members(host: &Host<'_>) -> Vec<Member> {
-    let read = etcdctl(host, "get none");
+    let linearizable_read = etcdctl(host, "get none");
     let list = etcdctl(host, "member list");
-    let output = host.wait_until(&format!("{read} >/dev/null; {list}"));
+    let output = host.wait_until(&format!("{linearizable_read} >/dev/null; {list}"));
 
     let mut members = Vec::new();
     for line in output.lines() {
+        // A line starts with "ID, STATUS, NAME".
         let fields: Vec<_> = line.split(", ").collect();
         members.push(Member {
             name: fields[2].to_owned(),
@@ -101,6 +103,7 @@ pub fn member_id(queried: &Host<'_>, target: &Host<'_>) -> String {
     member.unwrap().id
 }
 
+/// Returns the JSON output of `joinwright-agent etcd status`.
 pub fn etcd_status(host: &Host<'_>) -> Json {
     host.agent("etcd status -o json").json()
 }
@@ -111,7 +114,9 @@ pub fn make_leader(host: &Host<'_>, endpoints: &[u8]) {
     host.wait_until(&Host::etcdctl_command(endpoints, &format!("move-leader {id}")));
 }
 
-/// Adds a firewall rule for the packets that arrive at this host. It stays until `unblock_input` or a reboot.
+/// Adds an nftables rule for the packets that arrive at this host. It stays until `unblock_input` or a reboot.
+///
+/// `priority` is that of the rule's chain. A chain with a lower number runs earlier, and ordinary filters have 0.
 pub fn block_input(host: &Host<'_>, priority: i8, rule: &str) {
     host.sh(&format!(
         "nft 'table inet cut {{ chain input {{ type filter hook input priority {priority}; {rule}; }}; }}'"

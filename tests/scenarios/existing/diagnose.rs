@@ -1,5 +1,8 @@
 //! Tests `joinwright-agent diagnose` on the errors that the real programs print.
 //!
+//! `diagnose` finds known error messages in a log, and gives each an id such as `etcd.set-twice`. It exits with 1 if a
+//! check of the host fails, and with 3 if a cause is only likely.
+//!
 //! Errors that need a cluster are tested in kubeadm_cluster.rs, etcd_member.rs and ../stacked/incidents.rs.
 
 use joinwright_tests::{Host, Lab};
@@ -34,6 +37,7 @@ fn assert_startup_errors_are_recognised(host: &Host<'_>) {
         "etcd --name a --initial-cluster b=http://localhost:2380",
         &["etcd.initial-cluster"],
     );
+    // The unprivileged user 99 cannot write to /root.
     host.assert_diagnosed("setpriv --reuid 99 etcd --data-dir /root", &["etcd.data-access"]);
 
     // The member b never starts.
@@ -48,6 +52,7 @@ fn assert_errors_with_a_running_member_are_recognised(host: &Host<'_>) {
            --quota-backend-bytes 100000",
     );
     host.wait_until("etcdctl put a b");
+    // The running member holds the default ports.
     host.assert_diagnosed("etcd", &["join.port-taken"]);
 
     // A second member tries to join, although nobody has added it to the cluster.
@@ -140,10 +145,11 @@ fn without_a_file_the_hosts_logs_are_read_and_a_check_confirms_the_error() {
     // Once the unit is fixed, the journal still has the error, but the check no longer confirms it.
     host.sh("sed -i /Environment/d /etc/systemd/system/etcd.service
              systemctl daemon-reload");
+    // An empty pipe on standard input must not keep `diagnose` from reading the journal.
     host.run(": | joinwright-agent diagnose")
         .prints("NOT NOW etcd.set-twice");
 
-    // The logs of static pods are read too.
+    // The logs of static pods are read too. Write a line in the runtime's format, where only root can read it.
     host.sh("mkdir -p /var/log/pods/kube-system_etcd-alpha_1/etcd
              cd /var/log/pods/*/etcd
              echo $(date -Ins | tr , .) stderr F slow fdatasync >0.log
@@ -152,7 +158,7 @@ fn without_a_file_the_hosts_logs_are_read_and_a_check_confirms_the_error() {
         .exits(3)
         .prints("etcd.slow-disk");
 
-    // A user other than root can read neither, and is told that the journal is the problem.
+    // Another user can read neither the journal nor the pods' logs. The output must mention the journal.
     host.run("setpriv --reuid 99 --regid 99 --clear-groups joinwright-agent diagnose --since 1h")
         .exits(3)
         .prints("journal");
@@ -167,6 +173,7 @@ fn a_gigabyte_of_log_is_read_with_a_tenth_as_much_memory() {
     // Half of the log is one long line. The other half is 3.6 million lines with a known error.
     let print_long_line = r"head -c 500M /dev/zero | tr '\0' x";
     let print_errors = r#"yes "$(seq -s ' ' 50) lost leader" | head -n 3600000 || true"#;
+    // `ulimit -d` counts KiB, so the limit is about 100 MB.
     let diagnose_with_memory_limit = "ulimit -d 100000; joinwright-agent diagnose - --no-check -o json";
     let script = format!("{{ {print_long_line}; {print_errors}; }} | ({diagnose_with_memory_limit})");
 

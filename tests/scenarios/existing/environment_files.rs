@@ -15,7 +15,7 @@ const LINE_PATTERN: &str = concat!(
     r"(X[ABC]=| X[AB] = |export XA=|[#;]|1X=|X-A=|)",
     // The value: special characters, letters, quoted text and line continuations.
     r#"(["'\\ \t#$=`;]|[a-cé]{1,3}|"a b"|'c'|\\\n){0,6}"#,
-    // The line ending.
+    // The line ending. `\n` is listed twice to make it more likely.
     r"(\n|\n|\r\n)",
 );
 
@@ -36,6 +36,7 @@ fn environment_files_are_parsed_as_systemd_parses_them() {
     let host = lab.boot("any", 11);
 
     for (number, text) in files.iter().enumerate() {
+        // `env -0` ends each variable with a NUL, because a value may contain a line break.
         let print_environment = format!("systemd-run -qP -p EnvironmentFile=/lab/share/env/{number} env -0");
         let environment = host.run(&print_environment).exits(0).stdout;
         let from_systemd: BTreeMap<_, _> = environment

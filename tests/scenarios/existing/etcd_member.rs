@@ -1,4 +1,7 @@
 //! Tests adopting an etcd member that was set up by hand under systemd.
+//!
+//! To adopt it, `joinwright import` turns the host's files into a cluster file. `render` makes the host's config files
+//! (its *bundle*) from that, and the agent's `apply` installs them.
 
 use joinwright_tests::{CommandOutput, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file};
 
@@ -70,6 +73,7 @@ fn start_member_by_hand(lab: &Lab, host: &Host<'_>) {
 
 /// Connects without etcd's CA, and asserts that `diagnose` recognises both the client's error and the server's.
 fn assert_tls_errors_are_diagnosed(host: &Host<'_>) {
+    // Retry until the client's output has the error about an unknown certificate authority.
     host.wait_until(
         "etcdctl --endpoints https://10.77.0.11:2379 --command-timeout 1s get a &>/run/refused.txt \
          || grep authority /run/refused.txt",
@@ -93,6 +97,7 @@ fn import_member(lab: &Lab, host: &Host<'_>) -> String {
         .exits(1)
         .prints("there is no control plane");
 
+    // Keep the existing CAs, but not the certificates that the first render issued.
     lab.run("sh", &["-ec", "cp -r theirs/secrets .; rm -r secrets/lab/issued"])
         .exits(0);
 
@@ -111,7 +116,7 @@ fn assert_other_data_dir_or_name_is_refused(lab: &Lab, host: &Host<'_>, imported
     apply_bundle(host).exits(1).prints("its name is old");
 }
 
-/// Gives the member a client port and a program that the bundle would not keep, and asserts that `apply` refuses.
+/// Changes the member's client port and the path of its binary. `apply` must refuse, as the bundle would undo both.
 fn assert_other_port_and_program_are_refused(host: &Host<'_>) {
     host.sh("cp /etc/etcd.env /etc/systemd/system/etcd.service /root/
              install -D /usr/bin/etcd /opt/etcd

@@ -15,8 +15,11 @@ pub fn generate<S: Strategy>(count: usize, strategy: S) -> Vec<S::Value> {
         .collect()
 }
 
-/// Runs `tar_command` on the host, and unpacks the archive that it prints into `folder` in the lab's shared folder.
+/// Copies files from the host to `folder`, which is relative to the lab's shared folder.
+///
+/// `tar_command` runs on the host, and must print an archive of the files.
 pub fn copy_from_host(host: &Host<'_>, tar_command: &str, folder: &str) {
+    // A host cannot write to the shared folder, and `sh` returns only text.
     let encoded_archive = host.sh(&format!("{tar_command} | base64"));
     host.lab.write("fetched", encoded_archive);
 

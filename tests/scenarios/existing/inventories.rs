@@ -14,6 +14,7 @@ const GROUP_NAMES: [&str; 6] = ["all", "kube_node", "kube_control_plane", "a", "
 /// Kubespray's groups, and the role that `import` gives to the hosts in each.
 const ROLE_OF_GROUP: [(&str, &str); 2] = [("kube_control_plane", "control-plane"), ("kube_node", "worker")];
 /// A regular expression for a host entry: a name or a range of names, sometimes with a port.
+/// The empty alternatives after `:2200` make the port rarer.
 const HOST_PATTERN: &str = r"(w[1-3]|w\[1:3\]|w\[0[1-3]:1[0-2]:5\]|w\[a:c\]-\[0:1\]\.example)(:2200|||)|w\[:2\]";
 
 /// A variable's name and value.
@@ -28,7 +29,7 @@ struct Group {
     variables: Vec<Variable>,
     /// The variables for a file in group_vars, and for one in host_vars.
     file_variables: Vec<Variable>,
-    /// For each of `GROUP_NAMES`, whether it is a child. Only later groups count, so that there is no cycle.
+    /// For each of `GROUP_NAMES`, whether it is a child. Only groups later in that list count, to avoid cycles.
     is_child: Vec<bool>,
 }
 
@@ -144,7 +145,7 @@ fn format_as_yaml_map(variables: &[Variable]) -> String {
     format!("{{{}}}", join(entries, ", "))
 }
 
-/// Writes each group's `file_variables` to group_vars, and to the host_vars of w1.
+/// Writes each group's `file_variables` to group_vars, and to the host_vars of the host w1.
 fn write_variable_files(lab: &Lab, folder: &str, groups: &[Group]) {
     for (name, group) in GROUP_NAMES.iter().zip(groups) {
         let variables = format_as_yaml_map(&group.file_variables);
@@ -195,7 +196,7 @@ fn read_nodes_with_ansible(host: &Host<'_>, path: &str) -> Vec<Value> {
     nodes
 }
 
-/// Returns the strings in a JSON array. Ansible leaves out an empty array.
+/// Returns the strings in a JSON array. `array` may be null, because Ansible leaves out an empty array.
 fn list_names(array: &Value) -> Vec<&str> {
     let names = array.as_array().into_iter().flatten();
     names.map(|name| name.as_str().unwrap()).collect()

@@ -1,4 +1,7 @@
 //! Tests adopting a cluster that was built with plain kubeadm, and `diagnose` on the errors that need such a cluster.
+//!
+//! To adopt it, `joinwright import` turns the cluster's settings into a cluster file. `render` makes each host's config
+//! files (its *bundle*) from that, and the agent's `apply` installs them.
 
 use joinwright_tests::{Host, KUBERNETES_VERSION, Lab, MACHINE_DEPENDENT_CHECKS};
 
@@ -35,6 +38,7 @@ fn a_plain_kubeadm_cluster_is_adopted_undisturbed_and_gains_a_worker() {
     let pods_before = list_pods(&cp1);
     apply_bundles_and_check([&cp1, &w1]);
 
+    // Let joins of w2 fail in several ways, and then wipe w2. The cluster is still undisturbed.
     assert_join_errors_are_diagnosed(&lab, &w2, &join_command);
     w2.reinstall();
     w2.sh("for image in /lab/images/{pause,kube-proxy}.tar; do ctr -n k8s.io images import $image; done");
@@ -186,6 +190,7 @@ fn list_pods(cp1: &Host<'_>) -> String {
 /// Applies each host's bundle after a dry run, and starts the service. The checks and `bootstrap` must then succeed.
 fn apply_bundles_and_check(hosts: [&Host<'_>; 2]) {
     for host in hosts {
+        // Exit code 4 means that the dry run found changes.
         let state_before = host.dump_state();
         host.agent(&format!("apply {} --dry-run", host.bundle()))
             .exits(4)
@@ -197,6 +202,7 @@ fn apply_bundles_and_check(hosts: [&Host<'_>; 2]) {
     }
 
     for host in hosts {
+        // Wait for the service's first run of the checks.
         host.wait_until("curl -fsS localhost:10291/metrics | grep '^joinwright_rounds_total [1-9]'");
         host.check_when_settled()
             .allowing(MACHINE_DEPENDENT_CHECKS)
