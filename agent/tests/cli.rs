@@ -11,7 +11,7 @@ struct Printed {
     stderr: String,
 }
 
-/// Runs the agent, asserts its exit code, and returns what it printed.
+/// Runs the agent with space-separated `arguments`, asserts its exit code, and returns what it printed.
 #[track_caller]
 fn run_agent(arguments: &str, exit_code: i32) -> Printed {
     let result = Command::new(env!("CARGO_BIN_EXE_joinwright-agent"))
@@ -35,6 +35,7 @@ fn a_usage_error_says_what_is_wrong() {
         ("check --wait soon", "90s or 5m"),
         ("check --phase during", "pre-join, post-join"),
         ("check --bundle . --role worker", "cannot be used with"),
+        // The folder src exists, but is not a bundle (a node's rendered files, with their manifest node.json).
         ("check --bundle src", "there is no node.json"),
     ] {
         let Printed { stdout, stderr } = run_agent(arguments, USAGE_ERROR);

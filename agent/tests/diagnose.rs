@@ -1,4 +1,6 @@
 //! Tests of `joinwright-agent diagnose` on prepared logs. Nothing here sends a packet or changes the machine.
+//!
+//! `diagnose` finds known error messages in a log, and runs the checks that can confirm their cause.
 
 use assert_cmd::Command;
 use assert_cmd::assert::Assert;
@@ -7,7 +9,8 @@ use serde_json::Value as Json;
 const SUCCESS: i32 = 0;
 /// The exit code when the log cannot be read, or is not text.
 const BAD_INPUT: i32 = 2;
-/// The exit code for a likely fault that no check has confirmed, an unknown error, or an empty log.
+/// The exit code when `diagnose` reaches no conclusion: no check has confirmed a likely fault, or an error is not
+/// recognised, or the log is empty.
 const UNDETERMINED: i32 = 3;
 
 fn diagnose_command() -> Command {
@@ -74,6 +77,7 @@ fn an_unchecked_message_names_the_check_to_run() {
 
 #[test]
 fn a_piped_log_may_be_plain_or_gzipped() {
+    // The line is a routine message of gRPC's, and ends with a byte that is not UTF-8.
     let log = b"I0102 15:04:05.1 1 client.go:360] parsed scheme: \"passthrough\" \xff\n".repeat(3);
     for input in [gzip(&log), log] {
         let result = diagnose_command()
@@ -99,7 +103,14 @@ fn a_directory_and_an_empty_log_are_errors() {
 
 #[test]
 fn repeats_are_grouped_and_unknown_errors_are_counted() {
-    let log = "parsed scheme: x\nE0102 15:04:05.1 1 a.go:1] new\nlost leader\nI0102 15:04:05.1 fine\nlost leader";
+    let log = [
+        "parsed scheme: x",               // Known as api.balancer.
+        "E0102 15:04:05.1 1 a.go:1] new", // An unknown error.
+        "lost leader",                    // Known as etcd.elections.
+        "I0102 15:04:05.1 fine",          // Not an error.
+        "lost leader",
+    ]
+    .join("\n");
     let diagnosis = diagnose_as_json(log.as_bytes());
     assert_eq!(diagnosis["lines"], 5);
     assert_eq!(counts_by_id(&diagnosis), [("etcd.elections", 2), ("api.balancer", 1)]);
@@ -124,6 +135,7 @@ fn each_kind_of_crash_counts_as_an_unknown_error() {
 
 #[test]
 fn a_line_that_was_cut_off_or_saved_as_utf_16_is_recognised() {
+    // journalctl's pager has cut this line off at the `>`. The date is in French.
     let line =
         "déc. 25 19:48:01 w1 kubelet[8]: E1225 19:48:01.1 8 c.go:1] Operation cannot be fulfilled on leases.coo>\r\n";
     for log in [line.as_bytes(), &utf_16(line)] {
@@ -150,8 +162,8 @@ fn a_line_with_a_secret_is_not_shown() {
 
 #[test]
 fn a_log_that_is_not_text_is_refused() {
-    // Compressed data without its gzip header.
-    let junk = gzip(include_bytes!("log-lines.txt")).split_off(100);
+    // Compressed data without its first 100 bytes, and so without its gzip header.
+    let compressed_data = gzip(include_bytes!("log-lines.txt")).split_off(100);
     let program = std::fs::read("/bin/sh").unwrap();
     // One line of a log, compressed with xz and with bzip2.
     let xz = hex::decode(
@@ -165,7 +177,7 @@ fn a_log_that_is_not_text_is_refused() {
     )
     .unwrap();
 
-    for log in [xz, bzip2, gzip(&junk), junk, program] {
+    for log in [xz, bzip2, gzip(&compressed_data), compressed_data, program] {
         let result = diagnose_file(&log, &[]).code(BAD_INPUT);
         assert!(stderr(&result).contains("it is not text"), "{result}");
     }
@@ -173,6 +185,7 @@ fn a_log_that_is_not_text_is_refused() {
 
 #[test]
 fn a_damaged_log_is_still_read() {
+    // The line has a Russian date and colour codes.
     let text = "янв 02 15:04:05 cp1 etcd[1]: \x1b[31mlost leader\x1b[0m\n".repeat(3);
     // A log starts with NULs if it was truncated while a program had it open.
     let starts_with_nuls = [&[0; 9000], text.as_bytes()].concat();

@@ -1,4 +1,4 @@
-//! Tests that the pages which are generated from the code are up to date.
+//! Tests that the files which are generated from the code are up to date.
 //!
 //! `JOINWRIGHT_WRITE_DOCS=1 cargo test --workspace --test docs` writes them.
 
@@ -9,8 +9,8 @@ use joinwright_model::ports;
 /// The column at which paragraphs are wrapped.
 const PAGE_WIDTH: usize = 120;
 
-/// Asserts that `generated` is what follows the line "The rest is generated" in `page`. If `JOINWRIGHT_WRITE_DOCS` is
-/// set, it updates the page instead. `page` is relative to the repository's root.
+/// Asserts that the text after the line "The rest is generated" in `page` equals `generated`. If
+/// `JOINWRIGHT_WRITE_DOCS` is set, it updates the page instead. `page` is relative to the repository's root.
 #[track_caller]
 fn assert_up_to_date(page: &str, generated: &str) {
     let path = format!("{}/../{page}", env!("CARGO_MANIFEST_DIR"));
@@ -40,11 +40,11 @@ fn the_page_of_checks_is_what_explain_says() {
     let mut sections = String::new();
     for check in checks {
         // `mend` is the JSON field that says how to fix a failure.
-        let [id, title, why, fix, runs] =
+        let [id, title, why, fix, when_it_runs] =
             ["id", "title", "why", "mend", "runs"].map(|key| check[key].as_str().unwrap());
         let anchor = id.replace('.', "");
         writeln!(index, "| [{id}](#{anchor}) | {title} |").unwrap();
-        let paragraphs = format!("{title}. This check runs {runs}.\n\n{why}\n\n**To fix:** {fix}");
+        let paragraphs = format!("{title}. This check runs {when_it_runs}.\n\n{why}\n\n**To fix:** {fix}");
         let options = textwrap::Options::new(PAGE_WIDTH)
             .break_words(false)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);

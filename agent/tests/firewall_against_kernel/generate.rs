@@ -1,9 +1,12 @@
 //! Generates random rulesets for nftables, iptables-nft and iptables-legacy, as shell scripts that load them.
 //!
-//! Rules are made from templates. In those, `<name>` stands for a random value, `L4` for `tcp` or `udp`, and `~` for a
-//! place at which the match may be negated.
+//! Rules are made from templates, in which:
 //!
-//! A value that a list has more than once is picked more often.
+//! - `<name>` stands for a value, such as a random port (see `placeholder_value`);
+//! - `L4` stands for `tcp` or `udp`;
+//! - `~` marks a place at which the match may be negated.
+//!
+//! A value is repeated in a list to make it more likely.
 
 use crate::random::Random;
 
@@ -19,11 +22,12 @@ const NO_NEGATION: &str = "";
 /// Matches for any nftables rule.
 #[rustfmt::skip]
 const NFT_MATCHES: &[&str] = &[
-    "<ip> saddr ~<host>", "<ip> saddr ~<net>", "<ip> daddr ~<net>", "<ip> daddr ~<span>",
+    "<ip> saddr ~<host>", "<ip> saddr ~<net>", "<ip> daddr ~<net>", "<ip> daddr ~<range>",
     "<ip> saddr ~{ <host>, <net> }", "<ip> saddr ~@hosts<v>", "<ip> daddr . th dport ~@pairs<v>",
     "<ip> saddr . L4 dport { <net> . <port>, <host> . 1-21 }", "L4 dport ~<port>", "L4 dport ~<low>-<high>",
-    "L4 dport ~{ <port>, <port>, <port> }", "L4 dport <less> <port>", "L4 sport ~<low>-<high>", "L4 dport ~@ports",
-    "th dport ~<port>", "meta l4proto L4", "<ip> <next> L4", "iifname ~\"<link>\"", "oifname ~\"<link>\"",
+    "L4 dport ~{ <port>, <port>, <port> }", "L4 dport <compare> <port>", "L4 sport ~<low>-<high>", "L4 dport ~@ports",
+    "th dport ~<port>", "meta l4proto L4", "<ip> <protocol_field> L4",
+    "iifname ~\"<link>\"", "oifname ~\"<link>\"",
     "iifname ~\"eth*\"", "iif ~\"<link>\"", "oif ~\"<link>\"", "iifname ~{ \"eth1\", \"<link>\" }", "meta mark ~<mark>",
     "meta mark & <mark> == 0", "meta mark & <mark> != 0", "meta protocol <ip>", "meta length gt 30",
     "limit rate 1000/second",
@@ -61,7 +65,7 @@ const NFT_IP_LAYER_ACTIONS: &[&str] = &[
 const IPTABLES_MATCHES: &[&str] = &[
     "~-s <net>", "~-d <host>", "~-i <link>", "~-o <link>", "~-i eth+", "-m L4 ~--dport <port>",
     "-m L4 ~--dport <low>:<high>", "-m L4 ~--sport <low>:<high>", "-m multiport ~--dports <port>,<port>,9000:11000",
-    "-m multiport ~--ports <port>,<port>", "-m iprange ~--src-range <span>", "-m conntrack ~--ctstate NEW",
+    "-m multiport ~--ports <port>,<port>", "-m iprange ~--src-range <range>", "-m conntrack ~--ctstate NEW",
     "-m conntrack ~--ctstate RELATED,ESTABLISHED", "-m state ~--state INVALID,UNTRACKED", "-m conntrack --ctdir REPLY",
     "-m mark ~--mark <mark>/0x1", "-m mark ~--mark <mark>", "-m connmark ~--mark <mark>",
     "-m addrtype ~--dst-type LOCAL", "-m addrtype ~--src-type LOCAL", "-m set ~--match-set hosts<v> src",
@@ -83,6 +87,7 @@ pub fn ruleset_script(random: &mut Random) -> String {
     let mut unused_priorities = vec![-310, -250, -190, -120, -90, -10, 5, 10, 60, 150];
     let mut unused_iptables_tables = vec!["filter", "mangle", "raw"];
     for table_number in 0..1 + random.below(3) {
+        // `None` stands for a table that is written with nft.
         let iptables_backend = random.pick(&[None, None, Some("nft"), Some("legacy")]);
         let Some(backend) = iptables_backend else {
             script += &nft_table_script(random, table_number, &mut unused_priorities);
@@ -123,6 +128,8 @@ fn fill_template(random: &mut Random, template: &str, is_v6: bool, negation: &st
     text
 }
 
+/// The text for the placeholder `<name>`. Addresses are those of hosts 1 to 3 in the test network's two subnets, or
+/// ranges around them.
 fn placeholder_value(random: &mut Random, name: &str, is_v6: bool) -> String {
     let subnet = random.below(2) + 1;
     let host = random.below(3) + 1;
@@ -131,20 +138,20 @@ fn placeholder_value(random: &mut Random, name: &str, is_v6: bool) -> String {
 
     match name {
         "ip" => by_family("ip", "ip6"),
-        "next" => by_family("protocol", "nexthdr"),
+        "protocol_field" => by_family("protocol", "nexthdr"),
         "v" => by_family("4", "6"),
         "host" => address(host),
         "net" => {
             let prefix_lengths = if is_v6 { [64, 127, 126] } else { [24, 31, 30] };
             format!("{}/{}", address(0), random.pick(&prefix_lengths))
         }
-        "span" => format!("{}-{}", address(host), address(host + 1)),
+        "range" => format!("{}-{}", address(host), address(host + 1)),
         "port" => random.pick(&PORTS).to_string(),
         "low" => random.pick(&[1, 80, 2380]).to_string(),
         "high" => random.pick(&[6443, 10250, 50000]).to_string(),
         "link" => random.pick(&["eth0", "eth1", "lo"]).to_owned(),
         "mark" => random.pick(&["0x1", "0x2", "0x3"]).to_owned(),
-        "less" => random.pick(&["lt", "le", "gt", "ge"]).to_owned(),
+        "compare" => random.pick(&["lt", "le", "gt", "ge"]).to_owned(),
         unknown => panic!("there is no placeholder <{unknown}>"),
     }
 }
@@ -326,6 +333,7 @@ fn possible_iptables_matches(chain: &str, protocol: &str) -> Vec<&'static str> {
     if protocol == "tcp" {
         matches.extend(["-m tcp ~--syn", "-m tcp ~--tcp-flags SYN,ACK ACK"]);
     }
+    // These chains have no outgoing interface (`-o`) or no incoming one (`-i`) to match on.
     match chain {
         "INPUT" | "PREROUTING" => matches.retain(|template| !template.starts_with("~-o")),
         "OUTPUT" | "POSTROUTING" => matches.retain(|template| !template.starts_with("~-i")),
@@ -357,7 +365,8 @@ enum ListForm {
     NftSets,
 }
 
-/// Loads hundreds of address pairs and single addresses, in several lists that each have one verdict.
+/// Loads up to six lists of up to 150 entries, most of which match a source and a destination address. All the entries
+/// of a list have the same verdict.
 fn address_lists_script(random: &mut Random) -> String {
     let is_v6 = random.one_in(2);
     let ip = if is_v6 { "ip6" } else { "ip" };
@@ -380,11 +389,11 @@ fn address_lists_script(random: &mut Random) -> String {
             continue;
         }
         for (from, to) in &pairs {
-            let (iptables_match, nft_match) = address_match(random, ip, from, to);
+            let AddressMatch { iptables, nft } = address_match(random, ip, from, to);
             if form == ListForm::IptablesRules {
-                rules += &format!("-A many {iptables_match} -j {}\n", iptables_target(verdict));
+                rules += &format!("-A many {iptables} -j {}\n", iptables_target(verdict));
             } else {
-                rules += &format!("{nft_match} {verdict}\n");
+                rules += &format!("{nft} {verdict}\n");
             }
         }
     }
@@ -416,24 +425,36 @@ fn random_address(random: &mut Random, is_v6: bool) -> String {
     format_address(subnet, host, is_v6)
 }
 
-/// A match on both addresses, or sometimes on only one, in the syntax of iptables and in that of nft.
-fn address_match(random: &mut Random, ip: &str, from: &str, to: &str) -> (String, String) {
+/// The same match in two syntaxes.
+struct AddressMatch {
+    iptables: String,
+    nft: String,
+}
+
+/// A match on both addresses, or sometimes on only one. `ip` is nft's keyword for their family: `ip` or `ip6`.
+fn address_match(random: &mut Random, ip: &str, from: &str, to: &str) -> AddressMatch {
     let port = random.pick(&PORTS);
     match random.below(40) {
-        0 => (format!("-s {from}"), format!("{ip} saddr {from}")),
-        1 => (format!("-d {to}"), format!("{ip} daddr {to}")),
-        2..6 => (
-            format!("-s {from} -p tcp --dport {port}"),
-            format!("{ip} saddr {from} tcp dport {port}"),
-        ),
-        _ => (
-            format!("-s {from} -d {to}"),
-            format!("{ip} saddr {from} {ip} daddr {to}"),
-        ),
+        0 => AddressMatch {
+            iptables: format!("-s {from}"),
+            nft: format!("{ip} saddr {from}"),
+        },
+        1 => AddressMatch {
+            iptables: format!("-d {to}"),
+            nft: format!("{ip} daddr {to}"),
+        },
+        2..6 => AddressMatch {
+            iptables: format!("-s {from} -p tcp --dport {port}"),
+            nft: format!("{ip} saddr {from} tcp dport {port}"),
+        },
+        _ => AddressMatch {
+            iptables: format!("-s {from} -d {to}"),
+            nft: format!("{ip} saddr {from} {ip} daddr {to}"),
+        },
     }
 }
 
-/// The iptables target for a verdict of nft's.
+/// The iptables target for an nft verdict.
 fn iptables_target(verdict: &str) -> String {
     match verdict.strip_prefix("jump ") {
         Some(chain) => chain.to_owned(),

@@ -1,7 +1,9 @@
 //! Compares the firewall evaluator's predictions with what the kernel does to real packets, on generated rulesets.
 //!
-//! It needs root, and the firewall programs in the root file system that `tests/run` builds for the test hosts (the
-//! lab). It changes only namespaces of its own.
+//! The evaluator is the part of the agent that works out from a host's rules which packets they let through.
+//!
+//! The test needs root. It runs the firewall programs from the root file system that `tests/run` builds for its
+//! simulated hosts (the lab). It changes only namespaces of its own.
 
 /// Generates random rulesets.
 mod generate;
@@ -37,7 +39,7 @@ fn predictions_agree_with_the_kernel() {
     block_on(async {}).unwrap();
 
     let threads: Vec<_> = (0..THREAD_COUNT)
-        .map(|index| std::thread::spawn(move || test_share_of_seeds(index)))
+        .map(|index| std::thread::spawn(move || test_seeds_of_thread(index)))
         .collect();
     let predictions: Vec<_> = threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect();
 
@@ -57,8 +59,8 @@ fn predictions_agree_with_the_kernel() {
     assert!(unknown * 10 < total, "too many are unknown: {counts}");
 }
 
-/// Tests the seeds that fall to one thread.
-fn test_share_of_seeds(thread_index: usize) -> Vec<Prediction> {
+/// Tests every `THREAD_COUNT`th seed, starting at `thread_index`.
+fn test_seeds_of_thread(thread_index: usize) -> Vec<Prediction> {
     network::enter_lab_root();
     network::pin_to_cpu(thread_index);
     let seeds = (thread_index as u64..RULESET_COUNT).step_by(THREAD_COUNT);
@@ -97,6 +99,7 @@ fn test_seed(seed: u64) -> Vec<Prediction> {
 
 /// A connection to `port`, and its direction as the firewall sees it.
 fn random_connection(random: &mut Random, port: u16) -> (Direction, Connection) {
+    // `In` is listed twice to make it more likely.
     let direction = random.pick(&[
         Direction::In,
         Direction::In,
@@ -111,7 +114,7 @@ fn random_connection(random: &mut Random, port: u16) -> (Direction, Connection) 
         number: random.pick(&REMOTE_HOSTS),
         is_v6,
     };
-    let firewall = remote.with_number(Host::FIREWALL);
+    let firewall = remote.with_number(Host::FIREWALL_NUMBER);
 
     let (client, server) = match direction {
         Direction::In => (remote, firewall),
@@ -135,6 +138,7 @@ fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> P
         direction,
         family: client.address().family(),
         protocol: if connection.is_tcp { TCP } else { UDP },
+        // The clients' addresses, the servers' addresses, and the servers' ports.
         ranges: PacketRanges([
             addresses_around(client),
             addresses_around(server),
@@ -147,6 +151,7 @@ fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> P
         cni_backend: None,
         ignored_prefixes: &[],
     };
+    // The budget limits how much work an evaluation may take.
     let budget = StepBudget::default();
     let result = ruleset.evaluate(&flow, &budget).unwrap();
 
@@ -164,6 +169,7 @@ fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> P
         return Prediction::Unknown;
     }
 
+    // The evaluator must put the packet in exactly one of the two sets.
     assert_ne!(is_blocked, may_pass, "{result:?}");
     if may_pass {
         Prediction::Passes

@@ -3,6 +3,8 @@
 //! ```text
 //! subnet 1: hosts 2 and 3 ---- eth0  firewall: host 1 of both subnets  eth1 ---- subnet 2: hosts 2 and 3
 //! ```
+//!
+//! Host H of subnet S has the addresses `10.S.0.H` and `fd0S::H`.
 
 use std::fs::File;
 use std::io::Write;
@@ -41,7 +43,7 @@ pub fn enter_lab_root() {
     assert!(root.exists(), "the lab is not built: use tests/run");
 
     unshare(CloneFlags::CLONE_NEWNS).unwrap();
-    // Keep the mounts below from propagating to the host. This call needs no source.
+    // Keep the mounts below from propagating out of this namespace. This call needs no source.
     mount_at(Path::new("/"), "", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE);
     mount_at(&root.join("proc"), "/proc", None, MsFlags::MS_BIND);
     mount_at(&root.join("dev"), "/dev", None, MsFlags::MS_BIND);
@@ -96,10 +98,10 @@ pub struct Host {
 
 impl Host {
     /// The firewall's number in both subnets.
-    pub const FIREWALL: usize = 1;
+    pub const FIREWALL_NUMBER: usize = 1;
 
     pub fn is_firewall(self) -> bool {
-        self.number == Self::FIREWALL
+        self.number == Self::FIREWALL_NUMBER
     }
 
     pub fn with_number(self, number: usize) -> Self {
@@ -132,6 +134,7 @@ impl Host {
         }
     }
 
+    /// The index of this host's namespace in `Network::namespaces`.
     fn namespace(self) -> usize {
         if self.is_firewall() {
             FIREWALL_NAMESPACE
@@ -170,7 +173,7 @@ impl Network {
         let firewall_commands = SUBNETS.map(|subnet| network.commands_to_connect(subnet)).concat();
         network.run_ip_commands(FIREWALL_NAMESPACE, &firewall_commands);
         for subnet in SUBNETS {
-            let commands = commands_to_configure(REMOTE_INTERFACE, subnet, &REMOTE_HOSTS, &[Host::FIREWALL]);
+            let commands = commands_to_configure(REMOTE_INTERFACE, subnet, &REMOTE_HOSTS, &[Host::FIREWALL_NUMBER]);
             network.run_ip_commands(subnet, &commands);
         }
 
@@ -181,13 +184,14 @@ impl Network {
     /// The `ip` commands that link the firewall to the namespace of `subnet`, and configure the firewall's end.
     fn commands_to_connect(&self, subnet: usize) -> String {
         let interface = interface_to_subnet(subnet);
+        // The namespace has no name, so `ip` gets the path of its open file.
         let namespace = format!(
             "/proc/{}/fd/{}",
             std::process::id(),
             self.namespaces[subnet].as_raw_fd()
         );
         let create = format!("link add {interface} type veth peer name {REMOTE_INTERFACE} netns {namespace}\n");
-        create + &commands_to_configure(&interface, subnet, &[Host::FIREWALL], &REMOTE_HOSTS)
+        create + &commands_to_configure(&interface, subnet, &[Host::FIREWALL_NUMBER], &REMOTE_HOSTS)
     }
 
     fn run_ip_commands(&self, namespace: usize, commands: &str) {
@@ -257,8 +261,8 @@ impl Network {
 
     /// Returns when every packet in flight, and every reply to it, has been handled.
     ///
-    /// The thread is pinned to one CPU, so a datagram that it sends to itself queues up behind those packets. It sends
-    /// one for each hop that they may take.
+    /// The thread is pinned to one CPU, so a datagram that it sends to itself queues up behind those packets. A packet
+    /// queues again at each hop, so the thread sends `MAX_HOPS` such datagrams, one after another.
     fn wait_for_packets_in_flight(&self) {
         let socket = self
             .in_namespace(SUBNETS[0], || UdpSocket::bind("127.0.0.1:0"))
@@ -300,8 +304,8 @@ fn commands_to_configure(interface: &str, subnet: usize, local_hosts: &[usize], 
         for &host in neighbours {
             commands += &format!("neigh add {} dev {interface} lladdr {neighbour_mac}\n", address(host));
         }
-        if neighbours == [Host::FIREWALL] {
-            commands += &format!("route add default via {}\n", address(Host::FIREWALL));
+        if neighbours == [Host::FIREWALL_NUMBER] {
+            commands += &format!("route add default via {}\n", address(Host::FIREWALL_NUMBER));
         }
     }
     commands

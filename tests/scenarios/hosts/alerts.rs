@@ -8,6 +8,7 @@ fn the_alert_rules_pass_their_tests() {
     lab.write("alerts.yaml", include_str!("../../../prometheus/alerts.yaml"));
     lab.write("alerts.test.yaml", include_str!("../../../prometheus/alerts.test.yaml"));
 
+    // promtool is installed on the lab's hosts, which see the files above in /lab/share.
     let host = lab.boot("any", 1);
     host.sh("cd /lab/share
              promtool check rules alerts.yaml

@@ -1,11 +1,18 @@
 //! Tests what `apply` installs, keeps and removes, and which bundles the agent refuses.
+//!
+//! A bundle is the set of files that `joinwright render` makes for one node. `apply` installs it on that node's host.
 
 use std::time::{Duration, Instant};
 
 use joinwright_model::report::Status::{Fail, Skip};
 use joinwright_tests::{Host, Lab};
 
-use crate::{two_node_cluster_file, two_node_lab};
+use crate::{CHANGES_FOUND, two_node_cluster_file, two_node_lab};
+
+// The agent's exit codes.
+const REFUSED: i32 = 1;
+const BAD_INPUT: i32 = 2;
+const UNDETERMINED: i32 = 3;
 
 #[test]
 fn apply_installs_the_bundle_and_keeps_the_administrators_lines() {
@@ -27,7 +34,7 @@ fn apply_installs_the_bundle_and_keeps_the_administrators_lines() {
     );
     assert_eq!(owners_and_modes, "root 640\nroot 755\netcd 600\netcd 700\nroot 700");
 
-    // The live values are set, but etcd is not started.
+    // The host name and the sysctl take effect at once, but etcd is not started.
     let live_values = host.sh("hostname; sysctl -n net.ipv4.ip_forward; systemctl is-active etcd || true");
     assert_eq!(live_values, "cp1\n1\ninactive");
     host.wait_until("journalctl -t joinwright-agent | grep 'rename the host from debian to cp1'");
@@ -55,14 +62,13 @@ fn a_dry_run_shows_the_diff_without_secrets_and_changes_nothing() {
     let state_before = host.dump_state();
     let dry_run_command = format!("apply {} --dry-run", host.bundle());
 
-    // Exit code 4 means that there is something to change.
     let dry_run = host
         .agent(&dry_run_command)
-        .exits(4)
+        .exits(CHANGES_FOUND)
         .prints("-debian\n+cp1")
         .prints("set net.ipv4.ip_forward to 1");
 
-    // These are the token, and the first line of base64 of each key.
+    // Read the bootstrap token, and line 2 of each key, which is its first line of base64.
     let secrets = host.sh("cd /lab/share/secrets/lab; cat bootstrap-token; sed -sn 2p *.key");
     for secret in secrets.lines() {
         assert!(!dry_run.stdout.contains(secret), "a secret is shown");
@@ -85,42 +91,44 @@ struct BadBundle {
 const BAD_BUNDLES: &[BadBundle] = &[
     BadBundle {
         damage: "echo >>files/etc/hostname",
-        exit_code: 2,
+        exit_code: BAD_INPUT,
         message: "files/etc/hostname does not match its checksum",
     },
     BadBundle {
         damage: "rm files/etc/hosts",
-        exit_code: 2,
+        exit_code: BAD_INPUT,
         message: "files/etc/hosts is missing",
     },
     BadBundle {
         damage: "truncate -s 500 node.json",
-        exit_code: 2,
+        exit_code: BAD_INPUT,
         message: "it is damaged",
     },
     BadBundle {
         damage: r#"sed -i 's|"/etc/hostname|"/etc/../../x|' node.json"#,
-        exit_code: 2,
+        exit_code: BAD_INPUT,
         message: "does not name something below the root",
     },
     BadBundle {
         damage: r#"sed -i 's|"/etc/hostname|"etc/x|' node.json"#,
-        exit_code: 2,
+        exit_code: BAD_INPUT,
         message: "not absolute",
     },
     BadBundle {
         damage: r#"sed -i 's|"format": 1|"format": 2|' node.json"#,
-        exit_code: 2,
+        exit_code: BAD_INPUT,
         message: "it has format 2",
     },
     BadBundle {
+        // The test renders this bundle with `--no-secrets`.
         damage: "cp -r /lab/share/preview/nodes/w1/. .",
-        exit_code: 2,
+        exit_code: BAD_INPUT,
         message: "--no-secrets",
     },
     BadBundle {
+        // This bundle is intact, but is for another node.
         damage: "cp -r /lab/share/out/nodes/cp1/. .",
-        exit_code: 1,
+        exit_code: REFUSED,
         message: "This host is w1: use that bundle",
     },
 ];
@@ -156,13 +164,13 @@ fn assert_bad_bundles_are_refused(host: &Host<'_>) {
     assert_eq!(host.dump_state(), state_before);
 }
 
-/// Starts joinwright's block in /etc/hosts without ending it, and expects `apply` to refuse a good bundle.
+/// Adds joinwright's BEGIN marker to /etc/hosts without an END marker, and expects `apply` to refuse a good bundle.
 fn assert_unclosed_hosts_block_is_refused(host: &Host<'_>) {
     host.sh("echo '# BEGIN joinwright' >>/etc/hosts");
     let state_before = host.dump_state();
 
     host.agent(&format!("apply {}", host.bundle()))
-        .exits(1)
+        .exits(REFUSED)
         .prints("block has no END marker");
 
     assert_eq!(host.dump_state(), state_before);
@@ -182,10 +190,10 @@ fn check_sends_no_packets_with_another_hosts_bundle() {
         .assert_finding("identity.address", Fail, &["10.77.0.11", "it has 10.77.0.77 on eth0"])
         .assert_finding("etcd.reachable", Skip, &["identity.address"]);
 
-    // With this setting, the kernel would let the agent bind cp1's address.
+    // Nor does it send any when the kernel would let it bind cp1's address.
     host.sh("sysctl -w net.ipv4.ip_nonlocal_bind=1");
     host.agent("check --bundle /lab/share/out/nodes/cp1 --only peer --wait 1s")
-        .exits(3);
+        .exits(UNDETERMINED);
 
     host.run("nft list table inet watch").prints("counter packets 0 ");
 }
@@ -202,10 +210,12 @@ fn an_older_bundle_is_refused_and_never_replaces_a_newer_certificate() {
     lab.render(&two_node_cluster_file());
     host.apply();
 
+    // A bundle's generation is a number that rises with each render that changes the bundle.
     host.agent("apply /root/old")
-        .exits(1)
+        .exits(REFUSED)
         .prints("(generation 1) is older than the installed one (generation 2)");
 
+    // With `--force` the old bundle is applied, but the renewed certificate stays.
     host.agent("apply /root/old --force")
         .exits(0)
         .prints("node.crt is newer than the bundle's");
@@ -237,7 +247,7 @@ fn the_credentials_of_an_etcd_that_has_become_external_are_kept() {
     let external_etcd = "etcd: {mode: external, endpoints: ['https://10.77.0.11:2379'], caFile: /etc/etcd/pki/ca.crt,
                                 certFile: /etc/etcd/pki/peer.crt, keyFile: /etc/etcd/pki/peer.key}";
     let without_etcd_role = two_node_cluster_file().replace("[control-plane, etcd]", "control-plane");
-    // The lock file would refuse another etcd mode.
+    // cluster.lock records the etcd mode, so `render` would refuse to change it.
     lab.run("rm", &["cluster.lock"]).exits(0);
     lab.render(&(without_etcd_role + external_etcd));
     host.agent(&format!("apply {} --force", host.bundle())).exits(0);
@@ -246,6 +256,8 @@ fn the_credentials_of_an_etcd_that_has_become_external_are_kept() {
 }
 
 /// Sends one router advertisement: ICMPv6 type 134, with a hop limit of 64 and a router lifetime of 1800 s.
+///
+/// For socat, 58 is the protocol ICMPv6, and `41:18:255` sets IPV6_MULTICAST_HOPS to 255, which receivers require.
 const SEND_ROUTER_ADVERTISEMENT: &str = r"printf '\x86\0\0\0\x40\0\x07\x08\0\0\0\0\0\0\0\0' |
     socat -u - 'IP6-SENDTO:[ff02::1%eth0]:58,setsockopt-int=41:18:255'";
 
@@ -274,7 +286,7 @@ fn ipv6_forwarding_keeps_the_route_from_router_advertisements() {
     let router = lab.boot("router", 1);
     assert_learns_default_route(&host, &router);
 
-    // By default, the kernel drops such a route when forwarding is turned on.
+    // `apply` turns on forwarding, which by default makes the kernel drop such a route.
     host.apply();
     let forwarding_and_route_count = host.sh("sysctl -n net.ipv6.conf.all.forwarding
                                               ip -6 route show default | grep -c 'proto ra'");

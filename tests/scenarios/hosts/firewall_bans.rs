@@ -1,4 +1,8 @@
 //! Tests with real packets that `apply` never lets in an address that the administrator has banned.
+//!
+//! A *ban* is an administrator's rule that drops packets because of the remote address. In most tests, cp1 has the
+//! firewall, the host `banned` (10.77.0.66) must stay out, and the worker w1 (10.77.0.21) must get in.
+//! `host.apply()` returns whether it changed anything.
 
 use joinwright_model::report::Status::{Fail, Warn};
 use joinwright_tests::Host;
@@ -38,7 +42,7 @@ fn a_ban_holds(firewall: &str) {
     cp1.apply();
     assert_ban_holds(&cp1, &banned, &w1);
 
-    // A later ban takes effect at once, except in ufw, which appends it after joinwright's rules.
+    // A later ban, of w1, takes effect at once, except in ufw, which appends it after joinwright's rules.
     ban(&cp1, firewall, "10.77.0.21");
     if firewall == "ufw" {
         cp1.check(RULE_CHECKS).assert_finding(
@@ -61,13 +65,15 @@ fn a_ban_holds(firewall: &str) {
     );
 }
 
-/// Starts from what an older agent leaves behind, which puts every rule first and records no position for it.
+/// An older agent puts each of its rules first, even before a ban, and does not record the rule's position. This test
+/// starts from such a rule.
 fn a_joinwright_rule_before_a_ban_is_moved(firewall: &str) {
     let lab = lab_with_node_subnet();
     let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
     cp1.enable_firewall(firewall);
     ban(&cp1, firewall, BANNED_ADDRESS);
 
+    // firewall.json is the agent's record of the rules that it has added.
     lab.write("firewall.json", record_of_old_rule(firewall).to_string());
     cp1.sh(&format!(
         "{}
@@ -95,6 +101,7 @@ fn script_that_adds_old_rule(firewall: &str) -> &'static str {
              firewall-cmd --permanent --add-rich-rule \"$rule\""
         }
         "ufw" => "ufw prepend allow proto tcp from 10.77.0.0/24 to any port 6443 comment joinwright",
+        // The agent recognises its nftables rules by a comment that has a digest of the rule's match.
         "nftables" => {
             r#"match='ip saddr 10.77.0.0/24 tcp dport 6443'
                digest=$(printf %s "$match" | sha256sum)
@@ -125,9 +132,10 @@ fn record_of_old_rule(firewall: &str) -> Value {
     json!({"format": 1, "rules": rules})
 }
 
-/// Returns the recorded locations of the saved rule and the live one. ufw has one location for both.
+/// Returns the locations that firewall.json gives for the saved rule and for the live rule. In ufw, one location stands
+/// for both.
 fn locations_of_old_rule(firewall: &str) -> Vec<Value> {
-    let in_firewalld = |permanent: bool| json!({"manager": "firewalld", "zone": "public", "permanent": permanent});
+    // A live rule has no file.
     let in_nftables = |file: Option<&str>| {
         json!({
             "manager": "nftables", "family": "inet",
@@ -142,7 +150,10 @@ fn locations_of_old_rule(firewall: &str) -> Vec<Value> {
     };
 
     match firewall {
-        "firewalld" => vec![in_firewalld(true), in_firewalld(false)],
+        "firewalld" => vec![
+            json!({"manager": "firewalld", "zone": "public", "permanent": true}),
+            json!({"manager": "firewalld", "zone": "public", "permanent": false}),
+        ],
         "ufw" => vec![json!({"manager": "ufw"})],
         "nftables" => vec![in_nftables(Some("/etc/nftables.conf")), in_nftables(None)],
         "iptables" => vec![in_iptables(Some(IPTABLES_FILE)), in_iptables(None)],
@@ -156,12 +167,13 @@ fn an_address_banned_after_the_final_reject_is_left_out_until_the_ban_is_lifted(
     let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
     cp1.enable_firewall("iptables");
 
-    // joinwright's rules have to go before the reject, and so before the ban. They leave out its address.
+    // The ban is the last rule. joinwright's rules have to go before the reject, and so before the ban. They therefore
+    // exclude the banned address.
     edit_and_load_iptables_file(&cp1, "/COMMIT/i -A INPUT -s 10.77.0.66 -j DROP");
     cp1.apply();
     assert_ban_holds(&cp1, &banned, &w1);
 
-    // When the ban moves to w1's address, they leave out that one instead.
+    // When the ban moves to w1's address, the rules exclude that address instead.
     edit_and_load_iptables_file(&cp1, "s/10.77.0.66 -j DROP/10.77.0.21 -j DROP/");
     cp1.apply();
     assert!(banned.reaches(&cp1, API_SERVER_PORT));
@@ -224,6 +236,7 @@ fn an_address_added_to_a_banned_set_later_stays_out_of_a_chain_that_ends_with_a_
             systemctl enable --now nftables");
     cp1.apply();
 
+    // The reboot at the end of the first round loads the saved rules for the second.
     for ruleset in ["as `apply` left it", "as loaded at boot"] {
         cp1.sh("nft add element inet filter banned { 10.77.0.66 }");
         assert!(!banned.reaches(&cp1, API_SERVER_PORT), "{ruleset}");
@@ -245,7 +258,7 @@ fn an_address_added_to_a_banned_set_later_stays_out_of_a_chain_that_ends_with_a_
     );
 }
 
-/// In such a file, `apply` cannot insert a line between the ban and the final drop.
+/// With the whole chain on one line, `apply` cannot insert a line between the ban and the final drop.
 #[test]
 fn a_ban_holds_in_a_chain_that_is_written_on_one_line() {
     let lab = lab_with_node_subnet();
@@ -277,7 +290,8 @@ fn pods_do_not_reach_an_address_that_the_forward_chain_bans() {
     assert!(!pod_reaches(&cp1, &banned));
 }
 
-/// Whether the pod on `pod_host` can connect to `server`. It first gives `server` a route back, and a listener.
+/// Whether the pod on `pod_host` can connect to `server`. It first gives `server` a listener, and a
+/// route to the pod.
 fn pod_reaches(pod_host: &Host<'_>, server: &Host<'_>) -> bool {
     server.sh(&format!(
         "ip route add 10.244.0.0/24 via {}

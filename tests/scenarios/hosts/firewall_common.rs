@@ -1,4 +1,7 @@
 //! Set-up steps and assertions that the firewall tests share.
+//!
+//! A *ban* is an administrator's rule that drops packets because of the remote address. `apply` must never override it.
+//! Rules are *live* if they are in the kernel now, and *saved* if they are loaded at boot.
 
 use joinwright_tests::{CheckRun, CommandOutput, Host, Lab};
 
@@ -15,6 +18,7 @@ pub const IPTABLES_FILE: &str = "/etc/sysconfig/iptables";
 pub const BANNED_ADDRESS: &str = "10.77.0.66";
 
 pub const API_SERVER_PORT: u16 = 6443;
+pub const ETCD_CLIENT_PORT: u16 = 2379;
 
 /// One port in the range of the Services' node ports.
 pub const NODE_PORT: u16 = 30080;
@@ -29,7 +33,7 @@ pub fn lab_with_node_subnet() -> Lab {
     Lab::with_cluster_file(&cluster_file_with_node_subnet("10.77.0.0/24"))
 }
 
-/// Boots cp1, whose firewall is tested, and two clients: `banned`, and w1.
+/// Boots and returns cp1, whose firewall is tested, and two clients: `banned`, which is not a node, and the worker w1.
 pub fn boot_cp1_and_clients(lab: &Lab) -> [Host<'_>; 3] {
     [lab.boot("cp1", 11), lab.boot("banned", 66), lab.boot("w1", 21)]
 }
@@ -56,6 +60,7 @@ pub fn edit_and_load_iptables_file(host: &Host<'_>, sed_script: &str) {
 
 /// Bans an address as the administrator would, both live and for the next boot.
 pub fn ban(host: &Host<'_>, firewall: &str, address: &str) {
+    // In the two files that sed edits, the ban goes after the rule that allows SSH.
     match firewall {
         "firewalld" => {
             let rule = format!("rule family=ipv4 source address={address} drop");
@@ -116,7 +121,7 @@ pub fn add_pod(host: &Host<'_>) {
              ip -n pod route add default via 10.244.0.1");
 }
 
-/// Adds a pod that listens on port 80, and forwards `NODE_PORT` to it as kube-proxy would.
+/// Adds a pod that listens on port 80, and a rule like kube-proxy's that forwards `NODE_PORT` to the pod.
 pub fn add_pod_behind_node_port(host: &Host<'_>) {
     add_pod(host);
 

@@ -1,15 +1,19 @@
 //! Tests that joinwright's rules stay correct however the administrator lays out, edits or saves the firewall's rules.
+//!
+//! A *ban* is an administrator's rule that drops packets because of the remote address. In most tests, cp1 has the
+//! firewall, the host `banned` (10.77.0.66) must stay out, and the worker w1 (10.77.0.21) must get in.
+//! `host.apply()` returns whether it changed anything.
 
 use joinwright_model::report::Status::Warn;
 use joinwright_tests::{Host, Lab, cluster_file, with_external_etcd};
 
 use crate::firewall_common::{
-    API_SERVER_PORT, BANNED_ADDRESS, IPTABLES_FILE, NODE_PORT, RULE_CHECKS, add_pod_behind_node_port, assert_ban_holds,
-    ban, boot_cp1_and_clients, edit_and_load_iptables_file, lab_with_node_subnet, run_apply,
+    API_SERVER_PORT, BANNED_ADDRESS, ETCD_CLIENT_PORT, IPTABLES_FILE, NODE_PORT, RULE_CHECKS, add_pod_behind_node_port,
+    assert_ban_holds, ban, boot_cp1_and_clients, edit_and_load_iptables_file, lab_with_node_subnet, run_apply,
 };
 
-/// Starts nftables with `chains` and an empty set named `banned`. As on RHEL, they are in a file that nftables.conf
-/// includes.
+/// Starts nftables with `chains` and an empty set named `banned`. As on RHEL, the table is in a file that
+/// nftables.conf includes.
 fn start_nftables_with(host: &Host<'_>, chains: &str) {
     let table = format!("table inet filter {{\nset banned {{ type ipv4_addr; }}\n{chains}\n}}\n");
     host.lab.write("main.nft", table);
@@ -34,8 +38,11 @@ fn input_chain(policy: &str, rules: &[&str]) -> String {
 #[test]
 fn an_address_added_to_a_banned_set_later_stays_out_with_an_included_file_and_with_a_jump() {
     let rules = ["ip saddr @banned drop", "tcp dport 22 accept", "reject"];
+
+    // The rules are in the input chain itself.
     assert_later_entry_in_banned_set_holds(&input_chain("accept", &rules));
 
+    // The rules are in a chain that the input chain jumps to.
     let wan = chain("wan", &rules);
     let input = input_chain("accept", &["iif eth0 jump wan"]);
     assert_later_entry_in_banned_set_holds(&format!("{wan}\n{input}"));
@@ -51,6 +58,7 @@ fn assert_later_entry_in_banned_set_holds(chains: &str) {
     let original_files = read_files();
     cp1.apply();
 
+    // The reboot at the end of the first round loads the saved rules for the second.
     for ruleset in ["as `apply` left it", "as loaded at boot"] {
         cp1.sh("nft add element inet filter banned { 10.77.0.66 }");
         assert!(!banned.reaches(&cp1, API_SERVER_PORT), "{ruleset}: {chains}");
@@ -82,9 +90,10 @@ fn a_ban_that_is_written_after_joinwrights_include_holds() {
     start_nftables_with(&cp1, &input_chain("accept", &["counter; reject"]));
     cp1.apply();
 
+    // `apply` has appended an `include` of its own rules to nftables.conf. The ban comes after that line.
     cp1.sh(
         "echo 'insert rule inet filter input ip saddr 10.77.0.66 drop' >>/etc/nftables.conf
-            nft -f /etc/nftables.conf",
+         nft -f /etc/nftables.conf",
     );
     cp1.apply();
     assert_ban_holds(&cp1, &banned, &w1);
@@ -122,8 +131,8 @@ fn joinwrights_live_rules_still_count_as_its_own_after_the_administrator_saves_t
     cp1.sh("systemctl disable iptables");
     cp1.apply();
 
-    // The administrator appends a ban, saves most of the rules, and enables the unit. To make the ban take effect,
-    // `apply` has to change the saved copies too.
+    // The administrator appends a ban, saves all the rules except those for port 8472, and enables the unit. To make
+    // the ban take effect, `apply` has to change the saved copies of its rules too.
     cp1.sh(&format!(
         "iptables -A INPUT -s 10.77.0.66 -j DROP
          iptables-save | grep -v 'dport 8472' >{IPTABLES_FILE}
@@ -137,6 +146,7 @@ fn joinwrights_live_rules_still_count_as_its_own_after_the_administrator_saves_t
 fn a_firewalld_zone_without_ports_is_a_ban_only_if_its_target_says_so() {
     let lab = lab_with_node_subnet();
     let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
+    // Neither zone allows a port. `cluster` covers w1 and keeps the default target, whereas `abusers` rejects.
     cp1.sh("firewall-offline-cmd --new-zone cluster
             firewall-offline-cmd --zone cluster --add-source 10.77.0.0/26
             firewall-offline-cmd --new-zone abusers
@@ -155,7 +165,7 @@ fn a_joined_node_is_cut_off_from_another_only_with_force() {
     cp1.enable_firewall("iptables");
     cp1.apply();
 
-    // A ban that covers w1 comes after joinwright's rules. `apply` keeps the rules, and `check` warns.
+    // The administrator appends a ban that covers w1. `apply` leaves its own rules before the ban, and `check` warns.
     edit_and_load_iptables_file(&cp1, "/COMMIT/i -A INPUT -i eth0 -s 10.0.0.0/8 -j DROP");
     pretend_to_have_joined(&cp1);
     run_apply(&cp1, "")
@@ -167,6 +177,7 @@ fn a_joined_node_is_cut_off_from_another_only_with_force() {
     cp1.reboot();
     assert!(w1.reaches(&cp1, API_SERVER_PORT));
 
+    // With `--force`, the ban takes effect.
     run_apply(&cp1, "--force").exits(0);
     assert!(!w1.reaches(&cp1, API_SERVER_PORT));
 }
@@ -187,7 +198,7 @@ fn a_port_stays_open_while_its_rule_is_moved_after_a_ban() {
         cp1.enable_firewall(firewall);
         cp1.apply();
 
-        // Either way, the ban comes after joinwright's rules.
+        // In both firewalls, this puts the ban after joinwright's rules.
         if firewall == "ufw" {
             ban(&cp1, firewall, BANNED_ADDRESS);
         } else {
@@ -202,7 +213,7 @@ fn a_port_stays_open_while_its_rule_is_moved_after_a_ban() {
 }
 
 /// Runs `apply` with a wrapper around the firewall's program. After each command, the wrapper counts the rules that
-/// let the nodes reach the API server. Returns the different counts, sorted and separated by spaces.
+/// let the nodes reach the API server. Returns the distinct counts, sorted and separated by spaces.
 fn apply_and_count_api_server_rules(host: &Host<'_>, firewall: &str) -> String {
     let wrapper = format!(
         r#"#!/bin/sh
@@ -214,6 +225,7 @@ exit $code
     );
     host.lab.write("wrapper", wrapper);
 
+    // The wrapper needs the name by which the agent runs the program.
     let program = if firewall == "ufw" { "ufw" } else { "iptables-nft" };
     host.sh(&format!(
         "install -D /lab/share/wrapper /run/wrappers/{program}
@@ -228,6 +240,7 @@ fn a_ban_on_one_node_port_leaves_the_others_forwarded() {
     let lab = lab_with_node_subnet();
     let [cp1, _, w1] = boot_cp1_and_clients(&lab);
     let forward = chain("forward", &["type filter hook forward priority 0; policy drop;"]);
+    // Only one address may use node port 30081. `NODE_PORT` is another port.
     let input = input_chain("drop", &["tcp dport 30081 ip saddr != 192.0.2.7 drop"]);
     start_nftables_with(&cp1, &format!("{forward}\n{input}"));
 
@@ -248,16 +261,19 @@ fn an_external_etcd_stays_reachable_while_its_name_does_not_resolve() {
     let etcd = lab.boot("etcd", 5);
     cp1.sh("echo '10.77.0.5 etcd.lab.test' >>/etc/hosts
             nft 'table inet filter { chain output { type filter hook output priority filter; policy drop; }; }'");
-    assert!(!cp1.reaches(&etcd, 2379));
-    cp1.apply();
-    assert!(cp1.reaches(&etcd, 2379));
+    assert!(!cp1.reaches(&etcd, ETCD_CLIENT_PORT));
 
+    // `apply` resolves etcd's name, and allows outgoing connections to that address.
+    cp1.apply();
+    assert!(cp1.reaches(&etcd, ETCD_CLIENT_PORT));
+
+    // The rule stays when the name no longer resolves.
     cp1.sh("sed -i /etcd.lab.test/d /etc/hosts");
     cp1.apply();
-    assert!(cp1.reaches(&etcd, 2379));
+    assert!(cp1.reaches(&etcd, ETCD_CLIENT_PORT));
 
-    // Once the name has another address, the rule for the old one goes.
+    // Once the name has another address, the rule for the old address is removed.
     cp1.sh("echo '10.77.0.6 etcd.lab.test' >>/etc/hosts");
     cp1.apply();
-    assert!(!cp1.reaches(&etcd, 2379));
+    assert!(!cp1.reaches(&etcd, ETCD_CLIENT_PORT));
 }

@@ -1,15 +1,18 @@
 //! Tests that `apply` opens the required ports in firewalld, ufw, nftables and iptables, and that `rollback` undoes it.
+//!
+//! Rules are *live* if they are in the kernel now, and *saved* if they are loaded at boot. A *ban* is an
+//! administrator's rule that drops packets because of the remote address.
+//! `host.apply()` returns whether it changed anything.
 
 use joinwright_model::report::Status::{Fail, Pass, Warn};
 use joinwright_tests::{Host, Lab};
 
 use crate::firewall_common::{
-    API_SERVER_PORT, RULE_CHECKS, check_rules_with_bundle, cluster_file_with_node_subnet, run_apply,
+    API_SERVER_PORT, ETCD_CLIENT_PORT, RULE_CHECKS, check_rules_with_bundle, cluster_file_with_node_subnet, run_apply,
 };
-use crate::{two_node_cluster_file, two_node_lab};
+use crate::{CHANGES_FOUND, two_node_cluster_file, two_node_lab};
 
 const SSH_PORT: u16 = 22;
-const ETCD_CLIENT_PORT: u16 = 2379;
 const KUBELET_PORT: u16 = 10250;
 const AGENT_PORT: u16 = 10290;
 
@@ -23,9 +26,9 @@ const EXTRA_PORT: u16 = 9100;
 fn dump_rules(host: &Host<'_>) -> String {
     host.sh(
         "nft --stateless list ruleset 2>/dev/null | grep -E 'accept|drop|reject' | sort
-             iptables-save | grep '^-' || true
-             cat /etc/nftables.conf /etc/ufw/{before,user,after}.rules /etc/sysconfig/iptables 2>/dev/null || true
-             firewall-offline-cmd --list-all-zones",
+         iptables-save | grep '^-' || true
+         cat /etc/nftables.conf /etc/ufw/{before,user,after}.rules /etc/sysconfig/iptables 2>/dev/null || true
+         firewall-offline-cmd --list-all-zones",
     )
 }
 
@@ -66,15 +69,17 @@ fn open_and_roll_back(firewall: &str) {
     let lab = Lab::with_cluster_file(&cluster_file_with_extra_port("10.77.0.21"));
     let [cp1, w1, outsider] = boot_nodes_and_outsider(&lab);
     cp1.enable_firewall(firewall);
-    // This rule stands for a CNI's, which would be lost if `apply` reloaded the firewall.
+    // This canary stands for a rule that a CNI has added. It would be lost if `apply` reloaded the firewall.
     cp1.sh("iptables -t mangle -A FORWARD -m comment --comment canary");
     let original_rules = dump_rules(&cp1);
 
     // A dry run lists the ports to open, and changes nothing.
-    run_apply(&cp1, "--dry-run").exits(4).prints("6443/tcp from 10.77.0.21");
+    run_apply(&cp1, "--dry-run")
+        .exits(CHANGES_FOUND)
+        .prints("6443/tcp from 10.77.0.21");
     assert_eq!(dump_rules(&cp1), original_rules);
 
-    // The next `apply` finishes an interrupted one, without a reload.
+    // An `apply` is killed. The next one finishes its work, and does not reload the firewall.
     interrupt_apply_before_it_records_its_rules(&cp1);
     assert!(cp1.apply());
     assert!(!cp1.apply());
@@ -99,13 +104,15 @@ fn open_and_roll_back(firewall: &str) {
     assert!(!cp1.apply());
 }
 
-/// Runs an `apply` that is killed after it has added the firewall's rules, and before it writes firewall.json.
+/// Runs an `apply` that is killed after it has added the firewall's rules, and before it records them in
+/// firewall.json.
 fn interrupt_apply_before_it_records_its_rules(host: &Host<'_>) {
     let dry_run = run_apply(host, "--dry-run -o json").json();
     let change_count = dry_run["changes"].as_array().unwrap().len();
+    // The last two changes record the rules, and then the installed bundle.
+    let changes_before_kill = change_count - 2;
     host.run(&format!(
-        "JOINWRIGHT_FAIL_AT={} joinwright-agent apply {}",
-        change_count - 2,
+        "JOINWRIGHT_FAIL_AT={changes_before_kill} joinwright-agent apply {}",
         host.bundle()
     ));
 }
@@ -163,6 +170,7 @@ fn a_narrower_node_subnet_replaces_the_rules_for_the_wider_one() {
         assert!(!client.reaches(&cp1, ETCD_CLIENT_PORT), "{}", client.name);
     }
 
+    // This subnet includes w1, but not the outsider.
     lab.render(&cluster_file_with_node_subnet("10.77.0.0/27"));
     cp1.apply();
     assert!(w1.reaches(&cp1, API_SERVER_PORT));
@@ -176,7 +184,7 @@ fn every_chain_that_drops_is_opened_also_for_replies_and_loopback() {
     let cp1 = lab.boot("cp1", 11);
     let w1 = lab.boot("w1", 21);
 
-    // Four chains drop everything, even replies, and none of them is saved.
+    // Three nftables chains and one of iptables-legacy drop everything, even replies. None of them is saved.
     let dropping_chain = |hook| format!("chain {hook} {{ type filter hook {hook} priority 0; policy drop; }};");
     let input = dropping_chain("input");
     let output = dropping_chain("output");
@@ -196,7 +204,7 @@ fn every_chain_that_drops_is_opened_also_for_replies_and_loopback() {
     assert!(!cp1.reaches(&w1, SSH_PORT));
     assert!(!w1.apply());
 
-    // When a new rule closes a port before joinwright's rule, `apply` moves its rule and leaves no second copy.
+    // The administrator inserts a drop before joinwright's rule. `apply` moves its own rule up, and leaves no copy.
     w1.sh("nft insert rule inet one input tcp dport 10250 drop");
     assert!(w1.apply());
     assert!(cp1.reaches(&w1, KUBELET_PORT));
@@ -273,12 +281,13 @@ fn rollback_keeps_later_edits_and_removes_rules_that_a_boot_loaded() {
     ));
     host.apply();
 
-    // The live rules now come from the saved ones, and the administrator edits two files.
+    // After a reboot, the live rules come from the saved ones. The administrator then edits two files.
     host.reboot();
     host.sh("systemctl start firewalld
              echo '# mine' | tee -a /etc/nftables.conf /etc/sysconfig/iptables");
     assert!(dump_rules(&host).contains("10.77.0.11"));
 
+    // The rules for cp1 and for the pod subnet are removed, and both edits stay.
     host.agent("rollback").exits(0);
     let remaining = dump_rules(&host);
     assert!(!remaining.contains("10.77.0.11"), "{remaining}");
@@ -290,7 +299,7 @@ fn rollback_keeps_later_edits_and_removes_rules_that_a_boot_loaded() {
 fn pods_stay_in_the_firewalld_zone_that_the_administrator_chose() {
     let lab = two_node_lab();
     let host = lab.boot("w1", 21);
-    // This source includes the pod subnet.
+    // This source includes the pod subnet, which `apply` would otherwise add to the zone `trusted`.
     host.sh("firewall-offline-cmd --zone work --add-source 10.128.0.0/9");
     host.enable_firewall("firewalld");
 
@@ -307,6 +316,7 @@ fn pods_stay_in_the_firewalld_zone_that_the_administrator_chose() {
 fn pods_are_not_put_into_the_trusted_zone_if_some_of_them_are_banned() {
     let lab = two_node_lab();
     let host = lab.boot("w1", 21);
+    // This bans a part of the pod subnet.
     host.sh("firewall-offline-cmd --add-rich-rule 'rule family=ipv4 source address=10.244.3.0/24 drop'");
     host.enable_firewall("firewalld");
 

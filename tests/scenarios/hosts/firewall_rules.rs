@@ -1,4 +1,7 @@
 //! Tests that `check` correctly reads and evaluates the rules that the real firewall programs write.
+//!
+//! The nodes are cp1 (10.77.0.11) and w1 (10.77.0.21). A node's bundle, which `joinwright render` makes, tells `check`
+//! which traffic the node needs. A *ban* is a rule that drops packets because of the remote address.
 
 use joinwright_model::report::Status::{Fail, Pass, Skip, Unknown, Warn};
 use joinwright_tests::{Host, Lab};
@@ -11,12 +14,13 @@ fn a_firewalld_port_that_is_only_runtime_or_only_permanent_fails() {
     let lab = two_node_lab();
     let host = lab.boot("w1", 21);
     host.enable_firewall("firewalld");
+    // Port 10250 is opened only at runtime, and 8472 only permanently. The worker's other ports are opened both ways.
     host.sh(
         "other_ports='--add-port=10290/tcp --add-port=30000-32767/tcp --add-port=30000-32767/udp'
-             firewall-cmd $other_ports
-             firewall-cmd --permanent $other_ports
-             firewall-cmd --add-port 10250/tcp
-             firewall-cmd --permanent --add-port 8472/udp",
+         firewall-cmd $other_ports
+         firewall-cmd --permanent $other_ports
+         firewall-cmd --add-port 10250/tcp
+         firewall-cmd --permanent --add-port 8472/udp",
     );
 
     check_rules_with_bundle(&host).assert_finding(
@@ -31,7 +35,7 @@ fn a_firewalld_port_that_is_only_runtime_or_only_permanent_fails() {
     );
 }
 
-/// Each change builds on those before it.
+/// Makes a series of changes in firewalld, each on top of the earlier ones, and runs `check` after each.
 #[test]
 fn firewallds_permanent_settings_are_read_as_firewalld_reads_them() {
     let lab = two_node_lab();
@@ -41,6 +45,7 @@ fn firewallds_permanent_settings_are_read_as_firewalld_reads_them() {
     change_whether_firewalld_allows_the_kubelet(&host);
     change_whether_firewalld_forwards_between_pods(&host);
 
+    // A policy rejects the host's outgoing traffic.
     assert_firewalld_blocks(
         &host,
         "6443/tcp (API server) to",
@@ -66,7 +71,8 @@ fn change_whether_firewalld_allows_the_kubelet(host: &Host<'_>) {
 
     assert_firewalld_blocks(host, kubelet, &["--zone drop --add-interface eth0"]);
 
-    // A zone's sources take precedence over another zone's interfaces, unless that zone has a lower priority number.
+    // A match by source (zone `trusted`) wins over a match by interface (zone `drop`), until `drop` gets a lower
+    // priority number.
     assert_firewalld_allows(
         host,
         kubelet,
@@ -78,6 +84,7 @@ fn change_whether_firewalld_allows_the_kubelet(host: &Host<'_>) {
     );
     assert_firewalld_blocks(host, kubelet, &["--zone drop --set-ingress-priority -1"]);
 
+    // A policy is evaluated before the zone's own rules.
     assert_firewalld_allows(
         host,
         kubelet,
@@ -227,7 +234,7 @@ fn a_table_that_iptables_cannot_fully_list_is_read_with_nft() {
     let lab = two_node_lab();
     let host = lab.boot("w1", 21);
 
-    // nft adds a chain to iptables' own table, and the drop in it is found.
+    // nft adds a chain to a table that iptables created. `check` finds the drop in that chain.
     host.sh("iptables -A INPUT -m conntrack --ctstate INVALID -j DROP
              nft 'table ip filter { chain own { type filter hook input priority 5; tcp dport 10250 drop; }; }'");
     check_rules_with_bundle(&host)
@@ -283,6 +290,7 @@ fn a_ban_fails_the_check_only_if_it_covers_a_node() {
         check_rules_with_bundle(&host)
     };
 
+    // The node subnet is 10.77.0.0/24. The bans cover a few addresses in it, then half of it, and then w1.
     check_with_ban_of("{ 10.77.0.66, 10.77.0.200-10.77.0.210 }").assert_clean();
     check_with_ban_of("10.77.0.128/25").assert_finding("firewall.inbound", Warn, &["from part of 10.77.0.0/24"]);
     check_with_ban_of("10.77.0.21").assert_finding(
@@ -312,11 +320,11 @@ fn without_a_bundle_a_port_fails_only_if_it_is_closed_to_everyone() {
         )
         .assert_only_problems(&["firewall.inbound"]);
 
-    // Any allowed subnet may be that of the nodes.
+    // Allowing any subnet is enough, because `check` cannot know that the nodes are not in it.
     host.sh("ufw allow from 192.0.2.0/24");
     check_without_bundle().assert_clean();
 
-    // If the rules for the next boot cannot be read, the result is unknown.
+    // At the next boot, a broken nftables.conf replaces ufw. Its rules cannot be read, so the result is unknown.
     host.sh("sed -i s/ENABLED=yes/ENABLED=no/ /etc/ufw/ufw.conf
              echo 'table inet broken {' >/etc/nftables.conf
              systemctl enable nftables");
@@ -333,7 +341,7 @@ fn on_firewallds_iptables_backend_a_direct_accept_is_final() {
     let host = lab.boot("w1", 21);
     host.sh(
         "sed -i s/^FirewallBackend=.*/FirewallBackend=iptables/ /etc/firewalld/firewalld.conf
-             firewall-offline-cmd --direct --add-rule ipv4 filter FORWARD 0 -j ACCEPT",
+         firewall-offline-cmd --direct --add-rule ipv4 filter FORWARD 0 -j ACCEPT",
     );
     host.enable_firewall("firewalld");
 
@@ -381,6 +389,7 @@ fn among_forty_thousand_rules_the_one_that_bans_a_node_is_named() {
 fn large_iptables_ruleset() -> String {
     let mut rules = String::new();
     for index in 0..20_000 {
+        // The arithmetic only scatters the addresses, so that they do not merge into a few ranges.
         let source_pod = format!("10.244.{}.{}", index / 120, index % 120 * 2 + 1);
         let destination_pod = format!("10.244.{}.{}", index * 7 % 250, index * 13 % 250 + 1);
         rules += &format!("-A FORWARD -s {source_pod} -d {destination_pod} -j DROP\n");

@@ -1,10 +1,14 @@
-//! Tests that connections which send nothing do not keep real clients out of the service's ports.
+//! Tests that connections which send nothing do not keep real clients out of the ports of the agent's service.
 
 use joinwright_tests::{Host, Lab};
 
 use crate::{boot_with_agents, two_node_cluster_file};
 
-/// Keeps `count` idle connections open from `host` to a port of cp1. Each one that cp1 closes is opened again.
+const METRICS_PORT: u16 = 10291;
+const IDLE_CONNECTION_COUNT: usize = 70;
+
+/// Keeps `count` idle connections open from `host` to a port of cp1 (10.77.0.11). Each one that cp1 closes is opened
+/// again.
 fn hold_idle_connections(host: &Host<'_>, port: u16, count: usize) {
     let source = host.address();
     host.sh(&format!(
@@ -18,8 +22,10 @@ fn hold_idle_connections(host: &Host<'_>, port: u16, count: usize) {
 fn the_metrics_port_answers_despite_idle_connections() {
     let lab = Lab::with_cluster_file(&(two_node_cluster_file() + "agent: {metrics: '0.0.0.0:10291'}"));
     let [cp1, w1] = boot_with_agents(&lab);
-    hold_idle_connections(&w1, 10291, 70);
-    cp1.wait_until("test $(ss -Htn state established sport = 10291 | wc -l) -ge 70");
+    hold_idle_connections(&w1, METRICS_PORT, IDLE_CONNECTION_COUNT);
+    cp1.wait_until(&format!(
+        "test $(ss -Htn state established sport = {METRICS_PORT} | wc -l) -ge {IDLE_CONNECTION_COUNT}"
+    ));
 
     // Scrapes work both from the address that has the idle connections, and from another.
     for host in [&w1, &cp1] {
@@ -34,6 +40,7 @@ fn the_agent_port_answers_despite_idle_connections() {
     let lab = Lab::with_cluster_file(&two_node_cluster_file());
     let [_cp1, w1] = boot_with_agents(&lab);
 
+    // The agents contact each other on port 10290, which allows 16 connections from one address and 128 in total.
     // This is one script, because the connections stay open only as long as its shell runs.
     w1.sh(r#"pki=/etc/joinwright/agent
              # Opens as many connections as the agent allows from one address.

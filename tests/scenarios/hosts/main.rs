@@ -1,4 +1,7 @@
 //! Tests the agent on lab hosts that form no Kubernetes cluster.
+//!
+//! The lab is a set of Linux hosts that is simulated on one machine: see docs/testing.md. `lab.boot("cp1", 11)` boots a
+//! host at 10.77.0.11. A bundle is the set of files that `joinwright render` makes for one node.
 
 mod alerts;
 mod apply;
@@ -18,6 +21,9 @@ mod undo_logs;
 
 use joinwright_tests::{Host, Lab, cluster_file};
 
+/// The agent's exit code when `--dry-run` finds something to change.
+const CHANGES_FOUND: i32 = 4;
+
 /// Returns a cluster file with the control plane cp1 at 10.77.0.11, which also runs etcd, and the worker w1 at
 /// 10.77.0.21.
 fn two_node_cluster_file() -> String {
@@ -29,7 +35,8 @@ fn two_node_lab() -> Lab {
     Lab::with_cluster_file(&two_node_cluster_file())
 }
 
-/// Boots cp1 and w1, applies their bundles and starts their agents. Returns once w1's peer checks pass.
+/// Boots cp1 and w1, applies their bundles and starts their agents. Returns once w1's checks of the network
+/// between the two (the `peer` checks) pass.
 fn boot_with_agents(lab: &Lab) -> [Host<'_>; 2] {
     let cp1 = lab.boot("cp1", 11);
     let w1 = lab.boot("w1", 21);

@@ -1,4 +1,7 @@
 //! Tests which callers the agent's port answers, and the limits on what they can ask for.
+//!
+//! The agents contact each other over HTTPS on port 10290. Each authenticates with the certificate in its bundle: the
+//! files that `joinwright render` makes for its node. The `peer` checks make such requests.
 
 use joinwright_model::report::Status::Fail;
 use joinwright_tests::{CommandOutput, Host, Lab, cluster_file};
@@ -31,6 +34,7 @@ fn only_a_certificate_from_the_clusters_ca_gets_an_answer() {
     lab.joinwright(&["render", "other/cluster.yaml"]).exits(0);
     let other_bundle = "/lab/share/other/out/nodes/w1";
 
+    // Only w1's own certificate gets a reply: the list of traffic that cp1's firewall blocks, which is empty.
     let ask_with = |bundle: Option<&str>| post_to_cp1(&w1, bundle, "/v1/rules", "null").stdout;
     assert_eq!(ask_with(None), " 000");
     assert_eq!(ask_with(Some(other_bundle)), " 000");
@@ -67,7 +71,8 @@ fn a_removed_node_is_refused_by_control_planes_and_workers() {
     }
     w2.check("--only peer --wait 60s").assert_clean();
 
-    // w2 is removed from the cluster file. Only cp1 gets its new bundle, so w1 must learn of the revocation from cp1.
+    // Removing w2 from the cluster file revokes its certificate. Only cp1 gets a new bundle, so w1 must learn of the
+    // revocation from cp1.
     lab.render(&cluster_file(&nodes[..2]));
     cp1.apply();
     let old_certificate = client_certificate_options("/root/old");
@@ -100,7 +105,8 @@ fn a_callers_probes_requests_and_connections_are_limited() {
     assert_idle_connections_are_limited(&lab, &cp1, &w1);
 }
 
-/// Asks cp1 to send five probes to w1, and expects one: that for the kubelet's port, although it is asked for twice.
+/// Asks cp1 to send five probes (test packets) to w1, and expects it to send only one. Of these ports, cp1 needs to
+/// reach only the kubelet's, and a repeated port is probed once.
 fn assert_only_required_traffic_is_probed(w1: &Host<'_>) {
     let ports = ["22/tcp", "53/udp", "2379/tcp", "10250/tcp", "10250/tcp"];
     let probes = ports.map(|port| json!({"traffic": port, "family": "IPv4"}));
@@ -112,26 +118,31 @@ fn assert_only_required_traffic_is_probed(w1: &Host<'_>) {
     assert!(sent_probes.contains("10250/tcp"), "{sent_probes}");
 }
 
-/// Sends a request that is too large, one that a worker may not make, a malformed one, and one for an unknown route.
+/// Sends four bad requests to cp1, and asserts the HTTP status of each reply.
 fn assert_bad_requests_are_refused(w1: &Host<'_>) {
     w1.sh(r"head -c 70000 /dev/zero | tr '\0' a >/root/large");
     for (route, body, status) in [
+        // The body is too large.
         ("/v1/echo", "@/root/large", " 413"),
+        // A worker may not use this route.
         ("/v1/etcd-data", "null", " 403"),
+        // The body is not JSON.
         ("/v1/watch", "nonsense", " 400"),
+        // There is no such route.
         ("/v1/other", "null", " 404"),
     ] {
         post_to_cp1(w1, Some(&w1.bundle()), route, body).prints(status);
     }
 }
 
-/// Opens 200 idle connections from a third host. Expects cp1 to answer w1, to keep at most 16, and then to close those.
+/// Opens 200 idle connections to cp1 from a third host. cp1 must still answer w1, keep at most 16 of the idle
+/// connections, and later close those too.
 fn assert_idle_connections_are_limited(lab: &Lab, cp1: &Host<'_>, w1: &Host<'_>) {
     let idler = lab.boot("idler", 99);
     idler.sh(
         "systemd-run bash -c 'for n in {1..200}; do exec {fd}<>/dev/tcp/10.77.0.11/10290; done
-                                   touch /root/opened
-                                   sleep infinity'",
+                              touch /root/opened
+                              sleep infinity'",
     );
     idler.wait_until("test -e /root/opened");
 

@@ -1,4 +1,7 @@
 //! Tests how the peer checks find clones, reinstalled hosts, and bundles whose settings differ.
+//!
+//! In the `peer` checks, a node's agent contacts the agents of other nodes. A bundle is the set of files that
+//! `joinwright render` makes for one node, and a clone is a host that has another host's name or machine-id.
 
 use std::thread;
 
@@ -15,9 +18,10 @@ fn three_node_lab() -> Lab {
     ]))
 }
 
-/// Runs the peer checks with `--wait` on all `hosts` at once. The hosts need no service and no installed bundle.
-fn check_peers_at_once<const N: usize>(hosts: [&Host<'_>; N], wait: &str) -> [CheckRun; N] {
-    let check = |host: &Host<'_>| host.check(&format!("--bundle {} --only peer --wait {wait}", host.bundle()));
+/// Runs the peer checks on all `hosts` at once. The hosts need no service and no installed bundle, because
+/// `check --wait` itself answers the other hosts while it waits.
+fn check_peers_at_once<const N: usize>(hosts: [&Host<'_>; N], timeout: &str) -> [CheckRun; N] {
+    let check = |host: &Host<'_>| host.check(&format!("--bundle {} --only peer --wait {timeout}", host.bundle()));
     thread::scope(|scope| {
         let threads = hosts.map(|host| scope.spawn(move || check(host)));
         threads.map(|thread| thread.join().unwrap())
@@ -63,6 +67,7 @@ fn uniqueness_is_unknown_until_every_node_has_been_compared() {
     assert!(w1.apply());
     cp1.start_service();
 
+    // w2 has never been booted.
     w1.check("--only peer.unique")
         .assert_finding("peer.unique", Unknown, &["not been compared with 1 node: w2"]);
 }
@@ -85,6 +90,7 @@ fn a_reinstalled_host_is_distinguished_from_a_clone_with_its_bundle() {
     let lab = two_node_lab();
     let [cp1, w1] = boot_with_agents(&lab);
 
+    // A reinstalled w1 is no conflict, because the old w1 no longer runs.
     w1.reinstall();
     w1.apply();
     cp1.sh("ip neigh flush all");
@@ -100,7 +106,7 @@ fn a_reinstalled_host_is_distinguished_from_a_clone_with_its_bundle() {
         w1.bundle()
     ));
 
-    // w1 reports to cp1 after the clone has booted, which shows that it was not replaced by the clone.
+    // w1 contacts cp1 after the clone has booted. This shows cp1 that the clone is not w1 reinstalled.
     check_without_twin(&w1, &clone);
     let conflict =
         ["w1 and another running machine (10.77.0.21) have the same bundle, address, host name, machine-id, MAC"];
@@ -130,7 +136,7 @@ fn settings_that_differ_between_bundles_are_named() {
         w1.check("--only peer.settings")
     };
 
-    // A new node is no difference, but its agent is needed for the comparison.
+    // A new node does not count as a difference. But the result is unknown, because that node's agent is not running.
     let with_new_node = two_node_cluster_file() + "  - {name: w2, address: 10.77.0.22, roles: etcd}\n";
     apply_and_check_on_w1(&with_new_node).assert_finding("peer.settings", Unknown, &["w2's agent"]);
 
@@ -141,7 +147,8 @@ fn settings_that_differ_between_bundles_are_named() {
         &["kubernetes.version is 1.34.4 here, and 1.34.3 on cp1"],
     );
 
-    // One digest covers kubeadm.skipPhases and two other keys, so the message lists all three.
+    // This changes kubeadm.skipPhases. The agents compare one digest of that key and two others, so the message lists
+    // all three, starting with kubeadm.kubeletConfiguration.
     let with_other_skip_phases = two_node_cluster_file().replace("addon/coredns", "addon");
     apply_and_check_on_w1(&with_other_skip_phases).assert_finding(
         "peer.settings",

@@ -1,4 +1,7 @@
 //! Tests that the peer checks find network faults between two hosts, by sending real packets.
+//!
+//! In the `peer` checks, the agents of two nodes send each other probes (test packets). The nodes are cp1 (10.77.0.11)
+//! and w1 (10.77.0.21), which are connected by a simulated switch.
 
 use std::thread;
 
@@ -7,7 +10,7 @@ use joinwright_tests::{Lab, MACHINE_DEPENDENT_CHECKS};
 
 use crate::{boot_with_agents, two_node_cluster_file, two_node_lab};
 
-/// Selects the firewall checks too, to show that a fault is not reported by both families.
+/// Selects the `firewall` checks as well as the `peer` checks, to show that a fault is not reported twice.
 const PEER_AND_FIREWALL: &str = "--only peer,firewall";
 
 /// Replaces the switch's nftables rules with `rules`, which apply to the traffic between the hosts.
@@ -37,7 +40,7 @@ fn a_filter_between_the_hosts_is_reported_with_its_direction() {
         .allowing(MACHINE_DEPENDENT_CHECKS)
         .assert_only_problems(&["peer.paths"]);
 
-    // It drops the tunnel's packets only on their way to w1. Both hosts report that direction, and not the other.
+    // The switch drops VXLAN packets only on their way to w1. Both hosts report that direction, and not the other.
     filter_on_switch(&lab, "ip daddr 10.77.0.21 udp dport 8472 drop");
     let one_direction = ["from cp1 to w1 is blocked by something between the hosts"];
     for host in [&cp1, &w1] {
@@ -47,7 +50,7 @@ fn a_filter_between_the_hosts_is_reported_with_its_direction() {
         assert!(!checked.to_string().contains("from w1 to cp1"), "{checked}");
     }
 
-    // It drops only the replies from the kubelet's port.
+    // The switch drops only the replies from the kubelet's port.
     filter_on_switch(&lab, "tcp sport 10250 drop");
     let replies_lost = ["10250/tcp (kubelet)", "it arrived, and w1's answer did not"];
     cp1.check(PEER_AND_FIREWALL)
@@ -112,7 +115,7 @@ fn a_check_names_the_firewall_rule_on_the_other_host() {
     let lab = two_node_lab();
     let [cp1, w1] = boot_with_agents(&lab);
 
-    // w1 blocks two ports, but not its agent's. So cp1 can ask it for its rules.
+    // w1 blocks two ports, but not its agent's. So cp1 can ask that agent for w1's rules.
     w1.sh("ufw default allow incoming
            ufw deny 8472/udp
            ufw reject 10250/tcp
@@ -132,7 +135,8 @@ fn a_check_names_the_firewall_rule_on_the_other_host() {
         .allowing(MACHINE_DEPENDENT_CHECKS)
         .assert_only_problems(&["firewall.inbound"]);
 
-    // Now w1 blocks its agent's port too. cp1 learns of the rules only when w1's agent connects to it.
+    // Now w1 blocks its agent's port too. cp1 learns of the rules only when w1's agent connects to cp1,
+    // which it does when it starts.
     w1.sh("ufw default deny incoming; systemctl restart joinwright-agent");
     // Only grep's exit code counts, because the check is expected to fail.
     cp1.wait_until("joinwright-agent check --only peer.agents | grep ufw || test ${PIPESTATUS[1]} = 0");
@@ -158,7 +162,7 @@ fn the_peer_checks_are_unknown_while_a_peers_agent_is_not_up() {
         .assert_finding("peer.agents", Unknown, &["nothing listens"])
         .assert_only_problems(&["peer.agents"]);
 
-    // Without peer.agents to report the cause, each of the other checks is unknown itself.
+    // When another peer check runs alone, peer.agents cannot report the cause. That check is then unknown itself.
     for id in ["peer.paths", "peer.mtu", "peer.unique", "peer.clock", "peer.settings"] {
         w1.check(&format!("--only {id}")).assert_finding(id, Unknown, &[]);
     }
@@ -169,7 +173,8 @@ fn probes_never_bind_the_port_that_they_test() {
     let lab = two_node_lab();
     let [cp1, w1] = boot_with_agents(&lab);
 
-    // cp1 waits longest for a probe that is lost, which leaves time to look at its sockets.
+    // cp1 watches for probes on raw sockets. Dropping a probe makes it watch for longer, which leaves time to list its
+    // sockets.
     filter_on_switch(&lab, "tcp dport 6443 drop");
     thread::scope(|scope| {
         let check_on_w1 = scope.spawn(|| w1.check("--only peer.paths"));
@@ -183,9 +188,10 @@ fn probes_never_bind_the_port_that_they_test() {
         }
         assert!(has_seen_raw_socket);
     });
+    // The raw sockets are closed after the check.
     cp1.wait_until(r#"test -z "$(ss -Hln --raw)""#);
 
-    // So the probes also work when the ports are in use.
+    // Because they bind no port, the probes also work when the ports are in use.
     lab.on_switch("nft flush ruleset");
     cp1.sh("ip link add flannel.1 up type vxlan id 1 dstport 8472
             systemd-run socat TCP-LISTEN:6443,fork /dev/null");
@@ -210,6 +216,7 @@ fn a_running_calico_is_neither_disturbed_nor_reported_as_a_fault() {
             .assert_clean();
     }
 
+    // No probe has completed a connection to the BGP daemon.
     cp1.sh("test ! -e /root/accepted");
 }
 

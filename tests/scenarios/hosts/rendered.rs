@@ -1,8 +1,12 @@
-//! Tests that the real kubeadm and systemd accept the files that are rendered from the examples.
+//! Tests that the real kubeadm and systemd accept the files that `joinwright render` makes from examples/.
 
 use std::fs;
 
 use joinwright_tests::{KUBERNETES_VERSION, Lab};
+
+// These minimums keep a test from passing because it found no files.
+const MIN_CONFIGS_PER_EXAMPLE: usize = 3;
+const MIN_UNITS: usize = 6;
 
 /// A cluster file in examples/.
 struct Example {
@@ -47,7 +51,7 @@ fn each_kubeadm_version_accepts_every_example() {
 
     for version in versions.lines() {
         for Example { name, text } in read_examples() {
-            // Otherwise the version would not be replaced.
+            // The example must name the lab's version, or the `replace` below would do nothing.
             assert!(text.contains(KUBERNETES_VERSION), "{name}");
             let folder = format!("{version}/{name}");
             render_in(&lab, &folder, &text.replace(KUBERNETES_VERSION, version));
@@ -57,7 +61,10 @@ fn each_kubeadm_version_accepts_every_example() {
                    /lab/programs/kubernetes/{version}/kubeadm config validate --config $config 2>&1
                  done"
             ));
-            assert!(is_all_ok(&output, 3), "{name} on {version}: {output}");
+            assert!(
+                is_all_ok(&output, MIN_CONFIGS_PER_EXAMPLE),
+                "{name} on {version}: {output}"
+            );
         }
     }
 }
@@ -76,5 +83,5 @@ fn systemd_accepts_every_unit() {
                             systemd-analyze verify $unit 2>&1
                             echo ok
                           done");
-    assert!(is_all_ok(&output, 6), "{output}");
+    assert!(is_all_ok(&output, MIN_UNITS), "{output}");
 }

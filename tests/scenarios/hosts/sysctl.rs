@@ -13,9 +13,10 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-const CASES: u32 = if cfg!(feature = "full") { 2000 } else { 150 };
+const CASE_COUNT: u32 = if cfg!(feature = "full") { 2000 } else { 150 };
 
-/// The keys that the checks read, in many spellings, and similar ones. An entry is repeated to make it more likely.
+/// The keys that the checks read, in many spellings, and some similar keys. In these lists, an entry is repeated to
+/// make it more likely.
 const KEYS: &[&str] = &[
     "net.ipv4.ip_forward",
     "net.ipv4.ip_forward",
@@ -45,13 +46,14 @@ const VALUES: &[&str] = &[
     "1", "1", "1", "1", "1", "1", "0", "0", "0", "2", "0x1", "00", "1 # on", "0\t; off", "true", "\"1\"", "1;", "",
 ];
 
-/// What may come before a key. `-` makes errors be ignored, and `#` and `;` start a comment.
+/// What may come before a key. `-` means that an error in setting the key is ignored, and `#` and `;` start
+/// a comment.
 const LINE_STARTS: &[&str] = &["", "", "", "", "-", "  ", "#", ";"];
 const EQUALS_SIGNS: &[&str] = &["=", " = ", "\t=  "];
 const LINE_ENDS: &[&str] = &["", "", "", " ", "\r"];
 
 /// The parents of the sysctl.d folders.
-const FOLDERS: &[&str] = &["/etc", "/etc", "/run", "/usr/local/lib", "/usr/lib"];
+const PARENT_FOLDERS: &[&str] = &["/etc", "/etc", "/run", "/usr/local/lib", "/usr/lib"];
 /// Names whose order is easy to get wrong, and one that does not end in `.conf`.
 const FILE_NAMES: &[&str] = &[
     "10-a.conf",
@@ -89,7 +91,8 @@ fn any_regular_file() -> impl Strategy<Value = Content> {
 }
 
 fn any_sysctl_files() -> impl Strategy<Value = SysctlFiles> {
-    let path = (select(FOLDERS), select(FILE_NAMES)).prop_map(|(folder, name)| format!("{folder}/sysctl.d/{name}"));
+    let path =
+        (select(PARENT_FOLDERS), select(FILE_NAMES)).prop_map(|(folder, name)| format!("{folder}/sysctl.d/{name}"));
     let symlink = select(SYMLINK_TARGETS).prop_map(Content::Symlink);
     let content = prop_oneof![6 => any_regular_file(), 1 => symlink];
     let drop_ins = prop::collection::btree_map(path, content, 1..6);
@@ -118,7 +121,8 @@ fn script_to_install(files: &SysctlFiles) -> String {
 }
 
 /// A script for a new network namespace. It prints five lines: the values after a simulated boot, the values after
-/// `sysctl --system`, and three reports of the agent.
+/// `sysctl --system`, and the agent's JSON reports on IPv4 forwarding, IPv6 forwarding and bridge netfilter. The IPv6
+/// `--endpoint` makes the agent check IPv6.
 const LOAD_AND_CHECK: &str = r"
     ip link add eth0.7 type veth peer name other
     ip link set eth0.7 up
@@ -151,14 +155,16 @@ const LOAD_AND_CHECK: &str = r"
     check kernel.ip-forward --endpoint [::1]:1
     check kernel.bridge-netfilter --cni flannel";
 
-/// For each report of `LOAD_AND_CHECK`, the positions of the keys that it covers: IPv4, IPv6, and the bridge.
+/// For each report of `LOAD_AND_CHECK`, the positions in the script's `$keys` that it covers: IPv4, IPv6, and the
+/// bridge.
 const KEYS_OF_EACH_REPORT: [Range<usize>; 3] = [0..3, 3..5, 5..6];
 
-/// Returns the status that a check of `keys` should have, given the two lines of values from `LOAD_AND_CHECK`.
-fn expected_status(after_boot: &str, after_reload: &str, keys: Range<usize>) -> Status {
+/// Returns the status that a check of the keys at `positions` should have. `after_boot` and `after_reload` are the
+/// first two lines that `LOAD_AND_CHECK` prints.
+fn expected_status(after_boot: &str, after_reload: &str, positions: Range<usize>) -> Status {
     let are_all_on = |line: &str| {
         let values: Vec<_> = line.split(' ').collect();
-        !values[keys.clone()].contains(&"0")
+        !values[positions.clone()].contains(&"0")
     };
 
     if !are_all_on(after_boot) {
@@ -176,7 +182,7 @@ fn the_checks_predict_what_systemd_sysctl_and_sysctl_set() {
     let host = lab.boot("host", 2);
     let status_counts = RefCell::new(BTreeMap::<Status, u32>::new());
     let config = Config {
-        cases: CASES,
+        cases: CASE_COUNT,
         rng_seed: RngSeed::Fixed(3),
         failure_persistence: None,
         max_shrink_iters: 200,
@@ -190,9 +196,9 @@ fn the_checks_predict_what_systemd_sysctl_and_sysctl_set() {
         let after_boot = lines[0];
         let after_reload = lines[1];
 
-        for (report_json, keys) in lines[2..].iter().zip(KEYS_OF_EACH_REPORT) {
+        for (report_json, positions) in lines[2..].iter().zip(KEYS_OF_EACH_REPORT) {
             let report: Report = serde_json::from_str(report_json).unwrap();
-            let expected = expected_status(after_boot, after_reload, keys);
+            let expected = expected_status(after_boot, after_reload, positions);
             prop_assert_eq!(report.status, expected, "{}", output);
             *status_counts.borrow_mut().entry(expected).or_default() += 1;
         }
@@ -202,7 +208,7 @@ fn the_checks_predict_what_systemd_sysctl_and_sysctl_set() {
 
     // The comparison proves little unless the cases lead to each status often enough.
     let status_counts = status_counts.into_inner();
-    assert!(status_counts[&Status::Fail] > CASES / 2, "{status_counts:?}");
-    assert!(status_counts[&Status::Pass] > CASES, "{status_counts:?}");
-    assert!(status_counts[&Status::Warn] > CASES / 30, "{status_counts:?}");
+    assert!(status_counts[&Status::Fail] > CASE_COUNT / 2, "{status_counts:?}");
+    assert!(status_counts[&Status::Pass] > CASE_COUNT, "{status_counts:?}");
+    assert!(status_counts[&Status::Warn] > CASE_COUNT / 30, "{status_counts:?}");
 }

@@ -1,10 +1,14 @@
 //! Tests that `apply` can be rolled back, and that it copes with being killed, a full disk and concurrent runs.
+//!
+//! `apply` installs a node's bundle: the files that `joinwright render` makes for it. A *live value* is a setting of
+//! the running system, such as a sysctl. `dump_state` lists every file and live value that `apply` might touch.
 
 use joinwright_tests::Host;
 
-use crate::two_node_lab;
+use crate::{CHANGES_FOUND, two_node_lab};
 
-/// Gives `apply` two of the administrator's files to edit, a symlink to replace, and a live value to preserve.
+/// Gives `apply` two of the administrator's files to edit, a symlink to replace (the masked unit), and a live value to
+/// preserve.
 fn add_administrators_settings(host: &Host<'_>) {
     host.sh(
         "echo net.ipv4.ip_forward=0 | install -m 640 /dev/stdin /etc/sysctl.d/99-zz.conf
@@ -19,6 +23,7 @@ fn rollback_restores_files_modes_and_live_values() {
     let lab = two_node_lab();
     let host = lab.boot("cp1", 11);
     add_administrators_settings(&host);
+    // containerd gets the wrong cgroup driver, which `apply` fixes.
     host.sh("sed -i /SystemdCgroup/d /etc/containerd/config.toml; systemctl restart containerd");
     let original_state = host.dump_state();
     host.apply();
@@ -31,7 +36,7 @@ fn rollback_restores_files_modes_and_live_values() {
     assert_eq!(host.dump_state(), applied_state);
 
     // Each rollback undoes one apply.
-    host.agent("rollback --dry-run").exits(4);
+    host.agent("rollback --dry-run").exits(CHANGES_FOUND);
     host.agent("rollback").exits(0);
     assert_eq!(host.dump_state(), drifted_state);
     host.agent("rollback").exits(0);
@@ -43,6 +48,7 @@ fn rollback_restores_files_modes_and_live_values() {
         .exits(1)
         .prints("uses the cgroupfs cgroup driver, but the kubelet uses systemd");
 
+    // Nothing is left to undo.
     let third_rollback = host.agent("rollback -o json").exits(0).json();
     assert_eq!(third_rollback["changed"], false);
 }
@@ -60,7 +66,8 @@ fn rollback_does_not_silently_lose_a_later_edit() {
         .exits(1)
         .prints("/etc/fstab has been changed since");
 
-    // In /etc/hosts, only joinwright's block is rolled back, so the later line survives even `--force`.
+    // In /etc/hosts, a rollback removes only the block of lines that joinwright added. So the later line survives even
+    // `--force`.
     host.agent("rollback --force").exits(0);
     host.sh("grep later /etc/hosts
              if grep joinwright /etc/hosts; then exit 1; fi");
@@ -72,7 +79,8 @@ fn count_steps(host: &Host<'_>, command: &str) -> usize {
     dry_run["changes"].as_array().unwrap().len()
 }
 
-/// Runs the agent's `command` so that it kills itself at `step`, and asserts that it died of SIGKILL (exit code 137).
+/// Runs the agent's `command` so that it kills itself after `step` changes. Asserts that it died of SIGKILL (exit code
+/// 137).
 #[track_caller]
 fn kill_at_step(host: &Host<'_>, command: &str, step: usize) {
     let killed = host.run(&format!(
@@ -97,7 +105,8 @@ fn after_a_kill_at_any_step_the_next_apply_or_rollback_finishes() {
     for step in 0..=step_count {
         kill_at_step(&host, &apply, step);
 
-        // After an odd step, the apply is finished first, and then a rollback is killed too.
+        // At an even step, the killed apply is rolled back directly. At an odd step, a second apply first finishes it,
+        // and then a rollback is killed too.
         if step % 2 == 1 {
             host.apply();
             assert_eq!(host.dump_state(), applied_state, "at step {step} of {step_count}");
@@ -125,7 +134,7 @@ fn a_full_disk_leaves_no_partly_written_file() {
     let original_state = host.dump_state();
     let apply = format!("apply {}", host.bundle());
 
-    // With no room for the undo log, `apply` changes nothing.
+    // With no room for the undo log, which records what `rollback` must restore, `apply` changes nothing.
     fill_file_system(&host, "/var/lib/joinwright", 0);
     host.agent(&apply)
         .exits(1)
@@ -147,6 +156,7 @@ fn a_full_disk_leaves_no_partly_written_file() {
 
 /// Fills the file system at `folder` with the file `filler`, and leaves `free_kib` KiB free.
 fn fill_file_system(host: &Host<'_>, folder: &str, free_kib: u32) {
+    // cat fails once the file system is full, and truncate then shortens the file.
     host.sh(&format!(
         "cat /dev/zero >{folder}/filler 2>/dev/null || truncate -s -{free_kib}K {folder}/filler"
     ));
@@ -164,7 +174,7 @@ fn apply_until_etc_is_full(host: &Host<'_>) {
         .prints("stopped part way")
         .prints("No space left");
 
-    // /etc/hosts is left out, because the bundle has only joinwright's block of it.
+    // /root/etc has the old files. /etc/hosts is left out, because the bundle has only the lines to add to it.
     host.sh(&format!(
         r#"rm /etc/filler
            test -z "$(find /etc -name '*joinwright-new')"

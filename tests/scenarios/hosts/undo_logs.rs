@@ -1,4 +1,7 @@
 //! Tests how many undo logs a host keeps, and for how long they keep copies of keys.
+//!
+//! Each `apply` that changes the host writes an undo log, from which `rollback` restores the earlier state. The log has
+//! a copy of each file that was replaced. `host.apply()` returns whether it changed anything.
 
 use joinwright_tests::{Host, Lab, cluster_file};
 
@@ -16,7 +19,7 @@ fn is_in_an_undo_log(host: &Host<'_>, base64_content: &str) -> bool {
     all_logs.contains(base64_content)
 }
 
-/// Backdates the undo logs, and runs an `apply` that changes nothing but deletes the expired ones.
+/// Makes the undo logs `days` days old, and runs `apply`, whose only effect is to delete the expired logs.
 fn prune_after_days(host: &Host<'_>, days: u32) {
     host.sh(&format!("touch -d '{days} days ago' {UNDO_FOLDER}/*"));
     let has_changed = host.apply();
@@ -27,7 +30,7 @@ fn prune_after_days(host: &Host<'_>, days: u32) {
 fn only_the_last_ten_applies_can_be_undone() {
     let lab = two_node_lab();
     let host = lab.boot("cp1", 11);
-    // Each edit gives the next apply something to change.
+    // There are 13 applies. Each edit gives the next one something to change.
     for number in 0..13 {
         assert!(host.apply());
         host.sh(&format!("echo '# {number}' >>/etc/etcd/etcd.conf"));
@@ -38,7 +41,7 @@ fn only_the_last_ten_applies_can_be_undone() {
         host.agent("rollback --force").exits(0);
     }
 
-    // The host is as it was before the fourth apply.
+    // Ten of the 13 are undone, so the host is as it was before the fourth apply.
     assert_eq!(host.sh("tail -n 1 /etc/etcd/etcd.conf"), "# 2");
     host.agent("rollback").exits(0).prints("nothing to undo");
 }
@@ -68,8 +71,8 @@ fn a_replaced_key_is_kept_for_a_week() {
 
 #[test]
 fn a_key_that_apply_removes_from_the_host_is_not_kept() {
-    let with_n2_as = |roles| cluster_file(&[("cp1", 11, "roles: control-plane"), ("n2", 12, roles)]);
-    let lab = Lab::with_cluster_file(&with_n2_as("roles: control-plane"));
+    let cluster_file_with_n2_as = |roles| cluster_file(&[("cp1", 11, "roles: control-plane"), ("n2", 12, roles)]);
+    let lab = Lab::with_cluster_file(&cluster_file_with_n2_as("roles: control-plane"));
     let host = lab.boot("n2", 12);
     host.apply();
     let ca_key = host.sh("base64 -w0 /etc/kubernetes/pki/ca.key");
@@ -80,7 +83,7 @@ fn a_key_that_apply_removes_from_the_host_is_not_kept() {
     assert!(is_in_an_undo_log(&host, &ca_key));
 
     // A worker must not have the CA's key, not even in an earlier log.
-    lab.render(&with_n2_as("roles: worker"));
+    lab.render(&cluster_file_with_n2_as("roles: worker"));
     host.apply();
     host.sh("test ! -e /etc/kubernetes/pki/ca.key");
     assert!(!is_in_an_undo_log(&host, &ca_key));
