@@ -1,5 +1,6 @@
 ---
-# Delivers each host's bundle, and runs `joinwright-agent bootstrap` there.
+# Copies each host's bundle (the files that `joinwright render` made for it) to the host, and runs
+# `joinwright-agent bootstrap` there.
 - name: Join the hosts to the cluster, or update them from their bundles
   hosts: joinwright
   gather_facts: false

@@ -1,4 +1,7 @@
-"""The action that runs joinwright-agent on a host. plugins/modules/agent.py documents its options."""
+"""The action that runs joinwright-agent on a host. plugins/modules/agent.py documents its options.
+
+A bundle is the archive of config files and keys that `joinwright render` made for one host.
+"""
 
 from __future__ import annotations
 
@@ -94,7 +97,7 @@ class ActionModule(ActionBase):
         return arguments
 
     def _run_script(self, script: str) -> list[list[str]]:
-        """Runs a shell script on the host. `ScriptRunner` describes the return value."""
+        """Runs a shell script on the host. Returns the words of each output line that has the marker JOINWRIGHT."""
         result = self._low_level_execute_command(shlex.join(["/bin/sh", "-ec", script]))
         if result["rc"] != 0:
             output = f"{result['stdout']}{result['stderr']}".strip()

@@ -2,7 +2,7 @@
 
 The scripts below use three shell variables:
 - `unit` is the unit's name.
-- `job_dir` holds the bundle and the agent's output. It is under /run, and so in memory.
+- `job_dir` holds the bundle (the host's configs and keys) and the agent's output. It is under /run, and so in memory.
 - `program_dir` holds an uploaded agent. It is under /usr/local, because /run and /home may be mounted noexec.
 """
 
@@ -40,7 +40,8 @@ echo $code >"$job_dir/code"
 """
 
 # Prints the job's results once the unit has ended. After about 30 seconds it returns without output, so that no
-# firewall drops the connection as idle. The `=` keeps an empty file from becoming a line without a word.
+# firewall drops the connection as idle. Each file is printed as one word: `=` and then its base64, so that an empty
+# file gives a word too.
 WAIT_SCRIPT = """
 for _ in $(seq 150); do
   if ! systemctl --quiet is-active "$unit"; then

@@ -49,7 +49,7 @@ def _causes_of_failure(agent_result: dict[str, Any], problems: list[Finding]) ->
     failed_or_unknown = [finding for finding in problems if finding["status"] != "warn"]
     if failed_or_unknown or agent_result.get("error"):
         return failed_or_unknown
-    # Only warnings are left, which fail a `check --strict`.
+    # There are only warnings, so they are the cause: `check --strict` fails on a warning.
     return problems
 
 

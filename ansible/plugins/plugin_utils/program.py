@@ -33,7 +33,11 @@ class Program:
 
 
 def choose_program(run_script: ScriptRunner, file: Path | None, sources: list[dict[str, str]]) -> Program:
-    """Chooses `file`, or else the source for the host's architecture, or else the agent that the host has.
+    """Chooses the first of these that is available:
+
+    1. `file`, which is on the controller;
+    2. the download in `sources` for the host's architecture;
+    3. the agent that is installed on the host.
 
     If the host already has an identical binary, that one is used, which saves the upload.
     """
@@ -51,7 +55,7 @@ def choose_program(run_script: ScriptRunner, file: Path | None, sources: list[di
     if not installed:
         advice = "Set agent.source in the cluster file, or pass `-e joinwright_agent_file=PATH`."
         raise AnsibleActionFail(f"this host has no joinwright-agent. {advice}")
-    path = installed[0][1]
+    _, path = installed[0]
     return Program(path, is_on_host=True)
 
 
@@ -64,6 +68,7 @@ def _source_for(arch: str, sources: list[dict[str, str]]) -> dict[str, str]:
 
 
 def _find_installed(installed: list[list[str]], wanted_sha256: str) -> Program | None:
+    """Returns the installed agent with this checksum. Each item of `installed` is a SHA-256 and a path."""
     for sha256, path in installed:
         if sha256 == wanted_sha256:
             return Program(path, is_on_host=True)

@@ -1,10 +1,13 @@
 //! Tests the warnings and errors for edits that cannot be made to a running cluster.
+//!
+//! `render` records such settings in the lock file, `cluster.lock`. A *locked* setting can never change, so an edit
+//! is an error. For the other settings it is a warning, because only the nodes that have already joined refuse it.
 
 use std::fs;
 
 use joinwright_model::immutable::{SETTINGS, Scope};
 
-use crate::project::{CLUSTER, Project, edited_cluster};
+use crate::project::{BAD_INPUT, CLUSTER, FAILED, Project, SUCCESS, edited_cluster, stacked_cluster};
 
 const ALL_NODES: &str = "cp1, cp2, cp3, w1";
 const CONTROL_PLANES: &str = "cp1, cp2, cp3";
@@ -15,7 +18,9 @@ struct RefusedEdit {
     key: &'static str,
     /// The nodes that the warning must name.
     nodes: &'static str,
+    /// The cluster file before the edit.
     before: String,
+    /// The cluster file after the edit.
     after: String,
 }
 
@@ -35,10 +40,7 @@ impl RefusedEdit {
     }
 }
 
-/// [`CLUSTER`] without the role etcd, so that kubeadm runs etcd on the control planes.
-fn stacked_cluster() -> String {
-    edited_cluster(", etcd", "")
-}
+// Each `with_` function returns a cluster file that has these fields or flags in one section.
 
 fn with_etcd(fields: &str) -> String {
     format!("{CLUSTER}etcd: {{{fields}}}\n")
@@ -109,16 +111,17 @@ fn render_and_validate_warn_of_each_setting_that_joined_nodes_refuse() {
     for edit in &edits {
         let project = Project::rendered(&edit.before);
         project.write("cluster.yaml", &edit.after);
-        // The lock file alone must be enough, because a teammate's checkout has no bundles.
+        // The lock file alone must be enough, because a teammate's checkout has no rendered files.
         fs::remove_dir_all(project.path("out")).unwrap();
 
-        let validate_warnings = project.run_json("validate cluster.yaml --strict", 1)["warnings"].to_string();
+        let validate_warnings = project.run_json("validate cluster.yaml --strict", FAILED)["warnings"].to_string();
         for output in [validate_warnings, project.render_notes()] {
             assert!(output.contains(&format!("\"{} will refuse", edit.nodes)), "{output}");
             assert!(output.contains(&format!("{} cannot change", edit.key)), "{output}");
         }
     }
 
+    // Every immutable setting needs an edit above, except the locked ones, which give an error instead.
     for setting in SETTINGS.iter().filter(|setting| setting.scope != Scope::Locked) {
         let is_tested = edits.iter().any(|edit| setting.key.ends_with(edit.key));
         assert!(is_tested, "no edit tests {}", setting.key);
@@ -129,6 +132,7 @@ fn render_and_validate_warn_of_each_setting_that_joined_nodes_refuse() {
 fn edits_that_joined_nodes_accept_give_no_warning() {
     let before = edited_cluster(".13,", ".13, etcd: {name: third, dataDir: /srv/etcd},");
     let project = Project::rendered(&before);
+    // Upgrade by one minor version, add the role worker to the control planes, and replace w1 with a new node.
     let mut after = before
         .replace("1.34.3", "1.35.0")
         .replace("etcd]", "etcd, worker]")
@@ -136,7 +140,7 @@ fn edits_that_joined_nodes_accept_give_no_warning() {
     after += "kubeadm: {kubeletConfiguration: {maxPods: 50}}\ncloudInit: false\n";
     project.write("cluster.yaml", after);
 
-    project.run("validate cluster.yaml --strict", 0);
+    project.run("validate cluster.yaml --strict", SUCCESS);
     let notes = project.render_notes();
     assert!(!notes.contains("refuse"), "{notes}");
 }
@@ -160,12 +164,13 @@ fn renaming_a_node_gives_a_warning() {
 #[test]
 fn force_new_cluster_is_refused_for_stacked_etcd() {
     for (fields, exit_code) in [
-        ("extraArgs: {force-new-cluster: true}", 2),
-        ("extraEnvs: [{name: ETCD_FORCE_NEW_CLUSTER, value: 'true'}]", 2),
-        ("extraArgs: {force-new-cluster: false}", 0),
+        ("extraArgs: {force-new-cluster: true}", BAD_INPUT),
+        ("extraEnvs: [{name: ETCD_FORCE_NEW_CLUSTER, value: 'true'}]", BAD_INPUT),
+        ("extraArgs: {force-new-cluster: false}", SUCCESS),
     ] {
         let (stdout, _) = Project::new(with_stacked_etcd(fields)).run("validate cluster.yaml", exit_code);
-        assert_eq!(stdout.contains("split off"), exit_code == 2, "{stdout}");
+        let explains_danger = stdout.contains("split off");
+        assert_eq!(explains_danger, exit_code == BAD_INPUT, "{stdout}");
     }
 }
 
@@ -173,31 +178,35 @@ fn force_new_cluster_is_refused_for_stacked_etcd() {
 fn validate_reports_contradictions_with_the_lock_file() {
     let project = Project::rendered(CLUSTER);
     project.write("cluster.yaml", edited_cluster("10.244", "10.245"));
-    let result = project.run_json("validate cluster.yaml", 2);
+    let result = project.run_json("validate cluster.yaml", BAD_INPUT);
     assert!(result["valid"] == false && result["errors"][0]["line"] == 8, "{result}");
     let message = result["errors"][0]["message"].as_str().unwrap();
     assert!(message.contains("network.podSubnet is locked to 10.244.0.0/16"));
 
+    // A lock file is named after its cluster file, so renaming only the cluster file would lose the lock.
     project.write("renamed.yaml", CLUSTER);
-    let (stdout, _) = project.run("validate renamed.yaml", 2);
+    let (stdout, _) = project.run("validate renamed.yaml", BAD_INPUT);
     assert!(stdout.contains("cluster.lock is the lock file of cluster demo"));
 }
 
+/// The starter is the example cluster file that `joinwright init` writes.
 #[test]
 fn rendering_the_unedited_starter_says_how_to_start_over_and_that_works() {
-    let project = Project::new("");
-    project.run("init starter.yaml", 0);
+    let project = Project::empty();
+    project.run("init starter.yaml", SUCCESS);
     let advice = "delete starter.lock and the rendered bundles";
-    let notes = project.run_json("render starter.yaml", 0)["notes"].to_string();
+    let notes = project.run_json("render starter.yaml", SUCCESS)["notes"].to_string();
     assert!(notes.contains("example addresses") && notes.contains(advice), "{notes}");
 
+    // The first render has locked the example's values, so real ones are refused.
     let starter = project.read("starter.yaml");
     let customised = starter.replace("198.51.100", "10.1.1").replace("my-cluster", "own");
     project.write("starter.yaml", customised);
-    project.assert_refused("render starter.yaml", 1, advice);
+    project.assert_refused("render starter.yaml", FAILED, advice);
 
+    // Follow the advice.
     fs::remove_file(project.path("starter.lock")).unwrap();
     fs::remove_dir_all(project.path("out")).unwrap();
-    let notes = project.run_json("render starter.yaml", 0)["notes"].to_string();
+    let notes = project.run_json("render starter.yaml", SUCCESS)["notes"].to_string();
     assert!(!notes.contains("example addresses"), "{notes}");
 }

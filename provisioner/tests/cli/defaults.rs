@@ -1,6 +1,8 @@
 //! Tests what is rendered by default, and the keys that change those defaults.
+//!
+//! A *bundle* is the set of files that is rendered for one node, in `out/nodes/NODE`.
 
-use crate::project::{CLUSTER, Project, edited_cluster};
+use crate::project::{CLUSTER, Project, edited_cluster, stacked_cluster};
 
 #[test]
 fn bundles_contain_a_bootstrap_token_only_if_it_is_enabled() {
@@ -19,7 +21,7 @@ fn bundles_contain_a_bootstrap_token_only_if_it_is_enabled() {
 
     // Disabling the token again removes it from every file.
     project.write("cluster.yaml", CLUSTER);
-    project.render("");
+    project.render();
     for (path, (_, content)) in project.read_tree("out/nodes") {
         assert!(!content.contains(token.trim()), "{path}");
     }
@@ -32,7 +34,7 @@ fn has_snapshot_timer(project: &Project, node: &str) -> bool {
 
 #[test]
 fn etcd_snapshots_are_on_unless_etcd_is_external_or_they_are_disabled() {
-    let stacked = edited_cluster(", etcd", "");
+    let stacked = stacked_cluster();
     let external = format!("{stacked}etcd: {{mode: external, endpoints: 'http://198.51.100.5:2379'}}");
     for (cluster_file, expects_timer) in [
         (CLUSTER.to_owned(), true),

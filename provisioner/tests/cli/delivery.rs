@@ -1,13 +1,19 @@
 //! Tests the files that deliver the bundles: the Ansible inventory, the archives and the cloud-init seeds.
+//!
+//! A *bundle* is the set of config files and keys for one node. A *seed* is the user-data and the other files with
+//! which cloud-init installs a bundle at the host's first boot.
 
 use std::fs;
 
 use joinwright_common::sha256_hex;
 use serde_json::{Value, json};
 
-use crate::project::{CLUSTER, Project, cluster_with_workers, edited_cluster};
+use crate::project::{
+    BAD_INPUT, CHANGES_FOUND, CLUSTER, FAILED, Project, cluster_with_workers, edited_cluster, stacked_cluster,
+};
 
 const BARE_HOSTS_EXAMPLE: &str = include_str!("../../../examples/bare-hosts.yaml");
+const AWS_USER_DATA_LIMIT_BYTES: usize = 16_000;
 
 fn read_yaml(project: &Project, path: &str) -> Value {
     serde_yaml::from_str(&project.read(path)).unwrap()
@@ -68,28 +74,30 @@ fn a_workers_user_data_fits_aws_in_the_largest_cluster() {
     let settings = format!("ssh:{}", lines.join("\n"));
     let user_data_size = |project: &Project| project.read("out/cloud-init/n00005/user-data").len();
 
+    // With the four nodes of `CLUSTER`, this is the limit of 10,000 nodes.
     let large = Project::new(cluster_with_workers(9996) + &settings);
-    large.render("--no-secrets --node n00005");
+    large.render_with("--no-secrets --node n00005");
 
     // Generating keys for so many nodes takes long, so the size that keys add is measured in a small cluster.
     let small = Project::new(cluster_with_workers(10) + &settings);
-    small.render("--no-secrets");
+    small.render_with("--no-secrets");
     let size_without_keys = user_data_size(&small);
-    small.render("");
+    small.render();
     let size_with_keys = user_data_size(&small);
 
     let total = user_data_size(&large) + size_with_keys - size_without_keys;
-    assert!(total < 16_000, "{total}");
+    assert!(total < AWS_USER_DATA_LIMIT_BYTES, "{total}");
 }
 
 #[test]
 fn no_seed_holds_a_ca_or_etcd_key_unless_the_cluster_file_allows_it() {
+    // cp3 runs only etcd here. So w1 is the only node with neither a CA's key nor a key for etcd.
     let cluster_file = edited_cluster(".13, roles: [control-plane, etcd]", ".13, roles: [etcd]");
     assert_eq!(nodes_with_seed(&Project::rendered(&cluster_file)), "w1");
     let project = Project::rendered(&format!("{cluster_file}cloudInit: {{embedKeys: true}}"));
     assert_eq!(nodes_with_seed(&project), "cp1 cp2 cp3 w1");
 
-    // The seeds of an earlier render are removed too.
+    // Turning `embedKeys` off again removes the seeds that it allowed.
     project.write("cluster.yaml", &cluster_file);
     let notes = project.render_notes();
     assert!(
@@ -109,7 +117,7 @@ fn with_a_bundle_url_the_seed_downloads_the_archive_by_its_checksum() {
     let project = Project::rendered(CLUSTER);
     let with_url = format!("{CLUSTER}cloudInit: {{bundleUrl: 'https://a.example/b/?sig=c'}}");
     project.write("cluster.yaml", &with_url);
-    assert_eq!(project.render("")["notes"], json!([]));
+    assert_eq!(project.render()["notes"], json!([]));
 
     let sha256 = sha256_of_file(&project, "out/archives/cp1.tar.gz");
     let script = read_boot_script(&project, "cp1");
@@ -121,7 +129,7 @@ fn with_a_bundle_url_the_seed_downloads_the_archive_by_its_checksum() {
 
     // When the bundles change, the new archives replace the published ones.
     project.write("cluster.yaml", with_url + "\nagent: {port: 9999}");
-    project.render("");
+    project.render();
     let published = project.read_tree("out/publish");
     let new_archives = published
         .keys()
@@ -129,8 +137,9 @@ fn with_a_bundle_url_the_seed_downloads_the_archive_by_its_checksum() {
     assert_eq!(new_archives.count(), 4);
     assert!(!project.path(&published_path).exists());
 
+    // Without cloud-init, only the archives remain.
     project.write("cluster.yaml", format!("{CLUSTER}cloudInit: false"));
-    assert_eq!(project.render("")["notes"], json!([]));
+    assert_eq!(project.render()["notes"], json!([]));
     assert!(!project.path("out/cloud-init").exists() && !project.path("out/publish").exists());
     assert!(project.path("out/archives/cp1.tar.gz").exists());
 }
@@ -167,24 +176,29 @@ fn files_with_keys_are_private_and_a_users_file_is_never_replaced() {
     }
 
     project.write("out/inventory.yaml", "mine");
-    project.assert_refused("render cluster.yaml", 1, "inventory.yaml was not written by joinwright");
+    project.assert_refused(
+        "render cluster.yaml",
+        FAILED,
+        "inventory.yaml was not written by joinwright",
+    );
 }
 
 #[test]
 fn a_password_shows_in_no_error_and_no_diff() {
     let project = Project::rendered(CLUSTER);
+    // The password is hunter2. A valid setting gives a diff, and an invalid setting gives an error.
     for (setting, exit_code) in [
-        ("proxy: http://me:hunter2@proxy.example:3128", 4),
-        ("proxy: me:hunter2@proxy.example:3128", 2),
-        ("proxy: {htps: 'http://me:hunter2@proxy.example'}", 2),
-        ("proxy: 'http://me:hunter2/#@proxy.example'", 2),
-        ("registryMirrors: {docker.io: 'https://me:hunter2@a'}", 2),
-        ("cloudInit: {bundleUrl: 'https://a/b.gz?sig=hunter2'}", 2),
+        ("proxy: http://me:hunter2@proxy.example:3128", CHANGES_FOUND),
+        ("proxy: me:hunter2@proxy.example:3128", BAD_INPUT),
+        ("proxy: {htps: 'http://me:hunter2@proxy.example'}", BAD_INPUT),
+        ("proxy: 'http://me:hunter2/#@proxy.example'", BAD_INPUT),
+        ("registryMirrors: {docker.io: 'https://me:hunter2@a'}", BAD_INPUT),
+        ("cloudInit: {bundleUrl: 'https://a/b.gz?sig=hunter2'}", BAD_INPUT),
         (
             "cloudInit: {bundleUrl: 'https://a/?sig=hunter2', config: {password: hunter2}}",
-            4,
+            CHANGES_FOUND,
         ),
-        ("cloudInit: {password: hunter2}", 2),
+        ("cloudInit: {password: hunter2}", BAD_INPUT),
     ] {
         project.write("cluster.yaml", format!("{CLUSTER}{setting}"));
         for format in ["text", "json"] {
@@ -205,7 +219,7 @@ fn the_first_render_notes_that_the_default_repository_has_no_etcd() {
     };
     assert!(has_note(CLUSTER));
     assert!(!has_note(&format!("{CLUSTER}packages: false")));
-    assert!(!has_note(&edited_cluster(", etcd", "")));
+    assert!(!has_note(&stacked_cluster()));
     assert!(!has_note(&format!(
         "{CLUSTER}packages: {{repositories: [pkgs.k8s.io, {{deb: 'https://a.example'}}]}}"
     )));

@@ -1,17 +1,27 @@
 //! Tests the summary of changed settings with which `joinwright render --diff` starts.
+//!
+//! `--diff` compares each node's bundle (its rendered files) with the previous bundle in the output folder, `out`.
+//! The summary names each key of the cluster file that changes, and the nodes that the change affects.
 
 use std::fs;
 
 use serde_json::json;
 
-use crate::project::{CLUSTER, Project, cluster_with_workers, edited_cluster};
+use crate::project::{CHANGES_FOUND, CLUSTER, Project, SUCCESS, cluster_with_workers, edited_cluster, stacked_cluster};
 
+/// A second worker, as a line to append to the cluster file.
 const W2: &str = "  - {name: w2, address: 198.51.100.22, roles: worker}\n";
 
-/// Runs `render --diff`, and returns the lines before the first empty one.
+/// Runs `render --diff`, and returns its summary, which ends at the first empty line.
 #[track_caller]
-fn summary(project: &Project, flags: &str) -> Vec<String> {
-    let (stdout, _) = project.run(&format!("render cluster.yaml --diff {flags}"), 4);
+fn summary(project: &Project) -> Vec<String> {
+    summary_with(project, "")
+}
+
+/// Like [`summary`], with these command-line flags.
+#[track_caller]
+fn summary_with(project: &Project, flags: &str) -> Vec<String> {
+    let (stdout, _) = project.run(&format!("render cluster.yaml --diff {flags}"), CHANGES_FOUND);
     let lines = stdout.lines().take_while(|line| !line.is_empty());
     lines.map(str::to_owned).collect()
 }
@@ -21,10 +31,10 @@ fn summary(project: &Project, flags: &str) -> Vec<String> {
 fn summary_of_edit(before: &str, after: &str) -> Vec<String> {
     let project = Project::rendered(before);
     project.write("cluster.yaml", after);
-    summary(&project, "")
+    summary(&project)
 }
 
-/// Asserts that the summary has these settings and nothing else, both for the edit and, by key, for undoing it.
+/// Asserts that the edit's summary has these settings and nothing else, and that undoing the edit names the same keys.
 #[track_caller]
 fn assert_only_settings(before: &str, after: &str, settings: &[&str]) {
     let mut expected = vec!["Settings that change:".to_owned()];
@@ -36,6 +46,7 @@ fn assert_only_settings(before: &str, after: &str, settings: &[&str]) {
     );
 }
 
+/// Cuts each line at its first colon, which leaves a setting's key.
 fn without_values(lines: &[String]) -> Vec<&str> {
     lines.iter().filter_map(|line| line.split(':').next()).collect()
 }
@@ -190,26 +201,28 @@ fn a_change_of_roles_does_not_name_the_settings_that_depend_on_roles() {
 #[test]
 fn etcd_endpoints_are_named_only_for_an_external_etcd() {
     let etcd = "etcd: {mode: external, endpoints: ['https://192.0.2.1:2379'], caFile: /a, certFile: /b, keyFile: /c}";
-    let external = edited_cluster(", etcd", "") + etcd;
+    let external = stacked_cluster() + etcd;
     let moved = external.replace("192.0.2.1", "192.0.2.2");
     assert_only_settings(&external, &moved, &["etcd.endpoints: cp1, cp2, cp3"]);
 
-    let e1 = "  - {name: e1, address: 198.51.100.31, roles: etcd}\n";
+    // A new etcd member changes the endpoints too, but here they follow from `nodes`.
+    let etcd_node = "  - {name: e1, address: 198.51.100.31, roles: etcd}\n";
     let summary = summary_of_edit(
         CLUSTER,
-        &(edited_cluster("podSubnet:", "cni: calico\n  podSubnet:") + e1),
+        &(edited_cluster("podSubnet:", "cni: calico\n  podSubnet:") + etcd_node),
     );
     assert!(!summary.concat().contains("etcd.endpoints"), "{summary:#?}");
 }
 
 #[test]
 fn changes_that_no_key_explains_are_listed_by_file_beside_those_that_one_does() {
+    // The first certificates are valid for only 10 days, so the renewed certificate below is sure to differ.
     let project = Project::rendered(&format!("{CLUSTER}pki: {{validity: 10d}}"));
     project.write(
         "cluster.yaml",
         edited_cluster("1.34.3", "1.34.4") + "ssh: {user: ops}\ncloudInit: {repair: true}",
     );
-    project.run("secrets renew cluster.yaml --node w1", 0);
+    project.run("secrets renew cluster.yaml --node w1", SUCCESS);
     let hand_edited = "out/nodes/cp2/files/etc/joinwright/kubeadm-settings.yaml";
     project.write(hand_edited, project.read(hand_edited) + "maxPods: 7\n");
 
@@ -222,7 +235,7 @@ fn changes_that_no_key_explains_are_listed_by_file_beside_those_that_one_does() 
         "  cloud-init/NAME: w1",
         "  inventory.yaml",
     ];
-    assert_eq!(summary(&project, ""), expected);
+    assert_eq!(summary(&project), expected);
 }
 
 #[test]
@@ -239,7 +252,7 @@ fn files_that_were_edited_by_hand_name_no_setting() {
         "  /etc/hosts: cp1",
         "  archives/NAME.tar.gz: cp2",
     ];
-    assert_eq!(summary(&project, ""), expected);
+    assert_eq!(summary(&project), expected);
 }
 
 #[test]
@@ -259,8 +272,8 @@ fn without_previous_bundles_the_lock_file_is_compared_and_the_summary_says_so() 
         "Other changes, by file:",
         "  inventory.yaml",
     ];
-    assert_eq!(summary(&project, ""), expected);
-    assert_eq!(summary(&project, "--no-secrets"), expected);
+    assert_eq!(summary(&project), expected);
+    assert_eq!(summary_with(&project, "--no-secrets"), expected);
 }
 
 #[test]
@@ -270,15 +283,16 @@ fn with_node_only_that_nodes_bundle_is_compared() {
         "cluster.yaml",
         format!("{CLUSTER}kubeadm: {{kubeletConfiguration: {{maxPods: 50}}}}"),
     );
-    // A worker's bundle has only a digest of these settings.
-    assert_eq!(settings_in(&summary(&project, "--node w1")), ["kubeadm: w1"]);
+    // A worker's bundle has only a digest of these settings, so the summary cannot name the field.
+    assert_eq!(settings_in(&summary_with(&project, "--node w1")), ["kubeadm: w1"]);
 
+    // An edit to w1 changes nothing in cp1's bundle.
     project.write(
         "cluster.yaml",
         edited_cluster("[worker]", "[worker], labels: {disk: ssd}"),
     );
     assert_eq!(
-        summary(&project, "--node cp1"),
+        summary_with(&project, "--node cp1"),
         ["Other changes, by file:", "  cluster.lock"]
     );
 }
@@ -290,12 +304,12 @@ fn a_changed_password_is_named_by_its_key_and_never_shown() {
     };
     let project = Project::rendered(&with_proxy("hunter2", "a.example"));
     project.write("cluster.yaml", with_proxy("hunter2", "b.example"));
-    assert_eq!(settings_in(&summary(&project, "")), ["proxy.noProxy: all 4 nodes"]);
+    assert_eq!(settings_in(&summary(&project)), ["proxy.noProxy: all 4 nodes"]);
 
     project.write("cluster.yaml", with_proxy("hunter3", "a.example"));
-    assert_eq!(settings_in(&summary(&project, "")), ["proxy: all 4 nodes"]);
+    assert_eq!(settings_in(&summary(&project)), ["proxy: all 4 nodes"]);
     for format in ["text", "json"] {
-        let (stdout, stderr) = project.run(&format!("render cluster.yaml --diff -o {format}"), 4);
+        let (stdout, stderr) = project.run(&format!("render cluster.yaml --diff -o {format}"), CHANGES_FOUND);
         assert!(
             !stdout.contains("hunter") && !stderr.contains("hunter"),
             "{stdout}{stderr}"
@@ -307,7 +321,7 @@ fn a_changed_password_is_named_by_its_key_and_never_shown() {
 fn the_text_shortens_long_lists_of_nodes_and_the_json_does_not() {
     let before = cluster_with_workers(30);
     let project = Project::new(&before);
-    project.render("--no-secrets");
+    project.render_with("--no-secrets");
     project.write(
         "cluster.yaml",
         before.replace("roles: worker", "roles: worker, labels: {a: b}"),
@@ -315,8 +329,8 @@ fn the_text_shortens_long_lists_of_nodes_and_the_json_does_not() {
 
     let first_ten: Vec<_> = (0..10).map(|index| format!("n{index:05}")).collect();
     let expected = format!("labels: {} and 20 more", first_ten.join(", "));
-    assert_eq!(settings_in(&summary(&project, "--no-secrets")), [expected]);
-    let result = project.run_json("render cluster.yaml --diff --no-secrets", 4);
+    assert_eq!(settings_in(&summary_with(&project, "--no-secrets")), [expected]);
+    let result = project.run_json("render cluster.yaml --diff --no-secrets", CHANGES_FOUND);
     assert_eq!(result["summary"]["settings"][0]["nodes"].as_array().unwrap().len(), 30);
 }
 
@@ -325,7 +339,7 @@ fn the_json_has_the_summary_in_a_field_of_its_own_and_only_with_diff() {
     let project = Project::rendered(CLUSTER);
     project.write("cluster.yaml", edited_cluster("1.34.3", "1.34.4") + W2);
 
-    let result = project.run_json("render cluster.yaml --diff", 4);
+    let result = project.run_json("render cluster.yaml --diff", CHANGES_FOUND);
     let old_nodes = ["cp1", "cp2", "cp3", "w1"];
     let expected = json!({
         "settings": [
@@ -340,7 +354,7 @@ fn the_json_has_the_summary_in_a_field_of_its_own_and_only_with_diff() {
     assert_eq!(result["summary"], expected);
     assert!(result["diff"].as_str().unwrap().starts_with("--- "));
 
-    assert_eq!(project.render("").get("summary"), None);
-    let (stdout, _) = project.run("render cluster.yaml --diff", 0);
+    assert_eq!(project.render().get("summary"), None);
+    let (stdout, _) = project.run("render cluster.yaml --diff", SUCCESS);
     assert!(stdout.starts_with("No change"), "{stdout}");
 }

@@ -1,10 +1,10 @@
-//! Tests the provisioner through its command line.
+//! Tests the provisioner, `joinwright`, through its command line. It renders each node's configs from a cluster file.
 
 /// Warnings about edits that joined nodes will refuse.
 mod changes;
 /// What is rendered when the cluster file leaves a setting out.
 mod defaults;
-/// The Ansible inventory, the archives and the cloud-init seeds.
+/// The Ansible inventory, the archives of each node's files, and the files for cloud-init.
 mod delivery;
 /// The summary with which `joinwright render --diff` starts.
 mod diff_summary;
@@ -12,7 +12,7 @@ mod diff_summary;
 mod import;
 /// Renders that are killed part of the way through.
 mod interrupted;
-/// The lock file.
+/// The lock file, which records what must not change after the first render.
 mod lock;
 /// The helper that runs joinwright in a temporary folder.
 mod project;

@@ -1,4 +1,7 @@
 //! Runs joinwright in a temporary folder that holds a cluster file, and reads what it writes there.
+//!
+//! joinwright renders `cluster.yaml` into a bundle of config files and keys for each node, in `out/nodes/NODE`. It
+//! keeps the CAs in `secrets/CLUSTER`, and records in `cluster.lock` what must not change later.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,6 +10,14 @@ use std::path::{Path, PathBuf};
 
 use assert_cmd::Command;
 use serde_json::Value;
+
+// joinwright's exit codes.
+pub const SUCCESS: i32 = 0;
+/// The command failed or was refused, or it found a problem.
+pub const FAILED: i32 = 1;
+pub const BAD_INPUT: i32 = 2;
+/// `--diff` found changes.
+pub const CHANGES_FOUND: i32 = 4;
 
 /// A valid cluster file: three control planes that run etcd under systemd, and one worker.
 pub const CLUSTER: &str = "\
@@ -30,6 +41,11 @@ nodes:
 pub fn edited_cluster(from: &str, to: &str) -> String {
     assert!(CLUSTER.contains(from), "{from}");
     CLUSTER.replace(from, to)
+}
+
+/// [`CLUSTER`] without the role etcd, so that kubeadm runs etcd on the control planes.
+pub fn stacked_cluster() -> String {
+    edited_cluster(", etcd", "")
 }
 
 /// [`CLUSTER`] with `count` more workers, named n00000, n00001 and so on, and with subnets large enough for them.
@@ -59,10 +75,15 @@ impl Project {
         project
     }
 
+    /// Creates a project whose cluster file is empty.
+    pub fn empty() -> Self {
+        Self::new("")
+    }
+
     /// Creates a project, and renders it once.
     pub fn rendered(cluster_file: &str) -> Self {
         let project = Self::new(cluster_file);
-        project.render("");
+        project.render();
         project
     }
 
@@ -78,14 +99,19 @@ impl Project {
     }
 
     fn copy_from(source: &Path, cp_flag: &str) -> Self {
-        let project = Self::new("");
+        let project = Self::empty();
         Command::new("cp")
             .arg(cp_flag)
             .arg(source)
-            .arg(project.path(""))
+            .arg(project.root())
             .assert()
             .success();
         project
+    }
+
+    /// The project's folder.
+    pub fn root(&self) -> PathBuf {
+        self.path("")
     }
 
     /// The full path of a file in the project.
@@ -110,7 +136,7 @@ impl Project {
         self.read(&format!("out/nodes/{node}/files{path}"))
     }
 
-    /// Reads the `plan` in a node's node.json.
+    /// Reads a node's plan: the settings for its agent, in its bundle's node.json.
     #[track_caller]
     pub fn read_plan(&self, node: &str) -> Value {
         let mut manifest: Value = serde_json::from_str(&self.read(&format!("out/nodes/{node}/node.json"))).unwrap();
@@ -122,6 +148,11 @@ impl Project {
         let mut tree = FileTree::new();
         add_to_tree(&self.path(folder), &self.path(folder), &mut tree);
         tree
+    }
+
+    /// Reads every file and folder in the project.
+    pub fn read_all_files(&self) -> FileTree {
+        self.read_tree("")
     }
 
     /// Runs joinwright, asserts its exit code, and returns its stdout and stderr.
@@ -146,26 +177,33 @@ impl Project {
 
     /// Renders cluster.yaml, asserts success, and returns the JSON result.
     #[track_caller]
-    pub fn render(&self, flags: &str) -> Value {
-        self.run_json(&format!("render cluster.yaml {flags}"), 0)
+    pub fn render(&self) -> Value {
+        self.render_with("")
     }
 
-    /// Renders cluster.yaml, and returns the notes as the text of a JSON list.
+    /// Like [`Self::render`], with these command-line flags.
+    #[track_caller]
+    pub fn render_with(&self, flags: &str) -> Value {
+        self.run_json(&format!("render cluster.yaml {flags}"), SUCCESS)
+    }
+
+    /// Renders cluster.yaml, and returns its notes (warnings and advice) as the text of a JSON list.
     #[track_caller]
     pub fn render_notes(&self) -> String {
-        self.render("")["notes"].to_string()
+        self.render()["notes"].to_string()
     }
 
     /// Runs joinwright, and asserts its exit code, that its stderr has `message`, and that no file changed.
     #[track_caller]
     pub fn assert_refused(&self, arguments: &str, exit_code: i32, message: &str) {
-        let before = self.read_tree("");
+        let before = self.read_all_files();
         let (_, stderr) = self.run(arguments, exit_code);
         assert!(stderr.contains(message), "{stderr}");
-        assert!(self.read_tree("") == before, "files changed");
+        assert!(self.read_all_files() == before, "files changed");
     }
 }
 
+/// Adds everything below `folder` to `tree`, with paths that are relative to `root`.
 fn add_to_tree(root: &Path, folder: &Path, tree: &mut FileTree) {
     for entry in fs::read_dir(folder).unwrap() {
         let path = entry.unwrap().path();

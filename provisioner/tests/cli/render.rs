@@ -1,14 +1,21 @@
 //! Tests the bundles that `joinwright render` writes, and how it updates the output folder.
+//!
+//! A *bundle* is the set of config files and keys for one node, in `out/nodes/NODE`. In a render's result,
+//! `needApply` lists the nodes whose bundles have changed.
 
 use std::fs;
 
 use serde_json::json;
 
-use crate::project::{CLUSTER, Project, cluster_with_workers, edited_cluster};
+use crate::project::{
+    BAD_INPUT, CHANGES_FOUND, CLUSTER, FAILED, Project, SUCCESS, cluster_with_workers, edited_cluster,
+};
 
+/// A second worker, as a line to append to the cluster file.
 const W2: &str = "  - {name: w2, address: 198.51.100.22, roles: worker}\n";
 
-/// Lists each file of a node's bundle with its mode and, unless it is a placeholder, its content.
+/// Lists each file of a node's bundle with its mode and content. It leaves out the content of the placeholders that
+/// `--no-secrets` writes instead of keys and certificates.
 fn list_bundle_files(project: &Project, node: &str) -> String {
     let mut listing = String::new();
     for (path, (mode, content)) in project.read_tree(&format!("out/nodes/{node}/files")) {
@@ -24,10 +31,10 @@ fn list_bundle_files(project: &Project, node: &str) -> String {
     listing
 }
 
-/// The total size of one worker's bundle, in a cluster with this many more workers.
+/// The total size of one worker's bundle, after adding this many workers to [`CLUSTER`].
 fn worker_bundle_size(workers: usize) -> usize {
     let project = Project::new(cluster_with_workers(workers));
-    project.render("--no-secrets --node n00005");
+    project.render_with("--no-secrets --node n00005");
     let files = project.read_tree("out/nodes/n00005");
     files.values().map(|(_, content)| content.len()).sum()
 }
@@ -35,7 +42,7 @@ fn worker_bundle_size(workers: usize) -> usize {
 #[test]
 fn the_files_of_a_control_plane_and_a_worker_match_the_snapshots() {
     let project = Project::new(CLUSTER);
-    project.render("--no-secrets");
+    project.render_with("--no-secrets");
     for node in ["cp1", "w1"] {
         insta::assert_snapshot!(node, list_bundle_files(&project, node));
     }
@@ -50,7 +57,7 @@ fn every_example_renders_without_a_warning() {
     for example in examples {
         if example.extension().is_some_and(|extension| extension == "yaml") {
             let project = Project::rendered(&fs::read_to_string(example).unwrap());
-            project.run("validate cluster.yaml --strict", 0);
+            project.run("validate cluster.yaml --strict", SUCCESS);
         }
     }
 }
@@ -68,10 +75,10 @@ fn a_second_render_is_byte_identical_in_any_order_of_nodes() {
         "cluster.yaml",
         format!("{settings}nodes:\n{}", reversed_nodes.join("\n")),
     );
-    assert_eq!(project.render("")["changed"], false);
+    assert_eq!(project.render()["changed"], false);
 
     fs::remove_dir_all(project.path("out")).unwrap();
-    assert_eq!(project.render("")["needApply"], json!([]));
+    assert_eq!(project.render()["needApply"], json!([]));
     assert!(project.read_tree("out") == output);
     assert!(project.read_tree("secrets") == secrets);
     assert_eq!(project.read("cluster.lock"), lock);
@@ -100,6 +107,7 @@ fn every_etcd_client_gets_the_same_endpoints() {
 
 #[test]
 fn a_workers_bundle_holds_no_more_than_it_needs() {
+    // The bundle does not grow with the cluster.
     assert_eq!(worker_bundle_size(10), worker_bundle_size(500));
 
     let mut key_files = Project::rendered(CLUSTER).read_tree("out/nodes/w1/files");
@@ -111,11 +119,11 @@ fn a_workers_bundle_holds_no_more_than_it_needs() {
 fn a_failed_render_leaves_the_previous_output_whole() {
     let project = Project::rendered(CLUSTER);
     project.write("cluster.yaml", edited_cluster("[worker]", "[nonsense]"));
-    project.assert_refused("render cluster.yaml", 2, "unknown role");
+    project.assert_refused("render cluster.yaml", BAD_INPUT, "unknown role");
 
     project.write("cluster.yaml", edited_cluster("1.34.3", "1.34.4") + W2);
     project.write("out/nodes/w2/files/etc", "a file where a folder must go");
-    project.assert_refused("render cluster.yaml", 1, "out/nodes/w2/files/etc");
+    project.assert_refused("render cluster.yaml", FAILED, "out/nodes/w2/files/etc");
 }
 
 #[test]
@@ -131,10 +139,11 @@ fn removing_a_node_deletes_its_bundle_and_keeps_the_users_files() {
 
     let without_workers = edited_cluster("  - {name: w1, address: 198.51.100.21, roles: [worker]}\n", "");
     project.write("cluster.yaml", without_workers);
-    assert_eq!(project.render("")["removed"], json!(["w1", "w2"]));
+    assert_eq!(project.render()["removed"], json!(["w1", "w2"]));
 
-    let mut other_files = project.read_tree("out");
-    other_files.retain(|path, (_, content)| !path.contains("cp") && !content.is_empty());
+    // Leave out the control planes' files, and folders, whose content is empty.
+    let mut remaining_files = project.read_tree("out");
+    remaining_files.retain(|path, (_, content)| !path.contains("cp") && !content.is_empty());
     let expected = [
         ".gitignore",
         "inventory.yaml",
@@ -142,27 +151,27 @@ fn removing_a_node_deletes_its_bundle_and_keeps_the_users_files() {
         "nodes/w1/files/etc/mine.conf",
         "notes.txt",
     ];
-    assert_eq!(Vec::from_iter(other_files.keys()), expected);
+    assert_eq!(Vec::from_iter(remaining_files.keys()), expected);
     assert!(!project.path("out/nodes/w2").exists());
 }
 
 #[test]
 fn diff_names_the_nodes_hides_secrets_and_writes_nothing() {
     let project = Project::rendered(CLUSTER);
-    project.run("render cluster.yaml --diff", 0);
+    project.run("render cluster.yaml --diff", SUCCESS);
     project.write(
         "cluster.yaml",
         edited_cluster("[worker]", "[worker], labels: {disk: ssd}"),
     );
-    let result = project.run_json("render cluster.yaml --diff", 4);
+    let result = project.run_json("render cluster.yaml --diff", CHANGES_FOUND);
     assert_eq!(result["needApply"], json!(["w1"]));
     assert!(result["diff"].as_str().unwrap().contains("disk=ssd"));
 
     let cp4 = "  - {name: cp4, address: 198.51.100.14, roles: [control-plane, etcd]}";
     project.write("cluster.yaml", format!("{CLUSTER}{cp4}"));
-    let before = project.read_tree("");
-    let (stdout, stderr) = project.run("render cluster.yaml --diff", 4);
-    assert!(project.read_tree("") == before, "--diff wrote something");
+    let before = project.read_all_files();
+    let (stdout, stderr) = project.run("render cluster.yaml --diff", CHANGES_FOUND);
+    assert!(project.read_all_files() == before, "--diff wrote something");
     assert!(
         stdout.contains("+++ nodes/cp4/files/etc/kubernetes/pki/ca.key"),
         "{stdout}"
@@ -181,8 +190,8 @@ fn diff_names_the_nodes_hides_secrets_and_writes_nothing() {
 #[test]
 fn one_node_can_be_rendered_into_other_folders() {
     let project = Project::new(CLUSTER);
-    project.assert_refused("render cluster.yaml --node w2", 2, "Did you mean `w1`?");
-    project.render("--node W1 --output-dir there --secrets vault");
+    project.assert_refused("render cluster.yaml --node w2", BAD_INPUT, "Did you mean `w1`?");
+    project.render_with("--node W1 --output-dir there --secrets vault");
     assert!(project.path("there/nodes/w1/node.json").exists() && project.path("vault/ca.key").exists());
     assert!(!project.path("there/nodes/cp1").exists() && !project.path("out").exists());
 }

@@ -1,4 +1,7 @@
 //! Tests the secrets folder, and the commands `secrets` and `kubeconfig`.
+//!
+//! The secrets folder, `secrets/CLUSTER`, holds the CAs and each node's certificates. In a render's result,
+//! `needApply` lists the nodes whose rendered files have changed.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use joinwright_common::x509::Certificate;
@@ -6,7 +9,7 @@ use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use serde_json::json;
 use time::{Duration, OffsetDateTime};
 
-use crate::project::{CLUSTER, Project};
+use crate::project::{BAD_INPUT, CLUSTER, FAILED, Project, SUCCESS};
 
 /// w1's agent certificate and key, in the project of an earlier release.
 const W1_AGENT_FILE: &str = "secrets/stored/issued/w1/agent.pem";
@@ -25,7 +28,7 @@ fn generate_self_signed(is_ca: IsCa) -> (String, String) {
 
 /// The days until w1's certificate expires, according to `secrets status`.
 fn days_left_for_w1(project: &Project) -> i64 {
-    let status = project.run_json("secrets status cluster.yaml --node w1", 0);
+    let status = project.run_json("secrets status cluster.yaml --node w1", SUCCESS);
     let certificates = status["certificates"].as_array().unwrap();
     let certificate = certificates.iter().find(|row| row["node"] == "w1").unwrap();
     certificate["daysLeft"].as_i64().unwrap()
@@ -42,7 +45,7 @@ fn secrets_are_private_and_ignored_by_git() {
     assert_eq!(project.read("out/.gitignore"), "*\n");
 
     let token = project.read("secrets/demo/bootstrap-token");
-    for (path, (mode, content)) in project.read_tree("") {
+    for (path, (mode, content)) in project.read_all_files() {
         if content.contains("PRIVATE KEY") || content.contains(token.trim()) {
             assert_eq!(mode & 0o077, 0, "other users have access to {path}");
         }
@@ -54,14 +57,14 @@ fn a_ca_that_the_user_provides_is_used_unchanged() {
     let project = Project::new(CLUSTER);
     let (ca_certificate, ca_key) = generate_self_signed(IsCa::Ca(BasicConstraints::Unconstrained));
     project.write("secrets/demo/etcd/ca.crt", &ca_certificate);
-    project.assert_refused("render cluster.yaml", 2, "etcd/ca.key is missing");
+    project.assert_refused("render cluster.yaml", BAD_INPUT, "etcd/ca.key is missing");
 
     let (_, unrelated_key) = generate_self_signed(IsCa::NoCa);
     project.write("secrets/demo/etcd/ca.key", unrelated_key);
-    project.assert_refused("render cluster.yaml", 2, "etcd/ca.");
+    project.assert_refused("render cluster.yaml", BAD_INPUT, "etcd/ca.");
 
     project.write("secrets/demo/etcd/ca.key", ca_key);
-    project.render("");
+    project.render();
     assert_eq!(project.read_bundle_file("cp2", "/etc/etcd/pki/ca.crt"), ca_certificate);
     let peer_certificate = parse_certificate(&project.read_bundle_file("cp2", "/etc/etcd/pki/peer.crt"));
     assert!(peer_certificate.is_issued_by(&parse_certificate(&ca_certificate)));
@@ -73,7 +76,7 @@ fn a_certificate_that_is_not_a_ca_is_refused() {
     let (certificate, key) = generate_self_signed(IsCa::ExplicitNoCa);
     project.write("secrets/demo/ca.crt", certificate);
     project.write("secrets/demo/ca.key", key);
-    project.assert_refused("render cluster.yaml", 2, "ca.crt");
+    project.assert_refused("render cluster.yaml", BAD_INPUT, "ca.crt");
 }
 
 #[test]
@@ -83,10 +86,10 @@ fn renewing_changes_a_nodes_certificates_and_nothing_else() {
     assert!(days_left_for_w1(&project) <= 10);
 
     project.write("cluster.yaml", CLUSTER);
-    project.run("secrets renew cluster.yaml --node w1", 0);
+    project.run("secrets renew cluster.yaml --node w1", SUCCESS);
 
     assert!(days_left_for_w1(&project) >= 364);
-    assert_eq!(project.render("")["needApply"], json!(["w1"]));
+    assert_eq!(project.render()["needApply"], json!(["w1"]));
     assert_eq!(project.read("secrets/demo/ca.crt"), ca_before);
 }
 
@@ -94,20 +97,23 @@ fn renewing_changes_a_nodes_certificates_and_nothing_else() {
 fn secrets_from_before_a_renewal_do_not_undo_it() {
     let project = Project::from_earlier_release();
     let before_renewal = project.read(W1_AGENT_FILE);
-    project.run("secrets renew cluster.yaml", 0);
-    project.render("");
+    project.run("secrets renew cluster.yaml", SUCCESS);
+    project.render();
     let lock = project.read("cluster.lock");
 
+    // The lock file records when w1's certificate was issued, so the older certificate is refused.
     project.write(W1_AGENT_FILE, &before_renewal);
-    project.assert_refused("render cluster.yaml", 1, "an old copy");
+    project.assert_refused("render cluster.yaml", FAILED, "an old copy");
     assert_eq!(project.read("cluster.lock"), lock);
-    project.run("secrets renew cluster.yaml --node w1", 0);
-    assert_eq!(project.render("")["needApply"], json!(["w1"]));
+
+    // Renewing again gets past the refusal.
+    project.run("secrets renew cluster.yaml --node w1", SUCCESS);
+    assert_eq!(project.render()["needApply"], json!(["w1"]));
 
     // This moves the recorded dates a thousand years ahead, as if a clock had been wrong.
     let from_the_future = project.read("cluster.lock").replace("issued: \"2", "issued: \"3");
     project.write("cluster.lock", from_the_future);
-    project.render("");
+    project.render();
     assert!(
         !project.read("cluster.lock").contains("issued: \"3"),
         "a wrong clock must not block later renders"
@@ -122,16 +128,16 @@ fn complete_secrets_are_still_accepted_after_a_render_with_a_copy_that_lacks_a_n
     assert!(project.render_notes().contains("w1 was rendered before"));
 
     project.write(W1_AGENT_FILE, &original);
-    assert_eq!(project.render("")["needApply"], json!(["w1"]));
+    assert_eq!(project.render()["needApply"], json!(["w1"]));
 }
 
 #[test]
 fn a_kubeconfig_is_valid_for_its_ttl() {
     let project = Project::new(CLUSTER);
-    project.assert_refused("kubeconfig cluster.yaml", 1, "Run `joinwright render`");
-    project.render("");
+    project.assert_refused("kubeconfig cluster.yaml", FAILED, "Run `joinwright render`");
+    project.render();
 
-    let (stdout, _) = project.run("kubeconfig cluster.yaml --ttl 2h", 0);
+    let (stdout, _) = project.run("kubeconfig cluster.yaml --ttl 2h", SUCCESS);
     let kubeconfig: serde_yaml::Value = serde_yaml::from_str(&stdout).unwrap();
     assert_eq!(
         kubeconfig["clusters"][0]["cluster"]["server"],

@@ -1,6 +1,6 @@
 //! Tests that the lock files and secrets of earlier releases still open.
 //!
-//! A release with a new format adds a folder to tests/stored. The folders that are there are never edited.
+//! A release with a new format adds a folder to tests/stored. Existing folders are never edited.
 
 use serde_json::Value;
 
@@ -9,7 +9,8 @@ use crate::project::Project;
 /// Reads the lock file, without the fields that a render may change although the cluster file is the same.
 fn read_stable_lock_fields(project: &Project) -> Value {
     let mut lock: Value = serde_yaml::from_str(&project.read("cluster.lock")).unwrap();
-    // The generations and digests change with the templates. A render adds `settings` where they are missing.
+    // The digests of the rendered files, and their generations (version numbers), change with joinwright's templates.
+    // A render also adds `settings` where they are missing.
     lock["generation"].take();
     lock.as_object_mut().unwrap().remove("settings");
     for node in lock["nodes"].as_object_mut().unwrap().values_mut() {
@@ -27,7 +28,7 @@ fn format_1_opens_and_no_secret_is_replaced() {
     let lock_before = read_stable_lock_fields(&project);
     assert!(!lock_before["revokedAgentKeys"].as_array().unwrap().is_empty());
 
-    project.render("");
+    project.render();
 
     assert_eq!(read_stable_lock_fields(&project), lock_before);
     let secrets_after = project.read_tree("secrets");

@@ -9,10 +9,12 @@ use serde_yaml::Value as Yaml;
 
 use crate::project::{CLUSTER, FileTree, Project, edited_cluster};
 
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
 /// Renders a cluster file without secrets, so that the output is the same each time, and returns the output.
 fn render_without_secrets(cluster_file: impl AsRef<[u8]>) -> FileTree {
     let project = Project::new(cluster_file);
-    project.render("--no-secrets");
+    project.render_with("--no-secrets");
     project.read_tree("out")
 }
 
@@ -24,7 +26,7 @@ fn parse_documents(text: &str) -> Vec<Yaml> {
 
 /// Returns `CLUSTER` in UTF-16, with a byte order mark and CRLF line endings.
 fn cluster_in_utf16(to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
-    let text = format!("\u{feff}{CLUSTER}").replace('\n', "\r\n");
+    let text = format!("{BYTE_ORDER_MARK}{CLUSTER}").replace('\n', "\r\n");
     text.encode_utf16().flat_map(to_bytes).collect()
 }
 
@@ -44,7 +46,7 @@ fn cluster_with_reversed_nodes() -> String {
 #[test]
 fn equivalent_cluster_files_give_the_same_bundles() {
     let variants: [Vec<u8>; 10] = [
-        format!("\u{feff}{CLUSTER}").into(),
+        format!("{BYTE_ORDER_MARK}{CLUSTER}").into(),
         CLUSTER.replace('\n', "\r\n").into(),
         cluster_in_utf16(u16::to_le_bytes),
         cluster_in_utf16(u16::to_be_bytes),
@@ -64,6 +66,7 @@ fn equivalent_cluster_files_give_the_same_bundles() {
 
 #[test]
 fn labels_and_names_are_kept_as_written() {
+    // A YAML parser may read 1.10 and 007 as numbers, and `true` and `no` as booleans.
     let output = render_without_secrets(edited_cluster(
         "name: w1",
         "labels: {a: 1.10, b: true, c: 007}, name: no",
@@ -83,9 +86,11 @@ proptest! {
         ..ProptestConfig::default()
     })]
 
+    // The text has characters that are special in YAML or in an environment file. U+2028 is a line separator.
     #[test]
     fn any_text_reads_back_unchanged_from_the_rendered_files(text in r#"[a-c "'$%#:{}\\`\né\u{2028}-]{1,12}"#) {
         let quoted = serde_json::to_string(&text).unwrap().replace('\u{2028}', "\\u2028");
+        // An etcd setting must be on one line, so letters replace its line breaks.
         let quoted_on_one_line = quoted.replace("\\n", "n").replace("\\u2028", "u");
         let output = render_without_secrets(format!(
             "{CLUSTER}\
@@ -110,7 +115,7 @@ fn a_single_value_is_read_as_a_list_in_kubeadm_settings() {
         let project = Project::new(format!(
             "{CLUSTER}kubeadm: {{clusterConfiguration: {{apiServer: {{certSANs: {cert_sans}}}}}}}"
         ));
-        project.render("--no-secrets");
+        project.render_with("--no-secrets");
         project.read_bundle_file("cp1", "/etc/kubernetes/kubeadm.yaml")
     };
     assert_eq!(render_with_cert_sans("b.example"), render_with_cert_sans("[b.example]"));

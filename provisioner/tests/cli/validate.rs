@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use crate::project::{CLUSTER, Project, cluster_with_workers, edited_cluster};
+use crate::project::{BAD_INPUT, CLUSTER, FAILED, Project, SUCCESS, cluster_with_workers, edited_cluster};
 
 /// Returns `CLUSTER` with `yaml` appended. `yaml` starts on line 14.
 fn with_appended(yaml: &str) -> String {
@@ -14,14 +14,16 @@ fn with_kubeadm(yaml: &str) -> String {
     format!("{CLUSTER}kubeadm:\n  {yaml}\n")
 }
 
+/// Asserts that `validate` refuses the file, and returns the errors.
 #[track_caller]
 fn errors(cluster_file: &str) -> Vec<String> {
-    validate(cluster_file, "errors", 2)
+    validate(cluster_file, "errors", BAD_INPUT)
 }
 
+/// Asserts that `validate` accepts the file, and returns the warnings.
 #[track_caller]
 fn warnings(cluster_file: &str) -> Vec<String> {
-    validate(cluster_file, "warnings", 0)
+    validate(cluster_file, "warnings", SUCCESS)
 }
 
 /// Runs `validate`, and returns the problems in the field `json_field` of its output.
@@ -29,7 +31,7 @@ fn warnings(cluster_file: &str) -> Vec<String> {
 fn validate(cluster_file: &str, json_field: &str, exit_code: i32) -> Vec<String> {
     let project = Project::new(cluster_file);
     let output = project.run_json("validate cluster.yaml", exit_code);
-    assert_eq!(project.read_tree("").len(), 1, "validate wrote a file");
+    assert_eq!(project.read_all_files().len(), 1, "validate wrote a file");
     output[json_field]
         .as_array()
         .unwrap()
@@ -52,6 +54,7 @@ fn format_problem(problem: &Json) -> String {
     )
 }
 
+/// Asserts that there is exactly one problem, which starts with `prefix` and contains `substring`.
 #[track_caller]
 fn assert_one_problem(problems: &[String], prefix: &str, substring: &str) {
     assert!(
@@ -60,7 +63,8 @@ fn assert_one_problem(problems: &[String], prefix: &str, substring: &str) {
     );
 }
 
-/// Each case is a cluster file, the start of its only error, and a part of that error's message or advice.
+/// Each case is a cluster file, the start of its only error, and a part of that error's message or advice. An error
+/// starts with `LINE KEY=VALUE`.
 #[track_caller]
 fn assert_each_has_one_error(cases: &[(String, &str, &str)]) {
     for (cluster_file, prefix, substring) in cases {
@@ -211,8 +215,8 @@ fn all_errors_are_reported_in_one_run() {
         .replace("100.12", "100.11")
         .replace("podSubnet", "pods");
     let errors = errors(&cluster_file);
-    let lines: Vec<_> = errors.iter().map(|error| error.split(' ').next().unwrap()).collect();
-    assert_eq!(lines, ["4", "8", "11", "13"]);
+    let line_numbers: Vec<_> = errors.iter().map(|error| error.split(' ').next().unwrap()).collect();
+    assert_eq!(line_numbers, ["4", "8", "11", "13"]);
 }
 
 #[test]
@@ -232,7 +236,7 @@ fn warnings_fail_validation_only_with_strict() {
     ];
     for (cluster_file, substring) in cases {
         assert_one_problem(&warnings(&cluster_file), "", substring);
-        Project::new(cluster_file).run("validate cluster.yaml --strict", 1);
+        Project::new(cluster_file).run("validate cluster.yaml --strict", FAILED);
     }
     assert_eq!(warnings(CLUSTER), Vec::<String>::new());
 }
@@ -249,20 +253,22 @@ fn file_with_exponential_aliases() -> String {
 
 #[test]
 fn a_file_that_exceeds_a_limit_is_rejected() {
+    // `cluster_with_workers` adds its workers to four other nodes.
     for (cluster_file, message) in [
         (cluster_with_workers(9997), "10001 nodes exceed the limit of 10000"),
         (format!("{CLUSTER}#{}", "x".repeat(16 << 20)), "limit of 16 MiB"),
         (format!("{CLUSTER}kubeadm: {}", "[".repeat(100_000)), "limit"),
         (file_with_exponential_aliases(), "limit"),
     ] {
-        let (stdout, stderr) = Project::new(cluster_file).run("validate cluster.yaml", 2);
+        let (stdout, stderr) = Project::new(cluster_file).run("validate cluster.yaml", BAD_INPUT);
         assert!(stdout.contains(message) || stderr.contains(message), "{stdout}{stderr}");
     }
-    Project::new(cluster_with_workers(9996)).run("validate cluster.yaml", 0);
+    Project::new(cluster_with_workers(9996)).run("validate cluster.yaml", SUCCESS);
 }
 
 #[test]
 fn a_file_that_is_not_a_cluster_file_gets_a_clear_error() {
+    // Empty, truncated UTF-16, binary, a list, an unclosed list, an unknown alias, Latin-1, and two documents.
     for content in [
         &b""[..],
         b"\xff\xfe\x00",
@@ -273,7 +279,7 @@ fn a_file_that_is_not_a_cluster_file_gets_a_clear_error() {
         b"a: \xe9",
         b"---\na: 1\n---\nb: 2",
     ] {
-        let (stdout, _) = Project::new(content).run("validate cluster.yaml", 2);
+        let (stdout, _) = Project::new(content).run("validate cluster.yaml", BAD_INPUT);
         assert!(
             stdout.starts_with("cluster.yaml:") && stdout.contains("error"),
             "{stdout}"
@@ -283,16 +289,16 @@ fn a_file_that_is_not_a_cluster_file_gets_a_clear_error() {
 
 #[test]
 fn a_missing_file_gets_a_clear_error() {
-    let output = Project::new("").run_json("validate missing.yaml", 2);
+    let output = Project::empty().run_json("validate missing.yaml", BAD_INPUT);
     assert!(output["error"].as_str().unwrap().contains("cannot read missing.yaml"));
 }
 
 #[test]
 fn init_writes_a_valid_file_and_never_overwrites_one() {
     let project = Project::new(CLUSTER);
-    project.assert_refused("init", 1, "exists already");
-    project.run("init new.yaml", 0);
-    project.run("validate new.yaml --strict", 0);
+    project.assert_refused("init", FAILED, "exists already");
+    project.run("init new.yaml", SUCCESS);
+    project.run("validate new.yaml --strict", SUCCESS);
     assert!(project.read("new.yaml").contains("nodeSubnets"));
 }
 
@@ -313,7 +319,7 @@ fn property_names(schema: &Json) -> Vec<String> {
 #[test]
 fn every_key_in_the_schema_is_documented() {
     let manual = include_str!("../../../docs/cluster-file.md");
-    let (schema, _) = Project::new("").run("schema", 0);
+    let (schema, _) = Project::empty().run("schema", SUCCESS);
     let keys = property_names(&serde_json::from_str(&schema).unwrap());
     assert!(keys.contains(&"podSubnet".to_owned()));
 

@@ -1,7 +1,7 @@
 ---
 # The role's variables, with their defaults.
 
-# The path of the host's bundle on the controller.
+# The path on the controller of the host's bundle: the archive that `joinwright render` made for it.
 joinwright_bundle: "{{ inventory_dir }}/archives/{{ inventory_hostname }}.tar.gz"
 # The path of the agent's binary on the controller. If it is set, joinwright_agent_sources is ignored.
 joinwright_agent_file: ""
@@ -10,7 +10,9 @@ joinwright_agent_sources: []
 
 # For `joinwright-agent bootstrap`: its flags --timeout, --repair and --found.
 joinwright_timeout: 20m
+# Whether to remove a reinstalled host's old etcd member.
 joinwright_repair: false
+# Whether to initialise a new cluster even if other nodes do not answer.
 joinwright_found: false
 
 # For `joinwright-agent check`: its flags --wait, --strict, --only and --skip.
@@ -21,7 +23,8 @@ joinwright_check_skip: []
 
 # The name of the node to remove.
 joinwright_remove: ""
-# The control planes that may run `joinwright-agent node remove`. The first that has joined and is reachable does.
+# The control planes that may run `joinwright-agent node remove`. It runs on the first one that has joined and
+# can be reached.
 joinwright_remove_from: "{{ groups['kube_control_plane'] | select('in', groups['joinwright']) | list }}"
 # Whether to evict the node's pods first, and how long that may take.
 joinwright_drain: true

@@ -1,6 +1,7 @@
 ---
 # Runs `joinwright-agent check` on each host. The checks start on all hosts before Ansible waits for any of them,
-# because before the join, a host answers its peers' network tests only while its own `check --wait` runs.
+# because the hosts test the network between them. A host that has not joined yet answers those tests only while its
+# own `check --wait` runs.
 - name: Start the checks
   joinwright.kubeadm.agent:
     command: check

@@ -1,6 +1,7 @@
 ---
 # Runs `joinwright-agent bootstrap` on each host. It starts on all hosts before Ansible waits for any of them, because
 # the nodes wait for each other, and Ansible may have fewer forks than there are hosts.
+# The bundle is the archive of config files and keys that `joinwright render` made for the host.
 - name: Deliver the bundle and start the bootstrap
   joinwright.kubeadm.agent:
     command: bootstrap

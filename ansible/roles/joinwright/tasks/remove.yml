@@ -5,6 +5,7 @@
   when: inventory_hostname == ansible_play_hosts_all[0]
   vars:
     joinwright_leaving: "{{ joinwright_remove | string | lower }}"
+    # The other control planes on which the search below has found an API server's manifest.
     joinwright_survivors: >-
       {{ joinwright_probes.results | default([]) | selectattr('rc', 'defined') | selectattr('rc', 'eq', 0)
          | map(attribute='item') | list }}
@@ -44,7 +45,7 @@
     - name: Reset the host, if it can be reached
       joinwright.kubeadm.agent:
         command: reset
-        # The address may belong to another host by now. With --node, the agent refuses to reset that one.
+        # The address may belong to another host by now. With --node, the agent refuses to reset any other node.
         arguments: ["--node={{ joinwright_leaving }}"]
       delegate_to: "{{ joinwright_leaving or inventory_hostname }}"
       ignore_unreachable: true
