@@ -12,8 +12,9 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "The API server answers at the endpoint",
-    why: "Every join goes through the endpoint. The control plane that is about to run `kubeadm init` expects no \
-          answer there. An answer means that the cluster already exists, and `kubeadm init` would create a second one.",
+    why: "Every join goes through the API endpoint, which is kubeadm's `controlPlaneEndpoint`. On a control plane \
+          that is about to run `kubeadm init`, the check is reversed, and warns if an API server answers: then the \
+          cluster already exists, and `kubeadm init` would create a second one.",
     fix: "Start the first control plane and the load balancer. A load balancer that accepts a connection and closes it has \
           no healthy backend.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],

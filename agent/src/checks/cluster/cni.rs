@@ -14,9 +14,10 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "The network plugin has set this node up",
-    why: "Without the plugin's config, the Node is not Ready. Flannel's config survives a reboot but its subnet file does \
-          not, so the Node can be Ready while no pod starts. On a node that has never had a plugin this check only warns, \
-          because you install the plugin yourself.",
+    why: "Without the CNI plugin's config in /etc/cni/net.d, the Node is not Ready. Flannel's config survives a \
+          reboot but its file /run/flannel/subnet.env does not, so the Node can be Ready while no pod starts. On a \
+          node that has never had a plugin this check only warns, because joinwright leaves it to you to install the \
+          plugin.",
     fix: "Install the plugin. If it is installed, read the log of its pod on this node; the pod may be unable to pull its \
           image.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin],

@@ -9,7 +9,8 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "The kubelet reports that it is healthy",
-    why: "A kubelet that restarts in a loop, or whose work has stalled, still counts as active to systemd.",
+    why: "A kubelet that restarts in a loop, or whose work has stalled, still counts as active to systemd. So this \
+          check requests the kubelet's /healthz.",
     fix: "Read `journalctl -u kubelet`.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin],
     evaluate,

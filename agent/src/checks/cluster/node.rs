@@ -9,9 +9,10 @@ pub const CHECK: Check = Check {
     id: "cluster.node",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
-    title: "The Node is Ready, is under no pressure, and has the address in the bundle",
-    why: "The scheduler sees only the Node object, whatever the state of the host. If the Node has another address, such as \
-          that of a NAT adapter, `kubectl logs` and pod traffic go to the wrong address.",
+    title: "The Node is Ready, has no memory, disk or PID pressure, and has the expected address",
+    why: "The scheduler sees only the Node object, whatever the state of the host. The Node must also have the \
+          address in the node's bundle (the files that `joinwright render` makes for it). If the kubelet has picked \
+          another one, such as that of a VM's NAT adapter, `kubectl logs` and pod traffic go to the wrong address.",
     fix: "For details, see `kubectl describe node NAME` and `journalctl -u kubelet`.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin, Precondition::Endpoint],
     evaluate,

@@ -10,10 +10,12 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::SlowOnceSettled,
     title: "The cluster's Nodes match the cluster file",
-    why: "If a Node is not in the cluster file, joinwright's firewall rules do not let it through, and nothing checks \
-          whether it is a clone. Such a Node may also be a host that joined under the wrong name.",
-    fix: "Run `joinwright-agent bootstrap` on the hosts that have not joined. Add the other Nodes to the cluster file, or \
-          run `joinwright-agent node remove NAME`.",
+    why: "This check compares the cluster's Nodes with the nodes in the cluster file (the YAML file that describes \
+          the cluster), and warns of any that only one side has. If a Node is not in the cluster file, joinwright's \
+          firewall rules do not let it through, and nothing checks whether it is a clone. Such a Node may also be a \
+          host that joined under the wrong name.",
+    fix: "On each host that has not joined, run `joinwright-agent bootstrap BUNDLE`. If a Node is not in the cluster \
+          file, add it there, or remove it by running `joinwright-agent node remove NAME` on a control plane.",
     preconditions: &[Precondition::ControlPlane, Precondition::Bundle, Precondition::PostJoin],
     evaluate,
 };

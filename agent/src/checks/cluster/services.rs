@@ -9,10 +9,12 @@ pub const CHECK: Check = Check {
     // The check reads every Service, which is too much work to repeat.
     schedule: Schedule::Never,
     title: "Each Service whose selector matches pods has an endpoint",
-    why: "A Service without endpoints refuses connections, even though its selector looks right. Its pods are not Ready, or \
-          lack the port that it names. A headless Service with `publishNotReadyAddresses` still lists the same pods, which \
-          is misleading. The agent's systemd service does not run this check, since it reads every Service.",
-    fix: "Run `kubectl describe` on the pod that the finding names.",
+    why: "A Service without endpoints refuses connections, even though its selector looks right. Usually its pods are \
+          not Ready, or have no port with the name in its `targetPort`. A second Service for the same pods can hide \
+          the cause: with `publishNotReadyAddresses`, it lists them although they are not Ready. This check reads \
+          every Service, so the agent's systemd service does not repeat it; run `joinwright-agent check`.",
+    fix: "Run `kubectl describe` on the pod that the finding names. If the pod lacks the port, correct the Service's \
+          `targetPort`.",
     preconditions: &[Precondition::ControlPlane, Precondition::PostJoin],
     evaluate,
 };

@@ -14,9 +14,10 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "The installed files match the bundle",
-    why: "An etcd.conf that differs on one host, or a CA that `kubeadm reset` removed, breaks the cluster with errors \
-          that point elsewhere. A changed file is only a warning here if another check covers that setting. A replaced \
-          certificate is left to the pki checks.",
+    why: "This check compares the host's files with the node's bundle (the files that `joinwright render` makes for \
+          it). An etcd.conf that differs on one host, or a CA that `kubeadm reset` removed, breaks the cluster with \
+          errors that point elsewhere. If another check covers a file's settings, a change to that file is only a \
+          warning here. A replaced certificate is not reported, because the `pki` checks test certificates.",
     fix: "Run `joinwright-agent apply`. To keep a change, make it in the cluster file and render again.",
     preconditions: &[Precondition::Bundle],
     evaluate,

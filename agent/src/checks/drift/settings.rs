@@ -19,12 +19,16 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The live cluster has the settings in the cluster file",
-    why: "kubeadm reads its config file once, at `kubeadm init`; later nodes get the copy in the cluster's ConfigMaps. So a \
-          setting that is changed in the cluster file has no effect until it is uploaded. The finding shows no values, since \
-          they may be secret. A setting that was removed from the cluster file is noticed only if it is a flag, a volume or \
-          a name in the API server's certificate.",
-    fix: "Run the commands that the finding gives. After `kubeadm upgrade`, set `kubernetes.version` in the cluster file, \
-          render, and deliver the new bundles.",
+    why: "kubeadm reads its config file once, at `kubeadm init`; later nodes get the copy in the cluster's \
+          ConfigMaps. So a setting that you change in the cluster file (the YAML file that describes the cluster) has \
+          no effect until you upload it to those ConfigMaps. This check compares the two. The finding shows no \
+          values, since they may be secret. If you remove a setting from the cluster file, the check notices only \
+          three kinds: a component's flag, a volume, and a name in the API server's certificate.",
+    fix: "Run the commands that the finding gives. If the cluster is newer than the cluster file, as after `kubeadm \
+          upgrade`:\n\
+          1. In the cluster file, set `kubernetes.version` to the cluster's version.\n\
+          2. On your workstation, run `joinwright render cluster.yaml`.\n\
+          3. Copy each node's new bundle to its host, and run `joinwright-agent bootstrap BUNDLE` there.",
     preconditions: &[Precondition::ControlPlane, Precondition::Bundle, Precondition::PostJoin],
     evaluate,
 };

@@ -13,10 +13,14 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "etcd has no alarm raised",
-    why: "With the alarm NOSPACE, etcd accepts only reads and deletes. Freeing space does not clear the alarm: someone has \
-          to disarm it. With the alarm CORRUPT, etcd accepts neither reads nor writes.",
-    fix: "For NOSPACE: compact, defragment each member, and run `etcdctl alarm disarm`. For CORRUPT: replace the member \
-          that the finding names, and disarm the alarm.",
+    why: "etcd raises the alarm NOSPACE when its database reaches the quota, and then accepts only reads and deletes. \
+          Freeing space does not clear the alarm: someone has to disarm it. It raises CORRUPT when the members' data \
+          differ, and then accepts neither reads nor writes.",
+    fix: "For CORRUPT, follow the steps in the finding, which replace the corrupt member. For NOSPACE:\n\
+          1. On any member, run `etcdctl compact REVISION`, with the revision that `etcdctl endpoint status -w json` \
+          shows.\n\
+          2. On each member, one at a time, run `etcdctl defrag`.\n\
+          3. On any member, run `etcdctl alarm disarm`.",
     preconditions: &[Precondition::Etcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };

@@ -14,12 +14,12 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "etcd's leader rarely changes",
-    why: "Each election stalls writes. A high raft term only shows that there were many elections at some time, so \
-          this check uses their rate. It warns if a member has seen five or more leader changes since it started, at \
-          an average of at least one every two hours. When the checks run repeatedly, as in the agent's service, it \
-          also watches the term. A rise of four within 15 minutes is a warning. After 15 minutes without an election \
-          the check passes, whatever happened earlier. The API server's log lines about `passthrough` and `pick_first` \
-          are routine, and do not indicate elections.",
+    why: "Each election stalls writes. etcd's raft term rises with each election, but a high term may date from long \
+          ago, so this check looks at how often elections happen. It warns if a member has seen five or more leader \
+          changes since it started, at an average of at least one every two hours. When the checks run repeatedly, as \
+          in the agent's service, it also warns if the term rises by four within 15 minutes. After 15 minutes without \
+          an election the check passes, whatever happened earlier. The API server's log lines about \
+          `passthrough` and `pick_first` are routine, and do not indicate elections.",
     fix: "The usual causes are a slow disk (etcd.fsync), a long round trip (etcd.round-trip), too little CPU, and an \
           election timeout that is too short for these.",
     preconditions: &[Precondition::Etcd],

@@ -18,9 +18,10 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Slow,
     title: "The API server and Calico list etcd's current members",
-    why: "Each of these clients has its own list of etcd endpoints, which nothing updates when members are added or \
-          removed. A client whose list is incomplete can lose its connection while etcd still has a quorum. With \
-          stacked etcd, it is correct for an API server to list only the member on its own host.",
+    why: "The API server has its own list of etcd endpoints, in `--etcd-servers`, and so does Calico if it stores its \
+          data in etcd. Nothing updates these lists when members are added or removed. A client whose list is \
+          incomplete can lose its connection while etcd still has a quorum. With stacked etcd, it is correct for an \
+          API server to list only the member on its own host.",
     fix: "Edit the line that the finding names. For the API server, also edit the kubeadm-config ConfigMap, because \
           `kubeadm upgrade` writes the manifest again from it.",
     preconditions: &[Precondition::Etcd],

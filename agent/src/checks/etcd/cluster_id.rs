@@ -11,12 +11,15 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "All endpoints belong to one etcd cluster",
-    why: "A member starts a separate cluster if its initial cluster or token differs, or if its data directory has old \
-          data. The member that first started the cluster alone does the same if it loses its data, and its new \
-          cluster even has the old id. The API servers then see different Kubernetes clusters.",
-    fix: "Find the member that lacks your data; it may be the one that has a leader. Take a snapshot of each cluster. On \
-          that member, stop etcd and move its data aside. Then run `joinwright-agent etcd join --repair` there, or for a \
-          stacked member run `kubeadm reset` and join the node again.",
+    why: "If etcd has split into two clusters, the API servers see different Kubernetes objects. A member starts a \
+          separate cluster if its `initial-cluster` or `initial-cluster-token` differs from the others', or if its \
+          data directory has old data. If etcd began with a single member, that member also starts a separate cluster \
+          when it loses its data. The new cluster then even has the old cluster's id.",
+    fix: "Find the member that lacks your data; it may be the one that has a leader. To join it to the other cluster:\n\
+          1. On one member of each cluster, run `joinwright-agent etcd snapshot`.\n\
+          2. On the member that lacks your data, stop etcd and move its data aside.\n\
+          3. On the same host, run `joinwright-agent etcd join --repair`. For stacked etcd, run `kubeadm reset` \
+          instead, and join the node again.",
     preconditions: &[Precondition::Etcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };

@@ -12,10 +12,11 @@ pub const CHECK: Check = Check {
     gates: &[Gate::EtcdInit, Gate::Kubeadm, Gate::Joined],
     schedule: Schedule::Slow,
     title: "etcd's effective settings are valid, and match the bundle",
-    why: "etcd exits if a setting is given both as a flag and as an environment variable. It ignores a misspelt variable, \
-          and with a config file it ignores all flags and variables. So this check works out the settings as they would \
-          take effect. It reads the systemd unit with its drop-ins and environment files, or the static pod, and then \
-          combines flags, variables and the config file as etcd does.",
+    why: "etcd exits if a setting is given both as a flag and as an environment variable. It ignores a misspelt \
+          variable, and with a config file it ignores all flags and variables. So this check works out the settings \
+          as they would take effect. It reads the systemd unit with its drop-ins and environment files, or the static \
+          pod, and then combines flags, variables and the config file as etcd does. The data directory and the \
+          advertised URLs must also match the node's bundle (the files that `joinwright render` makes for it).",
     fix: "Edit the line that the finding names. A running etcd keeps its old settings, so restart the members, one \
           at a time.",
     preconditions: &[Precondition::EtcdMember],

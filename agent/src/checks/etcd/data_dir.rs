@@ -15,8 +15,10 @@ pub const CHECK: Check = Check {
     why: "etcd does not start if it cannot write its files, as happens after a restore by root. If its disk is not mounted, \
           it starts with no data. On tmpfs, it loses its data at a reboot. etcd trusts its data over its config, so the \
           data of another cluster, or of a removed member, keeps it out of this cluster.",
-    fix: "Correct the owner with `chown -R` and the mode with `chmod 700`, and mount the disk. `joinwright-agent etcd join` \
-          moves old data aside.",
+    fix: "The finding says which applies. Correct the owner with `chown -R`, correct the mode with `chmod 700`, or \
+          mount the disk. If the data is from another cluster or a removed member, run `joinwright-agent etcd join` \
+          on this host, which moves the data aside. For stacked etcd, run `kubeadm reset` instead, and join the node \
+          again.",
     preconditions: &[Precondition::EtcdMember],
     evaluate,
 };

@@ -13,9 +13,10 @@ pub const CHECK: Check = Check {
     schedule: Schedule::FrequentOnceJoined,
     title: "The disk syncs etcd's write-ahead log fast enough",
     why: "Every write waits for an fsync, and a leader that waits misses its heartbeats. etcd recommends that 99% of \
-          syncs take under 10 ms. This check warns above 16 ms, because etcd's own histogram has no bucket boundary at \
-          10 ms. That histogram covers the time since each member started. Before this host's member first starts, the \
-          check times up to 100 small writes to an unnamed temporary file, for at most a second.",
+          syncs take under 10 ms. This check reads each member's own histogram of sync times, which covers the time \
+          since that member started. It warns if more than 1% took over 16 ms, because the histogram has no bucket \
+          boundary at 10 ms. If this host's member has never started, the check instead times up to 100 small writes \
+          to an unnamed temporary file, for at most a second.",
     fix: "Give etcd an SSD of its own, or a cloud volume with more IOPS.",
     preconditions: &[Precondition::Etcd],
     evaluate,

@@ -16,13 +16,18 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "etcd's members match the bundle, and all have started",
-    why: "Deleting a Node does not remove its etcd member, and the dead member still counts towards the size of the \
-          quorum. When the member's host comes back without its data, kubeadm waits two minutes and then reports an \
-          error about the host's own address. A leftover learner blocks every join. etcd also keeps a member's first \
-          peer URL, even if the member's config changes.",
-    fix: "`joinwright-agent etcd repair` removes a member whose data is provably gone, and `joinwright-agent etcd remove` \
-          removes any member. Then join the host again: with `joinwright-agent etcd join` if etcd runs under systemd, or \
-          with kubeadm if it is stacked.",
+    why: "This check compares etcd's list of members with the list in the node's bundle (the files that `joinwright \
+          render` makes for it). Deleting a Node does not remove its etcd member, and the dead member still counts \
+          towards the size of the quorum. When the member's host comes back without its data, kubeadm waits two \
+          minutes and then reports an error about the host's own address. A learner (a new member that cannot vote \
+          yet) that is left from a failed join blocks every later join. etcd also keeps the peer URL with which a \
+          member was added, even if the member's config changes.",
+    fix: "If the finding gives a command, run that. To replace a member:\n\
+          1. On a host with a healthy member, run `joinwright-agent etcd repair`. It removes a member only if that \
+          member is silent and its host confirms that the data is gone. To remove any other member, run \
+          `joinwright-agent etcd remove NAME`.\n\
+          2. On the removed member's host, run `joinwright-agent etcd join` if etcd runs under systemd. For stacked \
+          etcd, join the node again with kubeadm.",
     preconditions: &[Precondition::Etcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };

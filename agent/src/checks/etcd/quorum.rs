@@ -12,9 +12,10 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "etcd has a quorum, and every voting member is part of it",
-    why: "A member reports its status and the list of members from its own memory, even without a quorum. Only a \
-          linearizable read shows that a majority is up at this moment. This check sends one to each voting member, which \
-          also shows how many more members may fail.",
+    why: "etcd accepts writes only while it has a quorum: a majority of its voting members. A member reports its \
+          status and the list of members from its own memory, even without a quorum. So this check sends each voting \
+          member a linearizable read, which succeeds only if a majority confirms it, and reports how many more \
+          members may fail.",
     fix: "Bring the missing members back, or replace them, before you restart another.",
     preconditions: &[Precondition::Etcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate).map(Verdict::retryable),

@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
     title: "Every etcd endpoint answers, over mutual TLS",
     why: "The API server keeps working with one dead member, so nobody notices until a second member fails and causes \
           an outage. This check requests each endpoint's status, with this host's client certificate. It ignores a \
-          member that is in the bundle but has not joined yet.",
+          planned member that has not joined etcd yet.",
     fix: "On the member that the finding names, read `journalctl -u etcd`, or the log of the etcd pod. A member serves \
           clients only once it has a quorum, so start the initial members together.",
     preconditions: &[Precondition::Etcd],

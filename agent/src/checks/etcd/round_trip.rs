@@ -8,9 +8,10 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "The round trip between etcd members is shorter than the heartbeat interval",
-    why: "etcd's heartbeat interval should be about the round trip between members, and its election timeout ten times \
-          that. This check compares the median of each member's own measurements with the heartbeat interval of this \
-          host's member.",
+    why: "etcd's heartbeat interval should be about the round trip between members, and its election timeout ten \
+          times that. With a longer round trip, heartbeats arrive late, which can cause needless elections. Each \
+          member measures its round trips to the others. This check warns if a median exceeds the heartbeat interval \
+          of this host's member, which is 100 ms by default.",
     fix: "Move the members closer together, or raise `heartbeat-interval` and `election-timeout` to the same values on all \
           of them.",
     preconditions: &[Precondition::Etcd],

@@ -12,8 +12,9 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "etcd's database is well within its quota",
-    why: "When its database reaches the quota, 2 GiB by default, etcd stops accepting writes. The quota applies to the size \
-          of the file, which does not shrink when keys are deleted. This check warns at 80%, and fails at 95%.",
+    why: "When its database reaches the quota, 2 GiB by default, etcd stops accepting writes. The quota applies to \
+          the size of the file, which does not shrink when keys are deleted. This check warns at 80% of the quota, \
+          and fails at 95%.",
     fix: "Run `etcdctl defrag` on one member at a time. If most of the file is in use, delete objects or raise \
           `quota-backend-bytes`, to at most 8 GiB.",
     preconditions: &[Precondition::Etcd],

@@ -13,7 +13,9 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Slow,
     title: "etcd snapshots are being saved on schedule",
-    why: "Without this check, nobody notices that backups have stopped until one is needed.",
+    why: "A systemd timer, joinwright-etcd-snapshot.timer, saves snapshots of etcd on this host. This check warns if \
+          the timer is off, if its last run failed, or if a snapshot is more than 15 minutes overdue. Otherwise \
+          nobody notices that backups have stopped until one is needed.",
     fix: "`joinwright-agent apply` starts the timer. `journalctl -u joinwright-etcd-snapshot` says why a snapshot failed.",
     preconditions: &[Precondition::Bundle],
     evaluate,

@@ -7,9 +7,10 @@ pub const CHECK: Check = Check {
     id: "firewall.backends",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "iptables rules are in one backend only",
-    why: "The kernel runs the rules of both iptables-legacy and iptables-nft, but each program shows only its own. \
-          kube-proxy and the CNI use one of the two, and their accept rules do not undo a drop in the other.",
+    title: "Only one of iptables-legacy and iptables-nft has rules",
+    why: "iptables has two backends, iptables-legacy and iptables-nft. The kernel runs the rules of both, but each \
+          backend lists only its own. kube-proxy and the CNI use one of the two, and their accept rules do not undo a \
+          drop in the other.",
     fix: "`iptables --version` shows the host's default backend. Find the program that adds rules to the other one, \
           switch it to the default backend, and reboot.",
     preconditions: &[],

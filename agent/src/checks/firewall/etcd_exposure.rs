@@ -18,8 +18,10 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The host's firewall opens etcd to the cluster only",
-    why: "etcd holds every Secret, so TLS should not be its only protection. The check is skipped on a host whose \
-          firewall filters nothing, because there may be a firewall in front of that host.",
+    why: "etcd holds every Secret, so TLS should not be its only protection. This check warns if the firewall's rules \
+          let an address outside the cluster reach etcd's ports. `joinwright-agent apply` only opens ports, so you \
+          have to close them yourself. The check is skipped on a host whose firewall filters nothing, because there \
+          may be a firewall in front of that host.",
     fix: "Restrict the rule that opens ports 2379 and 2380 to the addresses of the cluster's hosts. `apply` does not \
           do that, because it never removes a rule that it did not add.",
     preconditions: &[Precondition::Bundle],

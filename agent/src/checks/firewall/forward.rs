@@ -9,9 +9,10 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The host's firewall forwards pod traffic, now and after a reboot",
-    why: "Even with every port open, a forward chain can reject what pods send. A plain DROP policy on iptables' \
-          FORWARD chain, as Docker sets it, does not count, because Flannel, Calico and Cilium add their own accept \
-          rules there. Network policies are not checked.",
+    why: "Even with every port open, a forward chain can reject what pods send. This check works that out from the \
+          firewall's rules. It does not report a plain DROP policy on iptables' FORWARD chain, which Docker sets, \
+          because Flannel, Calico and Cilium add their own accept rules there. Kubernetes NetworkPolicies are not \
+          checked.",
     fix: FIX,
     preconditions: &[Precondition::Kubelet],
     evaluate: |facts| check_required_traffic(facts, &[Direction::Forward]),

@@ -9,12 +9,14 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The host's firewall lets the cluster in, now and after a reboot",
-    why: "For each port that the node's roles use, the check works out whether the firewall lets in the hosts that \
-          need the port, and lets the replies out. It evaluates every table and chain of nftables, iptables-nft and \
-          iptables-legacy, because an accept in one table does not undo a drop in another. It also evaluates the rules \
-          that firewalld, ufw, nftables.service and saved iptables files will load at boot. Without a bundle the other \
-          nodes are not known, so a port fails only if it is closed to everyone. The check also warns if a rule that \
-          `apply` added lets in an address that a rule further down bans.",
+    why: "Other hosts must reach this node's ports, such as the kubelet's. This check sends no packets. For each \
+          port, it works out from the firewall's rules whether they let in the hosts that need the port, and let the \
+          replies out. It evaluates every table and chain of nftables, iptables-nft and iptables-legacy, because an \
+          accept in one table does not undo a drop in another. It also evaluates the rules that firewalld, ufw, \
+          nftables.service and saved iptables files will load at boot. The other nodes' addresses come from the \
+          node's bundle (the files that `joinwright render` makes for it). Without a bundle, a port fails only if it \
+          is closed to everyone. The check also warns if a rule that the agent added lets in an address that you \
+          block in a later rule.",
     fix: FIX,
     preconditions: &[],
     evaluate: |facts| check_required_traffic(facts, &[Direction::In, Direction::Loopback]),

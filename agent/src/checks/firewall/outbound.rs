@@ -9,8 +9,9 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The host's firewall lets it reach the cluster, now and after a reboot",
-    why: "This works like firewall.inbound, for this host's connections to the other nodes' ports, to the API endpoint \
-          and to an external etcd.",
+    why: "This host must connect to the other nodes' ports, to the API endpoint, and to an external etcd if there is \
+          one. This check sends no packets. It works out whether the host's firewall allows those connections, from \
+          the live rules of nftables and iptables and from the rules that will be loaded at boot.",
     fix: FIX,
     preconditions: &[],
     evaluate: |facts| check_required_traffic(facts, &[Direction::Out]),

@@ -17,14 +17,14 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The cluster's TCP ports can be reached from here",
-    why: "A blocked port otherwise shows only minutes later, as a timeout somewhere else. The check connects to each \
-          TCP port that this node needs on another host, as docs/ports.md lists them. A refused connection counts as \
-          reachable, because the other host answered. No answer, or an ICMP error, means a firewall. A firewall that \
-          answers with a TCP reset looks like a refused connection. Unlike peer.paths, the check needs no agent on the \
-          other host. A control plane tries up to 64 workers, and only warns about them, because it can join without \
-          them. After this node has joined, an unreachable control plane or etcd member that has not yet joined is \
-          only a warning. If the check cannot tell whether that host has joined, the result is `unknown`. A host that \
-          answers on no port may be off, so `bootstrap` warns about it and goes on.",
+    why: "This check connects to each TCP port that this node needs on another host. Without it, a blocked port shows \
+          only minutes later, as a timeout somewhere else. A refused connection counts as reachable, because the \
+          other host answered. No answer, or an ICMP error, counts as blocked. The check needs no agent on the other \
+          host, but it misses a firewall that answers with a TCP reset; the check peer.paths finds that. A control \
+          plane tries up to 64 workers, and only warns about them, because it can join without them. After this node \
+          has joined, it also only warns about a control plane or etcd member that has not joined yet. If the check \
+          cannot tell whether that host has joined, the result is `unknown`. A host that answers on no port may be \
+          off, so `joinwright-agent bootstrap` warns about it and goes on.",
     fix: "Open the port to this node's address, on the other host or in any firewall between the two. docs/ports.md \
           lists the ports.",
     preconditions: &[],

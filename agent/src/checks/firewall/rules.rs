@@ -17,8 +17,9 @@ use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ruleset::Ruleset;
 
 /// The `fix` text of all three checks.
-pub const FIX: &str = "`apply` allows the traffic for the cluster's addresses, in the firewall that the host uses, both \
-                       live and for the next boot. It never overrides a rule that bans an address. docs/firewall.md says \
+pub const FIX: &str = "Run `joinwright-agent apply BUNDLE` on this host. It allows the traffic for the cluster's \
+                       addresses in the host's firewall, now and for the next boot. It never overrides a rule of \
+                       yours that blocks a particular address, so remove such a rule yourself. docs/firewall.md says \
                        which rules it adds, and what it cannot open.";
 
 /// Starts a summary that is only about the rules for the next boot.

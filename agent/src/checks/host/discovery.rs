@@ -7,10 +7,12 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The agent can discover the node's settings when it has no bundle",
-    why: "Without a bundle, the agent reads the node's role, name, addresses, CNI and endpoints from the kubelet's \
-          kubeconfig and flags, the static pods and /etc/cni/net.d. Every other check depends on these settings.",
-    fix: "Run the agent as root. A host that has not joined has few of these files, so pass --role, --cni and \
-          --endpoint.",
+    why: "The agent normally takes the node's role, name, addresses, CNI and endpoints from the node's bundle (the \
+          files that `joinwright render` makes for it). Without a bundle, it reads them from the kubelet's kubeconfig \
+          and flags, the static pod manifests and /etc/cni/net.d. This check reports any of those files that cannot \
+          be read. Every other check depends on these settings.",
+    fix: "Run the agent as root. A host that has not joined has few of these files, so pass `--role`, `--cni` and \
+          `--endpoint` to `joinwright-agent check`.",
     preconditions: &[],
     evaluate,
 };

@@ -11,9 +11,10 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "There is enough free disk space, and there are enough free inodes",
-    why: "Below its `evictionHard` thresholds, the kubelet evicts pods and accepts no new ones. The defaults are 10% \
-          of the kubelet's file system, 15% of the one with the images, and 5% of the inodes. etcd stops when its disk \
-          is full.",
+    why: "When free space or free inodes fall below the kubelet's `evictionHard` thresholds, it evicts pods and \
+          accepts no new ones. By default, 10% of the kubelet's file system must be free, as must 15% of the file \
+          system with the images, and 5% of the inodes. etcd stops when its disk is full. Whatever the thresholds, \
+          this check warns if less than 2 GiB is free.",
     fix: "Free some space, or grow the file system. On a very large disk, set `evictionHard` to a size instead of a \
           percentage.",
     preconditions: &[],

@@ -9,8 +9,9 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The programs that this host's roles need are installed",
-    why: "kubeadm stops if certain programs are missing, and warns about others. Both lists depend on its version. The \
-          rendered etcd.service needs the program `etcd`.",
+    why: "kubeadm stops if certain programs are missing, and warns about others. Which ones depends on its version, \
+          and the finding names those that are missing. A host that runs etcd under systemd also needs the program \
+          `etcd`.",
     fix: "Install the packages that provide these programs.",
     preconditions: &[],
     evaluate,

@@ -10,8 +10,10 @@ pub const CHECK: Check = Check {
     why: "kubeadm's install guide asks for permissive mode, because some network plugins need access to the host's \
           files. With the right policy a cluster can run in enforcing mode, so this check only warns. A common mistake \
           is to run only `setenforce 0`, which lasts until the next reboot.",
-    fix: "Run `setenforce 0`, and set SELINUX=permissive in /etc/selinux/config. To keep enforcing mode, install \
-          container-selinux and skip this check. `apply` does not change the mode.",
+    fix: "The agent never changes the mode. To keep enforcing mode, install container-selinux, and pass `--skip \
+          host.selinux` to `joinwright-agent check`. To make SELinux permissive, on this host:\n\
+          1. Run `setenforce 0`.\n\
+          2. Set SELINUX=permissive in /etc/selinux/config.",
     preconditions: &[Precondition::Kubelet],
     evaluate,
 };

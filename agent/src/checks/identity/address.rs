@@ -11,9 +11,10 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Frequent,
     title: "The node's addresses are on this host's interfaces",
     why: "etcd's URLs, the certificates, the kubelet's node-ip and the advertise address all contain the node's \
-          address. If the host lacks that address, the bundle may be meant for another host, so the agent skips the \
-          checks that send packets.",
-    fix: "Give the host that address, or correct the cluster file and render again. `apply` does not change addresses.",
+          address. If the host lacks that address, it may have been given another node's bundle (the files that \
+          `joinwright render` makes for one node), so the agent also skips the checks that send packets.",
+    fix: "Give the host that address, or correct the address in the cluster file (the YAML file that describes the \
+          cluster) and run `joinwright render` again. The agent never changes a host's addresses.",
     preconditions: &[],
     evaluate,
 };

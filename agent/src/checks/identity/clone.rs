@@ -12,11 +12,13 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Frequent,
     title: "No other Node has this host's machine-id or product UUID",
     why: "Hosts that are cloned from an image with a machine-id get the same MAC address on their tunnel interfaces, \
-          and pod traffic between them is lost. This check compares the host with the Nodes that its bundle names: \
-          every control plane, and some workers. A control plane compares itself with up to 64 workers, and a worker \
-          with the few in its bundle.",
-    fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot. Change a \
-          product UUID in the hypervisor.",
+          and pod traffic between them is lost. This check compares the host's ids with those of every control \
+          plane's Node, and of some workers' Nodes. On a control plane, that is up to 64 workers. On a worker, it is \
+          the few that are listed in the node's bundle (the files that `joinwright render` makes for it).",
+    fix: "If the product UUID is shared, change it in the hypervisor. If the machine-id is shared, on this host:\n\
+          1. Remove /etc/machine-id and /var/lib/dbus/machine-id.\n\
+          2. Run `systemd-machine-id-setup`.\n\
+          3. Reboot.",
     preconditions: &[Precondition::Kubelet, Precondition::Bundle, Precondition::PreJoin],
     evaluate,
 };

@@ -15,7 +15,8 @@ pub const CHECK: Check = Check {
     title: "The host name is the node's name, now and after a reboot",
     why: "kubeadm names the Node after the host, in lower case, and the kubelet's certificate is valid for that name \
           only. A host that boots with another name can no longer use its Node.",
-    fix: "`apply` sets the current host name and /etc/hostname. To do it by hand, run `hostnamectl set-hostname NAME`.",
+    fix: "`joinwright-agent apply BUNDLE` sets the current host name and /etc/hostname. To do it by hand, run \
+          `hostnamectl set-hostname NAME`.",
     preconditions: &[],
     evaluate,
 };

@@ -8,9 +8,11 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "Only this host's kubelet renews the node's lease",
-    why: "Two kubelets with the same name both renew one lease, so the Node looks alive even if one of them dies. The \
-          lease does not show which kubelet wrote it, but each kubelet logs a conflict if the other has written it in \
-          between. This check counts those conflicts in the last two minutes of the kubelet's journal.",
+    why: "Two kubelets with the same name both renew one Lease (the Node's heartbeat), so the Node looks alive even \
+          if one of them dies. The lease does not show which kubelet wrote it, but each kubelet logs a conflict if \
+          the other has written it since its own last renewal. This check counts those conflicts in the last two \
+          minutes of the kubelet's journal. To find the second host, watch the Node's address in `kubectl get nodes \
+          -o wide`.",
     fix: "Find the second host, and run `joinwright-agent reset` on it. The Node's address alternates between those of \
           the two hosts.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin, Precondition::Endpoint],

@@ -9,9 +9,12 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "The host has a valid machine-id",
-    why: "The kubelet reports the machine-id in its Node, which lets the agent tell a clone from a reinstalled host. \
-          systemd derives the MAC addresses of tunnel interfaces and the DHCP client id from it.",
-    fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot.",
+    why: "The kubelet reports /etc/machine-id in its Node, which lets the agent tell a clone from a reinstalled host. \
+          systemd also uses the machine-id to derive the DHCP client id, and the MAC addresses of tunnel interfaces.",
+    fix: "To get a new machine-id, on this host:\n\
+          1. Remove /etc/machine-id and /var/lib/dbus/machine-id.\n\
+          2. Run `systemd-machine-id-setup`.\n\
+          3. Reboot.",
     preconditions: &[],
     evaluate,
 };

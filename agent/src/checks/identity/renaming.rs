@@ -10,8 +10,9 @@ pub const CHECK: Check = Check {
     title: "Nothing will rename the host at the next boot",
     why: "At boot, cloud-init sets the host name from its metadata, unless it is configured to preserve the name. \
           `systemd.hostname=` on the kernel command line overrides /etc/hostname.",
-    fix: "Put `preserve_hostname: true` in a file in /etc/cloud/cloud.cfg.d, as `apply` does. A setting in the \
-          instance's user-data or on the kernel command line has to be changed there.",
+    fix: "Put `preserve_hostname: true` in a file in /etc/cloud/cloud.cfg.d, or run `joinwright-agent apply BUNDLE`, \
+          which does that. If the finding names the instance's user-data or the kernel command line, change the \
+          setting there instead.",
     preconditions: &[],
     evaluate,
 };

@@ -10,11 +10,11 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "The node's name resolves to this host's address, and localhost to loopback",
-    why: "Programs on the host's network find their own address by looking up the host name. If that gives 127.0.1.1 \
-          or an old address, they advertise one that no other node can reach. Health probes and etcd's clients use \
-          localhost.",
-    fix: "Correct or remove the line of /etc/hosts that the finding names. `apply` keeps the node's name in its own \
-          block of that file, and does not change the other lines.",
+    why: "Programs on the host, including pods with `hostNetwork`, find their own address by looking up the host \
+          name. If that gives 127.0.1.1 or an old address, they advertise an address that no other node can reach. \
+          Health probes and etcd's clients use localhost.",
+    fix: "Correct or remove the line of /etc/hosts that the finding names. `joinwright-agent apply BUNDLE` puts the \
+          node's name in a marked block of that file, and does not change the other lines.",
     preconditions: &[],
     evaluate,
 };

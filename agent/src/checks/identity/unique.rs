@@ -15,8 +15,9 @@ pub const CHECK: Check = Check {
     why: "kubeadm refuses a second host with the same name only while the first is Ready, and no node is Ready before \
           the CNI is installed. Otherwise the two hosts share one Node: its address alternates between them, and their \
           pods disappear.",
-    fix: "Give a clone its own name, address and machine-id. After a reinstall, `bootstrap` takes over the old Node. \
-          To join by hand in place of a machine that is gone for good, first run `kubectl delete node NAME`.",
+    fix: "If this host is a clone, give it its own name, address and machine-id. If it was reinstalled, run \
+          `joinwright-agent bootstrap BUNDLE` on it, which takes over the old Node. If it replaces a machine that is \
+          gone for good and you run `kubeadm join` by hand, first run `kubectl delete node NAME`.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
     evaluate,
 };

@@ -9,8 +9,10 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "The live cluster has the CA that this host expects",
-    why: "kubeadm's discovery is pinned to the CA. Another CA at the endpoint means another cluster, a cluster that was \
-          initialised again, or a load balancer that terminates TLS itself.",
+    why: "`kubeadm join` trusts only the CA whose hash it is given, which here is the CA in the node's bundle (the \
+          files that `joinwright render` makes for it). This check fails if the certificate at the API endpoint comes \
+          from another CA. The endpoint may lead to another cluster, or the cluster may have been initialised again. \
+          A load balancer that terminates TLS itself has the same effect.",
     fix: "Correct the endpoint, or render with the live cluster's CAs. If `kubeadm init` ran without the bundle's files, it \
           made CAs of its own.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],

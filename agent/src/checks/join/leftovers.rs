@@ -22,9 +22,12 @@ pub const CHECK: Check = Check {
           whose old addresses keep pods from starting. etcd trusts its data directory over its config, so the data of \
           another cluster keeps the member out of this one. Installing etcd's package can leave such data, because it \
           may start a cluster of its own.",
-    fix: "Run `kubeadm reset`; if etcd runs under systemd, add `--skip-phases=remove-etcd-member`. Then run \
-          `joinwright-agent apply`, because the reset removes the CAs. Delete interfaces with `ip link delete`. Move etcd's \
-          data aside. `joinwright-agent apply` removes none of these leftovers itself.",
+    fix: "The agent's `apply` command removes none of these leftovers. If this host is no longer part of the earlier \
+          cluster, do whichever steps apply, on this host:\n\
+          1. Run `kubeadm reset`. If etcd runs under systemd, add `--skip-phases=remove-etcd-member`.\n\
+          2. Delete each interface that the finding names, with `ip link delete NAME`.\n\
+          3. Stop etcd, and move its old data aside.\n\
+          4. Run `joinwright-agent apply BUNDLE`, which restores the CAs that the reset removed.",
     preconditions: &[],
     evaluate,
 };

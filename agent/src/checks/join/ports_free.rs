@@ -12,7 +12,7 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     // The check inspects every process, which the sandbox of the agent's service forbids.
     schedule: Schedule::Never,
-    title: "The ports of the node's roles are free, or held by the right program",
+    title: "The ports that this node needs are free, or held by the right program",
     why: "A component whose port is taken restarts for ever. Typical causes are an earlier cluster's pods, k3s or MicroK8s, \
           a load balancer on 6443, and an etcd that started when its package was installed.",
     fix: "Stop and disable the program that holds the port, or move it to another port.",

@@ -12,10 +12,12 @@ pub const CHECK: Check = Check {
     gates: &[Gate::Joined],
     schedule: Schedule::Frequent,
     title: "The cluster will let this node join",
-    why: "`joinwright-agent bootstrap` needs a control plane that has this node in its bundle. `kubeadm join` by hand needs \
-          the token that `kubernetes.bootstrapToken` renders. That token is valid for 24 hours from `kubeadm init`, and \
-          with an expired token kubeadm waits five minutes before it gives up. This check tries the token only if the \
-          bundle has one.",
+    why: "A node can join in two ways. `joinwright-agent bootstrap` asks a control plane's agent for a certificate, \
+          so that control plane's bundle (the files that `joinwright render` makes for it) must list this node. \
+          `kubeadm join` by hand needs a bootstrap token, which the bundles have only if you set \
+          `kubernetes.bootstrapToken: true`. That token is valid for 24 hours from `kubeadm init`, and with an \
+          expired token kubeadm waits five minutes before it gives up. This check tries the token if this node's \
+          bundle has one, and otherwise asks the control planes' agents.",
     fix: "`joinwright-agent bootstrap` needs no token. To run kubeadm by hand: on a control plane, run `kubeadm token \
           create \"$(cat /etc/joinwright/bootstrap-token)\"`. That makes the bundles' token valid for another 24 hours.",
     preconditions: &[Precondition::Kubelet, Precondition::Bundle, Precondition::PreJoin],

@@ -11,10 +11,11 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "Bridged traffic passes through netfilter, if the CNI needs that",
-    why: "Flannel puts a node's pods on one bridge. Unless bridged packets pass through netfilter, a reply from a \
-          Service's pod on the same node is not translated back to the Service's address, so DNS fails for some pods \
-          only. kubeadm does not check this. Calico and Cilium use no bridge.",
-    fix: "`apply` loads br_netfilter, persists the sysctls, and comments out the lines that override them.",
+    why: "Flannel puts a node's pods on one bridge. Unless bridged packets pass through netfilter, a pod cannot use a \
+          Service whose backend is on the same node, because the reply is not translated back to the Service's \
+          address. DNS then fails for some pods only. kubeadm does not check this. Calico and Cilium use no bridge.",
+    fix: "Run `joinwright-agent apply BUNDLE`. It loads br_netfilter, turns on the `net.bridge.bridge-nf-call-*` \
+          sysctls now and for the next boot, and comments out the lines that override them.",
     preconditions: &[Precondition::Kubelet, Precondition::Cni],
     evaluate,
 };

@@ -8,8 +8,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Frequent,
     title: "The kubelet supports the cgroup version, and has the controllers that it needs",
     why: "The kubelet does not start without the cpu, cpuset, memory and pids controllers. Raspberry Pi kernels boot \
-          with the memory controller off. kubeadm warns about cgroup v1 from 1.32, and the kubelet refuses it from \
-          1.35.",
+          with the memory controller off. From Kubernetes 1.32, kubeadm warns about cgroup v1. From 1.35, the kubelet \
+          refuses it by default.",
     fix: "Change the kernel command line, and reboot. `cgroup_enable=NAME` turns a controller on, and \
           `systemd.unified_cgroup_hierarchy=1` selects cgroup v2.",
     preconditions: &[Precondition::Kubelet],

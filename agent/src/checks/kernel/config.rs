@@ -7,9 +7,9 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The kernel was built with the options that containers need",
-    why: "kubeadm reads the kernel's build options. It stops if namespaces, cgroups or netfilter are missing, or if it \
-          cannot find the options at all. The kernels of distributions have them, but those of single-board computers \
-          and of some VPS providers do not.",
+    why: "kubeadm reads the kernel's build options. It stops if namespaces, cgroups or netfilter are missing, or if \
+          it cannot find the options at all. Distributions' kernels have the required options, but those of \
+          single-board computers and of some VPS providers may not.",
     fix: "Boot a kernel that has the options.",
     preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
     evaluate,

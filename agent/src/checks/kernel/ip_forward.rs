@@ -12,15 +12,16 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "The host forwards packets, now and after a reboot",
-    why: "Without forwarding, pods reach nothing beyond their node, not even DNS. Forwarding often does not survive a \
-          reboot: Docker or a person turned it on at runtime, or one sysctl file overrides another. So this check \
-          works out the value at boot from the kernel command line, sysctl.d as systemd-sysctl and udev apply it, ufw \
-          and systemd-networkd. It checks the global value and the default for new interfaces. For IPv4 it also checks \
-          the node's interface; with IPv6, an interface's own value does not stop forwarding.",
-    fix: "`apply` installs a file in /etc/sysctl.d, comments out the lines that override it, and sets the live values. \
-          If such a line is in a file outside /etc, it edits a copy in /etc. If the host gets IPv6 routes from router \
-          advertisements, `apply` makes sure that it still accepts them. It does not edit the kernel command line or \
-          systemd-networkd's files.",
+    why: "Without IP forwarding, pods reach nothing beyond their node, not even DNS. Forwarding often does not \
+          survive a reboot: Docker or a person turned it on at runtime, or one sysctl file overrides another. So this \
+          check also works out what the sysctls will be after a reboot. For that it reads the kernel command line, \
+          the files in sysctl.d, and the settings of ufw and systemd-networkd. It tests the global sysctl, and the \
+          default for new interfaces. For IPv4 it also tests the sysctl of the node's interface; the IPv6 equivalent \
+          does not stop forwarding.",
+    fix: "`joinwright-agent apply BUNDLE` installs a file in /etc/sysctl.d, comments out the lines that override it, \
+          and sets the live values. If an overriding line is in a file outside /etc, it edits a copy in /etc. If the \
+          host gets IPv6 routes from router advertisements, `apply` makes sure that the host still accepts them. If \
+          the finding names the kernel command line or a file of systemd-networkd, edit that yourself.",
     preconditions: &[Precondition::Kubelet],
     evaluate,
 };

@@ -9,11 +9,12 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The required kernel modules are available, now and after a reboot",
-    why: "The container runtime needs overlay, Flannel needs br_netfilter, and each kind of tunnel needs its own \
-          module. The kernel loads all but br_netfilter on demand, unless a hardening rule blocks them.",
-    fix: "`apply` loads the modules and lists them in /etc/modules-load.d. It does not remove a rule that blocks one, \
-          because that is the administrator's policy. A missing module usually means that the kernel was upgraded \
-          without a reboot.",
+    why: "The container runtime needs the module overlay, Flannel needs br_netfilter, and each kind of CNI tunnel, \
+          such as VXLAN, needs its own module. The kernel loads all but br_netfilter on demand, unless a rule in \
+          modprobe.d blocks them.",
+    fix: "`joinwright-agent apply BUNDLE` loads the modules and lists them in /etc/modules-load.d. If a rule blocks a \
+          module, remove the rule yourself: `apply` leaves it, because it is your policy. A missing module usually \
+          means that the kernel was upgraded without a reboot, so reboot.",
     preconditions: &[Precondition::Kubelet],
     evaluate,
 };

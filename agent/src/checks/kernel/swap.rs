@@ -14,8 +14,9 @@ pub const CHECK: Check = Check {
     why: "kubeadm only warns about swap, but the kubelet then refuses to start. After `swapoff -a` the join works, but \
           the kubelet fails at the first reboot. Removing a swap partition from /etc/fstab is not enough, because \
           systemd then finds it by its partition type.",
-    fix: "`apply` adds `noauto` to the line in /etc/fstab, or masks the unit. It also turns swap off, if what is \
-          swapped out fits in memory. To keep swap, set `failSwapOn: false` in the kubelet's configuration.",
+    fix: "`apply` (run `joinwright-agent apply BUNDLE`) adds `noauto` to the swap line in /etc/fstab, or masks the \
+          systemd swap unit. It also turns swap off now, if what is swapped out fits in memory. To keep swap, set \
+          `failSwapOn: false` in the kubelet's configuration.",
     preconditions: &[Precondition::Kubelet],
     evaluate,
 };

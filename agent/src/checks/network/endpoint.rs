@@ -7,7 +7,8 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "The API endpoint's name resolves",
-    why: "kubeadm and the kubelet reach the cluster only by this name.",
+    why: "The API endpoint is kubeadm's `controlPlaneEndpoint`. kubeadm and the kubelet reach the cluster only by \
+          this name. joinwright's block is a marked section of /etc/hosts that `joinwright-agent apply` overwrites.",
     fix: "Add the name to DNS, or to /etc/hosts outside joinwright's block.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
     evaluate,

@@ -16,11 +16,12 @@ pub const CHECK: Check = Check {
     title: "The host's network manager leaves the CNI's interfaces and routes alone",
     why: "systemd-networkd takes over any interface that a .network file matches. When it restarts, it removes the \
           routes and routing rules that it did not create. NetworkManager interferes with Calico's interfaces, and \
-          nm-cloud-setup adds routing rules that take priority over the CNI's. The node works until the next restart \
-          or package upgrade.",
-    fix: "For systemd-networkd, narrow the file's [Match] section, and set ManageForeignRoutes=no and \
-          ManageForeignRoutingPolicyRules=no in networkd.conf. For NetworkManager, list the CNI's interfaces under \
-          `unmanaged-devices`.",
+          nm-cloud-setup adds routing rules that take priority over the CNI's. So the node may work at first, and \
+          lose its pod network at the next restart or package upgrade.",
+    fix: "For systemd-networkd, narrow the [Match] section of the .network file that the finding names, and set \
+          ManageForeignRoutes=no and ManageForeignRoutingPolicyRules=no in networkd.conf. For NetworkManager, list \
+          the CNI's interfaces under `unmanaged-devices`. If nm-cloud-setup is enabled, disable its service and its \
+          timer, and reboot.",
     preconditions: &[Precondition::Kubelet, Precondition::Cni],
     evaluate,
 };

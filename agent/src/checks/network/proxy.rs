@@ -14,11 +14,13 @@ pub const CHECK: Check = Check {
     id: "network.proxy",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "Wherever a proxy is set, the cluster is excluded from it",
-    why: "Otherwise the kubelet connects to the API endpoint through the proxy. CNI plugins inherit the container \
-          runtime's environment, and Calico's plugin reaches the API server through the service subnet. kubeadm copies \
-          its own environment into the control plane's pods. This check never shows the proxy's URL, which may contain \
-          a password.",
+    title: "Wherever an HTTPS proxy is set, NO_PROXY covers the cluster's addresses",
+    why: "A program that has HTTPS_PROXY set sends even the cluster's own traffic to the proxy, unless NO_PROXY \
+          excludes it. The kubelet must exclude the API endpoint. The container runtime must exclude the service \
+          subnet, because CNI plugins inherit its environment, and Calico's plugin reaches the API server through \
+          that subnet. The shell that runs kubeadm must exclude the API endpoint. On a control plane it must also \
+          exclude the node's addresses and the pod and service subnets, because kubeadm copies its proxy settings \
+          into the control plane's pods. This check never shows the proxy's URL, which may contain a password.",
     fix: "Add what the finding names to NO_PROXY, in the place that sets the proxy, and restart that service.",
     preconditions: &[Precondition::Kubelet],
     evaluate,

@@ -8,9 +8,11 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "The kubelet's resolv.conf exists, and will not make CoreDNS loop",
-    why: "The kubelet starts no pod if the file is missing, which can happen when a joining node inherits the first \
-          node's `resolvConf` path. CoreDNS forwards queries to the servers in the file. With a loopback address \
-          there, it forwards to itself, and crashes.",
+    why: "The kubelet takes the pods' DNS servers from the file that its setting `resolvConf` names. It starts no pod \
+          if that file is missing, which can happen when a joining node inherits the first node's path. CoreDNS \
+          forwards queries to the servers in the file. With a loopback address there, it forwards to itself, and \
+          crashes. A node's own kubelet settings go under its key `kubeletConfiguration` in the cluster file (the \
+          YAML file that describes the cluster).",
     fix: "Set `resolvConf` in this node's `kubeletConfiguration` to a file that names the real DNS servers.",
     preconditions: &[Precondition::Kubelet],
     evaluate,

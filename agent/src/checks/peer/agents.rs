@@ -15,12 +15,14 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The other nodes' agents answer",
-    why: "The other peer checks need an agent on the other node. Every node probes all control planes and etcd \
-          members. A worker also probes up to three other workers, and a control plane up to eight workers. If an \
-          agent is not up, the result is unknown, never a pass.",
-    fix: "On the node that the finding names, run `joinwright-agent bootstrap`, or `systemctl enable --now \
-          joinwright-agent`, or `joinwright-agent check --wait 5m`, which answers other agents while it waits. If you run no \
-          agents, add `--skip peer`.",
+    why: "The `peer` checks test the network between nodes and look for cloned hosts, so they need `joinwright-agent` \
+          running at the other end. Every node contacts all control planes and etcd members. A worker also contacts \
+          up to three other workers, and a control plane contacts up to eight workers. If an agent is not running, \
+          the result is `unknown`.",
+    fix: "Start the agent on the node that the finding names. If that node has not joined, run `joinwright-agent \
+          bootstrap BUNDLE` there. If it has joined, run `systemctl enable --now joinwright-agent`. For a one-off \
+          test, run `joinwright-agent check --wait 5m`, which answers other agents while it waits. If you run no \
+          agents, pass `--skip peer` to `joinwright-agent check`.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
     evaluate,
 };

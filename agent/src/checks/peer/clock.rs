@@ -11,9 +11,10 @@ pub const CHECK: Check = Check {
     id: "peer.clock",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "This host's clock agrees with those of its peers",
-    why: "Before there is an API server, the other agents have the only clocks to compare with. This check warns if the \
-          difference is over one second, as etcd does, and fails if it is over one minute.",
+    title: "This host's clock agrees with those of the other nodes",
+    why: "Certificates, tokens and leases depend on the hosts' clocks agreeing. This check asks the other nodes' \
+          agents for their time, so it works before there is an API server. It warns if the difference is over one \
+          second, as etcd does, and fails if it is over one minute.",
     fix: "Run chrony or systemd-timesyncd on both hosts, with the same time servers.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
     evaluate,

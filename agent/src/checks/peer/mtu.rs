@@ -11,10 +11,11 @@ pub const CHECK: Check = Check {
     id: "peer.mtu",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "Full-size packets pass between this node and its peers",
-    why: "If small packets arrive but large ones are dropped silently, ping works while TLS handshakes and pod traffic hang. \
-          The agents exchange test data in full-size packets, over TCP and on the port of the CNI's tunnel. The check passes \
-          if the network reports that a packet is too large, since the kernel then adapts.",
+    title: "Full-size packets pass between this node and the other nodes",
+    why: "If small packets arrive but large ones are dropped silently, ping works while TLS handshakes and pod \
+          traffic hang. The nodes' agents send each other packets as large as the interface's MTU, over TCP and on \
+          the port of the CNI's tunnel. The check passes if the network reports that a packet is too large, since the \
+          kernel then adapts.",
     fix: "Give the interfaces the MTU that the network between them carries, or raise that network's MTU. Let ICMP's \
           \"fragmentation needed\" and \"packet too big\" through.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],

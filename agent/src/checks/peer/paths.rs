@@ -17,12 +17,12 @@ pub const CHECK: Check = Check {
     id: "peer.paths",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "Real packets pass between this node and its peers, on each port and in each direction",
-    why: "A security group, a hypervisor or a switch can filter traffic where neither host can see it. One agent watches a \
-          port while the other sends to it, so this works before any service exists, and for UDP and IP-in-IP too. If a \
-          packet does not arrive, both hosts evaluate their own firewall rules; if neither blocks it, the cause is between \
-          them. A running Calico drops tunnel packets from a host that has not joined, so that direction can only be \
-          confirmed after the join.",
+    title: "Test packets pass between this node and the other nodes, on each required port and in each direction",
+    why: "A security group, a hypervisor or a switch can filter traffic where neither host can see it. So the agent \
+          on one node sends test packets to a port, while the agent on the other node watches for them. This works \
+          before any service listens there, and for UDP and IP-in-IP too. If a packet does not arrive, both hosts \
+          evaluate their own firewall rules; if neither blocks it, the cause is between them. A running Calico drops \
+          tunnel packets from a host that has not joined, so that direction can only be confirmed after the join.",
     fix: "Open the port where the finding says that it is blocked. docs/ports.md lists the ports.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
     evaluate,

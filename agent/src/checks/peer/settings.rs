@@ -13,9 +13,11 @@ pub const CHECK: Check = Check {
     id: "peer.settings",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "The peers' bundles have the same cluster-wide settings",
-    why: "A bundle that was rendered from an older cluster file, or from a teammate's copy, may have other subnets, another \
-          CNI or other etcd timings. The list of nodes is not compared, so adding a node does not affect this check.",
+    title: "The other nodes' bundles have the same cluster-wide settings as this node's",
+    why: "`joinwright render` makes each node's files, its bundle, from the cluster file (the YAML file that \
+          describes the cluster). A bundle that was rendered from an older cluster file, or from a teammate's copy, \
+          may have other subnets, another CNI or other etcd timings. This check compares such settings with the other \
+          nodes' agents. It does not compare the list of nodes, so adding a node does not affect it.",
     fix: "Render all bundles from one cluster file, and deliver each node's bundle to its host.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
     evaluate,

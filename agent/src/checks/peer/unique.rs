@@ -16,13 +16,18 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "No other agent has this host's name, machine-id, product UUID, MAC or address",
-    why: "If two clones start together, the API server shows them only after both have joined. So every agent reports \
-          its identity to the control planes' agents, which compare them all. Before the join, the result stays \
-          unknown until every node in the cluster file has reported, so that neither clone passes before the other has \
-          reported. Two machines with the same bundle are clones if they ran at the same time; otherwise the later one \
-          is a reinstall. Only the MAC of the interface with the node's address is compared.",
-    fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot. Change a MAC \
-          or product UUID in the hypervisor. A machine that has been turned off is forgotten after five minutes.",
+    why: "Two hosts that are cloned from one image can share ids that must be unique, which breaks the pod network or \
+          makes them share a Node. If both start together, the API server shows that only after both have joined. So \
+          every agent sends its host's ids to the control planes' agents, which compare them all. Before this node \
+          joins, the result stays `unknown` until every node in the cluster file (the YAML file that describes the \
+          cluster) has sent its ids. Two machines that claim to be the same node count as clones if they ran at the \
+          same time; otherwise the later one counts as a reinstall. Of a host's MAC addresses, only that of the \
+          interface with the node's address is compared.",
+    fix: "Give the clone its own value of whatever the finding names, or turn it off; the agents forget it five \
+          minutes later. Change a MAC or product UUID in the hypervisor. To change the machine-id, on the clone:\n\
+          1. Remove /etc/machine-id and /var/lib/dbus/machine-id.\n\
+          2. Run `systemd-machine-id-setup`.\n\
+          3. Reboot.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
     evaluate,
 };

@@ -11,7 +11,9 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "Each key matches its certificate",
-    why: "If a certificate is replaced without its key, the server keeps running, but fails at its next restart.",
+    why: "If a certificate is replaced without its key, the server keeps running, but fails at its next restart. The \
+          keys that joinwright issued can be restored from the node's bundle (the files that `joinwright render` \
+          makes for it).",
     fix: "Restore the matching certificate and key. If they come from the bundle, run `joinwright-agent apply`.",
     preconditions: &[],
     evaluate,

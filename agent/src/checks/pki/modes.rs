@@ -12,7 +12,8 @@ pub const CHECK: Check = Check {
     title: "Each key can be read by the user that needs it, and by nobody else",
     why: "Anyone who can read the key of a CA or of an etcd client controls the cluster. etcd runs as its own user, \
           and does not start if only root can read its keys.",
-    fix: "Use chmod and chown. For the bundle's files, `apply` does this.",
+    fix: "Run the `chmod` or `chown` command that the finding gives. For the keys that joinwright installed, \
+          `joinwright-agent apply BUNDLE` also restores the owner and the mode.",
     preconditions: &[],
     evaluate,
 };

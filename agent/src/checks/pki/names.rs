@@ -11,10 +11,11 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "Each server certificate has the names and addresses that its clients use",
-    why: "A client refuses a certificate that lacks the address or name that it connected to. etcd also refuses a peer \
-          whose certificate lacks the peer's source address. This happens when a host's address changes, or when an \
-          old certificate is left in place.",
-    fix: "Issue the certificate again.",
+    why: "A client refuses a certificate that lacks the address or name that it connected to. An etcd member also \
+          refuses another member whose certificate lacks the address that it connects from. This happens when a \
+          host's address changes, or when an old certificate is left in place.",
+    fix: "Issue the certificate again, with the missing names. The finding gives the steps, which depend on whether \
+          kubeadm or joinwright issued it.",
     preconditions: &[],
     evaluate,
 };

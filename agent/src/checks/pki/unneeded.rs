@@ -11,7 +11,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Slow,
     title: "The host has no key that its roles do not need",
     why: "Anyone who breaks into a worker that has a CA's key, or a key for etcd, controls the cluster. Such keys are \
-          left behind when a node loses a role, or when someone copies /etc/kubernetes/pki to every host.",
+          left behind when a node loses a role, or when someone copies /etc/kubernetes/pki to every host. This check \
+          takes the node's roles from its bundle (the files that `joinwright render` makes for it).",
     fix: "Run `joinwright-agent apply` with the node's bundle. It deletes the keys, and keeps no copy for a rollback.",
     preconditions: &[Precondition::Bundle],
     evaluate,

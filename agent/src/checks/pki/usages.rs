@@ -12,8 +12,10 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Slow,
     title: "Each certificate has the key usages that it needs",
     why: "etcd also presents its server and peer certificates when it acts as a client. If they allow only server \
-          authentication, the members refuse each other, and the JSON gateway fails although /health answers.",
-    fix: "Issue the certificate again, for both server and client authentication if it needs both.",
+          authentication, the members refuse each other, and etcd's JSON gateway (its HTTP API, which the agent uses) \
+          fails although /health answers.",
+    fix: "Issue the certificate again, with the missing usage. The finding gives the steps, which depend on whether \
+          kubeadm or joinwright issued it.",
     preconditions: &[],
     evaluate,
 };

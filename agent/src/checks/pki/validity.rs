@@ -14,8 +14,12 @@ pub const CHECK: Check = Check {
     title: "Every certificate is readable, is already valid, and has not expired",
     why: "kubeadm's certificates last a year, and a cluster that is not upgraded in that time stops working when they \
           expire. This check warns 30 days before a certificate expires.",
-    fix: "For kubeadm's certificates, run `kubeadm certs renew all` and restart the control plane's pods. For the \
-          bundle's, run `joinwright secrets renew` and `joinwright render`, and then deliver the new bundles.",
+    fix: "For kubeadm's certificates, run `kubeadm certs renew all` on this host, and restart its control plane's \
+          pods. For those that joinwright issued, for etcd and the agents:\n\
+          1. On your workstation, run `joinwright secrets renew cluster.yaml`.\n\
+          2. There, run `joinwright render cluster.yaml`.\n\
+          3. Copy each node's new bundle (the files that `joinwright render` makes for it) to its host, and run \
+          `joinwright-agent bootstrap BUNDLE` there.",
     preconditions: &[],
     evaluate,
 };

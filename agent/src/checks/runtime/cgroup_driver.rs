@@ -11,10 +11,11 @@ pub const CHECK: Check = Check {
     title: "The container runtime and the kubelet use the same cgroup driver, now and after a restart",
     why: "With different drivers the join succeeds, but pods restart every few minutes. This check reads the setting \
           that is in effect, because containerd ignores `SystemdCgroup = true` if it is in the wrong section, or if \
-          the file lacks `version = 2`. From 1.31, the kubelet adopts the runtime's driver if the runtime reports it, \
-          as containerd 2 and CRI-O do.",
-    fix: "`apply` sets SystemdCgroup in containerd's config.toml, and restarts containerd if the node has not joined. \
-          For CRI-O, set `cgroup_manager`.",
+          config.toml lacks `version = 2`. From Kubernetes 1.31, the kubelet adopts the runtime's driver if the \
+          runtime reports it, as containerd 2 and CRI-O do.",
+    fix: "For containerd, run `joinwright-agent apply BUNDLE`, which sets `SystemdCgroup` in config.toml. It restarts \
+          containerd if the node has not joined; on a joined node, add `--restart-runtime`. For CRI-O, set \
+          `cgroup_manager` to the kubelet's driver, and restart CRI-O.",
     preconditions: &[Precondition::Kubelet],
     evaluate,
 };

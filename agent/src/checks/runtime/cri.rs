@@ -12,8 +12,10 @@ pub const CHECK: Check = Check {
     title: "One container runtime answers CRI requests, now and after a reboot",
     why: "The kubelet starts nothing without a container runtime. Docker's containerd package comes with the CRI \
           plugin disabled, and kubeadm refuses to choose between two runtimes.",
-    fix: "Install containerd or CRI-O, remove `cri` from containerd's `disabled_plugins`, and start the runtime with \
-          `systemctl enable --now`.",
+    fix: "If several runtimes answer, stop the one that Kubernetes should not use. If none answers, on this host:\n\
+          1. Install containerd or CRI-O.\n\
+          2. For containerd, remove `cri` from `disabled_plugins` in /etc/containerd/config.toml.\n\
+          3. Run `systemctl enable containerd` and `systemctl restart containerd`. For CRI-O, the unit is `crio`.",
     preconditions: &[Precondition::Kubelet],
     evaluate,
 };

@@ -8,9 +8,10 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The images that this node needs are present, or will come from the configured repository",
-    why: "kubeadm looks for images by their full names. So it pulls images again that were pulled by hand from a \
-          mirror, unless it is configured with the mirror's repository. This check does not contact the registry, \
-          because the agent talks only to its cluster. To test the registry, run `kubeadm config images pull`.",
+    why: "kubeadm looks for images by their full names. If you have pulled the images by hand from a mirror, kubeadm \
+          pulls them again from its own repository. That repository is `kubernetes.imageRepository` in the cluster \
+          file (the YAML file that describes the cluster). This check does not contact the registry, because the \
+          agent talks only to its cluster. To test the registry, run `kubeadm config images pull`.",
     fix: "Set `kubernetes.imageRepository` to the mirror, or tag the images with the names that kubeadm asks for.",
     preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
     evaluate,

@@ -9,8 +9,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Slow,
     title: "kubeadm and the kubelet are installed, and the kubelet starts at boot",
     why: "kubeadm starts the kubelet but does not enable it, so the node goes down at its first reboot. Without \
-          kubeadm's drop-in, the kubelet never reads the files that kubeadm writes for it.",
-    fix: "Install both packages, and run `systemctl enable kubelet`.",
+          kubeadm's systemd drop-in, 10-kubeadm.conf, the kubelet never reads the files that kubeadm writes for it.",
+    fix: "Install the packages kubeadm and kubelet, and run `systemctl enable kubelet`.",
     preconditions: &[Precondition::Kubelet],
     evaluate,
 };

@@ -11,8 +11,9 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The container runtime's pause image is the one that kubeadm pulls",
-    why: "The runtime chooses this image itself, and ignores kubeadm's image repository. On a host that reaches only a \
-          mirror, or no internet at all, kubeadm's pull succeeds but no pod starts.",
+    why: "The runtime chooses the pause image itself, and ignores kubeadm's image repository. On a host that reaches \
+          only a mirror, or no internet at all, kubeadm's pull succeeds but no pod starts. So the runtime must be set \
+          to kubeadm's pause image, which the finding names.",
     fix: "Set `sandbox_image` in containerd 1's config.toml, `pinned_images.sandbox` in containerd 2's, or \
           `pause_image` for CRI-O, and restart the runtime.",
     preconditions: &[Precondition::Kubelet, Precondition::PreJoin],

@@ -10,9 +10,11 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Slow,
     title: "kubeadm and the kubelet are within the allowed version skew of the cluster",
     why: "A node must join with the minor version of kubeadm that last created or upgraded the cluster. The kubelet \
-          may be up to three minor versions older than the API server, and never newer. This check compares both with \
-          the live cluster, or with the bundle until the cluster answers.",
-    fix: "Install the cluster's version of kubeadm and the kubelet, and hold the packages.",
+          may be up to three minor versions older than the API server, and never newer. This check compares both \
+          programs with the API server's version. If that is not available before the join, it uses the version in \
+          the node's bundle (the files that `joinwright render` makes for it).",
+    fix: "Install the cluster's version of kubeadm and the kubelet, and hold the packages at that version, for \
+          example with `apt-mark hold`.",
     preconditions: &[Precondition::Kubelet],
     evaluate,
 };
