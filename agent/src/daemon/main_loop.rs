@@ -103,7 +103,7 @@ fn load_bundle(options: &Options, state: &ServerState) -> Result<LoadedBundle> {
     let bundle = match &options.bundle_path {
         Some(path) => Bundle::open(path)?,
         None => Bundle::read_installed()?.ok_or_else(|| {
-            bad_input("no bundle is installed. Run `joinwright-agent apply`, or name one with --bundle")
+            bad_input("no bundle is installed. Run `joinwright-agent apply BUNDLE`, or name one with --bundle")
         })?,
     };
     let server = AgentServer::new(bundle.clone(), state)?;

@@ -26,8 +26,8 @@ impl LostTraffic {
     fn new(traffic: &RequiredTraffic, blocking: &BlockingRule, edited: &Ruleset) -> Self {
         let note = format!(
             "Without a rule that joinwright added, {} would be {}. This node has joined, so joinwright's rule stays, \
-             and overrides that one. Allow the cluster's addresses before that rule, and run `joinwright-agent apply` \
-             again. To block the traffic anyway, pass --force.",
+             and overrides that one. Allow the cluster's addresses before that rule, and run \
+             `joinwright-agent apply BUNDLE` again. To block the traffic anyway, pass --force.",
             traffic.describe_blocked_part(blocking),
             edited.describe_stop(&blocking.stop)
         );

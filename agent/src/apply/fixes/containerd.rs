@@ -123,7 +123,7 @@ fn edit_cgroup_driver(
         if let Some(wrong_driver) = wrong_driver {
             editor.notes.push(format!(
                 "containerd and the kubelet use the {wrong_driver} cgroup driver. To switch to {wanted_driver}, drain \
-                 the node, and then run `joinwright-agent apply` with --restart-runtime."
+                 the node, and then run `joinwright-agent apply BUNDLE --restart-runtime`."
             ));
         }
         return Ok(false);
@@ -144,7 +144,7 @@ fn edit_cgroup_driver(
     if !may_restart {
         editor.notes.push(format!(
             "containerd uses the {wrong_driver} cgroup driver until it restarts. Drain the node, and then run \
-             `joinwright-agent apply` with --restart-runtime."
+             `joinwright-agent apply BUNDLE --restart-runtime`."
         ));
     }
     Ok(may_restart)

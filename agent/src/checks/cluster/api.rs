@@ -47,7 +47,7 @@ fn cluster_already_exists(facts: &Facts, endpoint: &str) -> Verdict {
     } else {
         String::new()
     };
-    let advice = format!("Do not run `kubeadm init`. Join with `joinwright-agent bootstrap`{alternative}.");
+    let advice = format!("Do not run `kubeadm init`. Join with `joinwright-agent bootstrap BUNDLE`{alternative}.");
     Verdict::warn(summary, advice)
 }
 

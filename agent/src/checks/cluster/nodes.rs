@@ -31,7 +31,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     if !not_joined.is_empty() {
         problems.push(Verdict::warn(
             describe_nodes(&not_joined, "yet to join"),
-            "Run `joinwright-agent bootstrap` on each host that has not joined.",
+            "Run `joinwright-agent bootstrap BUNDLE` on each host that has not joined.",
         ));
     }
     let not_in_bundle: Vec<_> = in_cluster.difference(&in_bundle).copied().collect();

@@ -18,7 +18,7 @@ pub const CHECK: Check = Check {
           it). An etcd.conf that differs on one host, or a CA that `kubeadm reset` removed, breaks the cluster with \
           errors that point elsewhere. If another check covers a file's settings, a change to that file is only a \
           warning here. A replaced certificate is not reported, because the `pki` checks test certificates.",
-    fix: "Run `joinwright-agent apply`. To keep a change, make it in the cluster file and render again.",
+    fix: "Run `joinwright-agent apply BUNDLE`. To keep a change, make it in the cluster file and render again.",
     preconditions: &[Precondition::Bundle],
     evaluate,
 };

@@ -166,7 +166,9 @@ fn check_bundle_member(expected: &Expected, bundle_member: &EtcdMember, cluster:
         return Some(Verdict::fail_or_warn(
             is_this_node,
             format!("{name} is in the bundle, but is not a member of etcd"),
-            format!("On {node}, run `joinwright-agent bootstrap`, or for etcd alone `joinwright-agent etcd join`."),
+            format!(
+                "On {node}, run `joinwright-agent bootstrap BUNDLE`, or for etcd alone `joinwright-agent etcd join`."
+            ),
         ));
     }
     // kubeadm adds a stacked member when its node joins, so it is normal that the member is missing until then.

@@ -16,7 +16,8 @@ pub const CHECK: Check = Check {
     why: "A systemd timer, joinwright-etcd-snapshot.timer, saves snapshots of etcd on this host. This check warns if \
           the timer is off, if its last run failed, or if a snapshot is more than 15 minutes overdue. Otherwise \
           nobody notices that backups have stopped until one is needed.",
-    fix: "`joinwright-agent apply` starts the timer. `journalctl -u joinwright-etcd-snapshot` says why a snapshot failed.",
+    fix: "`joinwright-agent apply BUNDLE` starts the timer. `journalctl -u joinwright-etcd-snapshot` says why a \
+          snapshot failed.",
     preconditions: &[Precondition::Bundle],
     evaluate,
 };
@@ -33,7 +34,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let mut problems = Vec::new();
     if !units.is(TIMER, Unit::is_active) || !units.is(TIMER, Unit::is_enabled) {
         let summary = format!("{TIMER} is stopped or disabled");
-        problems.push(Verdict::warn(summary, "Run `joinwright-agent apply`.").blocked_by("drift.files"));
+        problems.push(Verdict::warn(summary, "Run `joinwright-agent apply BUNDLE`.").blocked_by("drift.files"));
     }
     if units.is(SERVICE, |unit| unit.active_state == "failed") {
         problems.push(Verdict::warn(

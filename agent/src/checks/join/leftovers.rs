@@ -95,7 +95,7 @@ fn reset_advice(expected: &Expected) -> String {
         "If this host is no longer part of that cluster:",
         [
             format!("On this host, run `{reset_command}`."),
-            "On this host, run `joinwright-agent apply`.".to_owned(),
+            "On this host, run `joinwright-agent apply BUNDLE`.".to_owned(),
         ],
     )
 }
@@ -185,7 +185,7 @@ fn check_systemd_etcd_data(facts: &Facts, data_dir: &str) -> Fact<Option<Verdict
 
     let summary = format!("the data directory {data_dir} belongs to another etcd cluster");
     let advice = "Unless the cluster was restored from a snapshot, stop etcd, move that directory aside, and run \
-                  `joinwright-agent apply`.";
+                  `joinwright-agent apply BUNDLE`.";
     Ok(Some(Verdict::fail(summary, advice).with_evidence(format!(
         "its write-ahead log is from cluster {stored_id}, but the initial members in the bundle give the \
          cluster id {bundle_id}"

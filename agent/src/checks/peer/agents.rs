@@ -83,8 +83,8 @@ fn explain_failed_probe(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
             Verdict::fail(summary, advice).blocked_by("pki").caused_by_peer_if(true)
         }
         _ => {
-            let advice = "On that node, run `joinwright-agent bootstrap`, or if it has joined, `systemctl enable --now \
-                          joinwright-agent`.";
+            let advice = "On that node, run `joinwright-agent bootstrap BUNDLE`, or if it has joined, \
+                          `systemctl enable --now joinwright-agent`.";
             Verdict::problem(Status::Unknown, format!("{name}'s agent is not up"), advice)
                 .with_evidence(format!("{}, port {port}: {error}", peer.addresses.primary()))
         }
@@ -118,7 +118,7 @@ fn explain_blocked_port(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
         Verdict::problem(Status::Unknown, summary, advice)
     } else if has_route && facts.peer_may_be_new(peer) {
         let advice =
-            format!("If {name} is new, run `joinwright-agent bootstrap` there, which opens the port. {advice}");
+            format!("If {name} is new, run `joinwright-agent bootstrap BUNDLE` there, which opens the port. {advice}");
         Verdict::problem(Status::Unknown, summary, advice)
     } else {
         Verdict::fail(summary, advice)

@@ -176,7 +176,7 @@ impl BlockedPath<'_> {
         Verdict::problem(
             self.status,
             format!("{} is {rule}, on {host}", self.description),
-            format!("Allow it on {host}. `joinwright-agent apply` can do that there."),
+            format!("Allow it on {host}. `joinwright-agent apply BUNDLE` can do that there."),
         )
     }
 

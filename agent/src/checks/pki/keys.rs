@@ -14,7 +14,7 @@ pub const CHECK: Check = Check {
     why: "If a certificate is replaced without its key, the server keeps running, but fails at its next restart. The \
           keys that joinwright issued can be restored from the node's bundle (the files that `joinwright render` \
           makes for it).",
-    fix: "Restore the matching certificate and key. If they come from the bundle, run `joinwright-agent apply`.",
+    fix: "Restore the matching certificate and key. If they come from the bundle, run `joinwright-agent apply BUNDLE`.",
     preconditions: &[],
     evaluate,
 };

@@ -38,7 +38,7 @@ fn removal_advice(name: &str, removal: KeyRemoval) -> String {
             [
                 format!("On another etcd member, run `joinwright-agent etcd remove {name}`."),
                 format!("On {name}, run `systemctl disable --now etcd`."),
-                format!("On {name}, run `joinwright-agent apply`."),
+                format!("On {name}, run `joinwright-agent apply BUNDLE`."),
             ],
         ),
         KeyRemoval::ControlPlaneStillRuns => numbered_steps(

@@ -29,7 +29,8 @@ pub struct EtcdUnit {
 impl EtcdUnit {
     /// Reads and validates the unit's settings, so that the join never adds a learner that then cannot start.
     pub fn read(cluster: &ManagedCluster) -> Result<Self> {
-        let unit = local::find_unit()?.context("there is no etcd.service. Run `joinwright-agent apply` first")?;
+        let unit =
+            local::find_unit()?.context("there is no etcd.service. Run `joinwright-agent apply BUNDLE` first")?;
         let member = LocalMember::from_unit(&unit)?;
         validate_settings(&member)?;
         let peer_url = validated_peer_url(&member, cluster)?;
@@ -124,7 +125,7 @@ fn validated_peer_url(member: &LocalMember, cluster: &ManagedCluster) -> Result<
         let bundle_member = bundle.manifest.plan.local_etcd_member();
         ensure!(
             bundle_member.is_some_and(|expected| expected.peer_url == *peer_url),
-            "etcd's peer URL is {peer_url}, which is not the one in the bundle. Run `joinwright-agent apply`"
+            "etcd's peer URL is {peer_url}, which is not the one in the bundle. Run `joinwright-agent apply BUNDLE`"
         );
     }
 

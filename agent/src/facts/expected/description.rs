@@ -172,7 +172,7 @@ impl Expected {
     /// is a bundle, the advice offers `apply` as an alternative.
     pub fn advise_manual_fix_or_apply(&self, manual_fix: &str) -> String {
         if self.has_bundle() {
-            format!("{manual_fix}, or run `joinwright-agent apply`.")
+            format!("{manual_fix}, or run `joinwright-agent apply BUNDLE`.")
         } else {
             format!("{manual_fix}.")
         }
