@@ -5,7 +5,7 @@ use std::fmt;
 use joinwright_tests::Host;
 
 /// The directory in which a host sees GNU time and the node exporter. `tests/bench` unpacks them there.
-pub const TOOLS_DIRECTORY: &str = "/lab/programs/peers/usr/bin";
+pub const TOOLS_DIRECTORY: &str = "/lab/programs/benchmark-tools/usr/bin";
 
 /// The `setup` script for commands that need none.
 pub const NO_SETUP: &str = "";

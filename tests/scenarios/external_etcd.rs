@@ -1,6 +1,7 @@
 //! Tests Kubernetes clusters on an external etcd, which their cluster file does not manage.
 
 use joinwright_model::report::Status::Pass;
+use joinwright_tests::five_nodes::cluster_id;
 use joinwright_tests::{
     CommandOutput, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, in_parallel, with_bootstrap_token,
     with_external_etcd,
@@ -78,7 +79,7 @@ fn bootstrap_forms_a_cluster_and_never_changes_the_members() {
 
     let members_before = external_etcd_members(&lab);
     in_parallel(&hosts, import_images_and_bootstrap);
-    let uid_before = cluster_uid(&admin);
+    let id_before = cluster_id(&admin);
 
     // cp1 ran `kubeadm init`. After a reinstall it must join, because the cluster still exists in the external etcd.
     cp1.reinstall();
@@ -97,7 +98,7 @@ fn bootstrap_forms_a_cluster_and_never_changes_the_members() {
         .prints("done: delete the Node cp2");
     cp2.agent("reset --yes").exits(0);
     assert_eq!(external_etcd_members(&lab), members_before);
-    assert_eq!(cluster_uid(&admin), uid_before);
+    assert_eq!(cluster_id(&admin), id_before);
 }
 
 fn import_images_and_bootstrap(host: &Host<'_>) -> CommandOutput {
@@ -107,9 +108,4 @@ fn import_images_and_bootstrap(host: &Host<'_>) -> CommandOutput {
 
 fn external_etcd_members(lab: &Lab) -> String {
     lab.host("store", 5).sh(&Host::etcdctl_command(&[5], "member list"))
-}
-
-/// Returns the UID of the namespace kube-system, which differs in a cluster that was initialised anew.
-fn cluster_uid(admin: &Host<'_>) -> String {
-    admin.wait_until("kubectl get namespace kube-system -o 'jsonpath={.metadata.uid}'")
 }

@@ -48,12 +48,12 @@ impl Host<'_> {
     /// Runs `joinwright-agent check` with these arguments.
     #[track_caller]
     pub fn check(&self, arguments: &str) -> CheckRun {
-        self.check_with("", arguments)
+        self.check_with_wrapper("", arguments)
     }
 
     /// Runs `joinwright-agent check` through a wrapper command, such as `env A=1` or `setpriv`.
     #[track_caller]
-    pub fn check_with(&self, wrapper: &str, arguments: &str) -> CheckRun {
+    pub fn check_with_wrapper(&self, wrapper: &str, arguments: &str) -> CheckRun {
         let output = self.run(&format!("{wrapper} joinwright-agent check -o json {arguments}"));
         CheckRun::parse(&output, arguments)
     }

@@ -53,7 +53,7 @@ pub fn cluster_id(admin: &Host<'_>) -> String {
 /// Asserts that `bootstrap` has made one working cluster of the five hosts. It also sets up the pod network.
 ///
 /// `admin` is a host that has kubectl.
-pub fn assert_formed(admin: &Host<'_>, hosts: &[Host<'_>; 5]) {
+pub fn assert_cluster_works(admin: &Host<'_>, hosts: &[Host<'_>; 5]) {
     let [cp1, cp2, _, w1, _] = hosts;
     for host in hosts {
         assert_has_bootstrapped(host);

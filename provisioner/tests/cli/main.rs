@@ -8,6 +8,8 @@ mod defaults;
 mod delivery;
 /// The summary with which `joinwright render --diff` starts.
 mod diff_summary;
+/// Files that an earlier release wrote.
+mod earlier_releases;
 /// `joinwright import`.
 mod import;
 /// Renders that are killed part of the way through.
@@ -20,9 +22,7 @@ mod project;
 mod render;
 /// The secrets folder, `joinwright secrets` and `joinwright kubeconfig`.
 mod secrets;
-/// Files that an earlier release wrote.
-mod stored;
 /// The different ways in which a value can be written in the cluster file.
-mod typed;
+mod spellings;
 /// `joinwright validate`.
 mod validate;

@@ -4,7 +4,7 @@
 //! The `five_nodes` tests cover the usual case, in which the hosts start together and etcd is stacked.
 
 use joinwright_tests::five_nodes::{
-    STACKED, assert_formed, boot_five_nodes, boot_with_images, cluster_id, five_node_cluster_file,
+    STACKED, assert_cluster_works, boot_five_nodes, boot_with_images, cluster_id, five_node_cluster_file,
 };
 use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, in_parallel};
 
@@ -16,7 +16,7 @@ fn form_cluster(lab: &Lab, start: fn(&[Host<'_>; 5])) -> (Host<'_>, [Host<'_>; 5
     let admin = lab.boot_load_balancer(&[11, 12, 13]);
     let hosts = boot_five_nodes(lab);
     start(&hosts);
-    assert_formed(&admin, &hosts);
+    assert_cluster_works(&admin, &hosts);
     (admin, hosts)
 }
 

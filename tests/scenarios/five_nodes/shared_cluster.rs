@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use joinwright_tests::five_nodes::{
-    FIVE_NODES, STACKED, apply_and_wait_for_service, assert_formed, boot_five_nodes, five_node_cluster_file,
+    FIVE_NODES, STACKED, apply_and_wait_for_service, assert_cluster_works, boot_five_nodes, five_node_cluster_file,
 };
 use joinwright_tests::{Host, Lab, in_parallel};
 
@@ -21,7 +21,7 @@ static LAB: LazyLock<Lab> = LazyLock::new(|| {
             .prints(" has joined.")
             .prints("with the pod subnet 10.244.0.0/16");
     });
-    assert_formed(&admin, &hosts);
+    assert_cluster_works(&admin, &hosts);
     lab
 });
 

@@ -5,6 +5,7 @@
 //! `host.apply()` returns whether it changed anything.
 
 use joinwright_model::report::Status::Warn;
+use joinwright_tests::five_nodes::pretend_to_have_joined;
 use joinwright_tests::{Host, Lab, cluster_file, with_external_etcd};
 
 use crate::firewall_common::{
@@ -180,14 +181,6 @@ fn a_joined_node_is_cut_off_from_another_only_with_force() {
     // With `--force`, the ban takes effect.
     run_apply(&cp1, "--force").exits(0);
     assert!(!w1.reaches(&cp1, API_SERVER_PORT));
-}
-
-/// Writes a kubelet.conf that trusts the cluster's CA, from which the agent concludes that the node has joined.
-fn pretend_to_have_joined(host: &Host<'_>) {
-    let cluster = r#"{server: "https://a", certificate-authority: /etc/joinwright/cluster-ca.crt}"#;
-    host.sh(&format!(
-        "echo 'clusters: [{{cluster: {cluster}}}]' >/etc/kubernetes/kubelet.conf"
-    ));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use joinwright_tests::{Host, Lab};
 use crate::firewall_common::{
     API_SERVER_PORT, ETCD_CLIENT_PORT, RULE_CHECKS, check_rules_with_bundle, cluster_file_with_node_subnet, run_apply,
 };
-use crate::{CHANGES_FOUND, two_node_cluster_file, two_node_lab};
+use crate::{CHANGES_FOUND, kill_at_step, two_node_cluster_file, two_node_lab};
 
 const SSH_PORT: u16 = 22;
 const KUBELET_PORT: u16 = 10250;
@@ -111,10 +111,7 @@ fn interrupt_apply_before_it_records_its_rules(host: &Host<'_>) {
     let change_count = dry_run["changes"].as_array().unwrap().len();
     // The last two changes record the rules, and then the installed bundle.
     let changes_before_kill = change_count - 2;
-    host.run(&format!(
-        "JOINWRIGHT_FAIL_AT={changes_before_kill} joinwright-agent apply {}",
-        host.bundle()
-    ));
+    kill_at_step(host, &format!("apply {}", host.bundle()), changes_before_kill);
 }
 
 fn assert_each_client_reaches_only_its_ports(cp1: &Host<'_>, w1: &Host<'_>, outsider: &Host<'_>) {

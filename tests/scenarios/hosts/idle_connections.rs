@@ -5,7 +5,9 @@ use joinwright_tests::{Host, Lab};
 use crate::{boot_with_agents, two_node_cluster_file};
 
 const METRICS_PORT: u16 = 10291;
-const IDLE_CONNECTION_COUNT: usize = 70;
+
+/// As many connections as the metrics port allows from one address.
+const IDLE_CONNECTION_COUNT: usize = 128;
 
 /// Keeps `count` idle connections open from `host` to a port of cp1 (10.77.0.11). Each one that cp1 closes is opened
 /// again.

@@ -48,3 +48,13 @@ fn boot_with_agents(lab: &Lab) -> [Host<'_>; 2] {
     w1.check("--only peer --wait 60s").assert_clean();
     [cp1, w1]
 }
+
+/// Runs the agent's `command` so that it kills itself after `step` changes. Asserts that it died of SIGKILL (exit code
+/// 137).
+#[track_caller]
+fn kill_at_step(host: &Host<'_>, command: &str, step: usize) {
+    let killed = host.run(&format!(
+        "JOINWRIGHT_FAIL_AT={step} joinwright-agent {command} || echo $?"
+    ));
+    assert!(killed.stdout.ends_with("137\n"), "{killed}");
+}

@@ -5,7 +5,7 @@
 
 use joinwright_tests::Host;
 
-use crate::{CHANGES_FOUND, two_node_lab};
+use crate::{CHANGES_FOUND, kill_at_step, two_node_lab};
 
 /// Gives `apply` two of the administrator's files to edit, a symlink to replace (the masked unit), and a live value to
 /// preserve.
@@ -77,16 +77,6 @@ fn rollback_does_not_silently_lose_a_later_edit() {
 fn count_steps(host: &Host<'_>, command: &str) -> usize {
     let dry_run = host.agent(&format!("{command} --dry-run -o json")).json();
     dry_run["changes"].as_array().unwrap().len()
-}
-
-/// Runs the agent's `command` so that it kills itself after `step` changes. Asserts that it died of SIGKILL (exit code
-/// 137).
-#[track_caller]
-fn kill_at_step(host: &Host<'_>, command: &str, step: usize) {
-    let killed = host.run(&format!(
-        "JOINWRIGHT_FAIL_AT={step} joinwright-agent {command} || echo $?"
-    ));
-    assert!(killed.stdout.ends_with("137\n"), "{killed}");
 }
 
 #[test]

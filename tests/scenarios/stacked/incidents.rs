@@ -195,7 +195,8 @@ fn a_reinstalled_control_plane_repairs_its_stale_member_and_joins() {
     cluster.admin.wait_until("kubectl delete --ignore-not-found node cp3");
 
     // cp3 may have been etcd's leader, so wait until there is one again.
-    cp3.check_with("", "--only etcd.leader --wait 60s").assert_clean();
+    cp3.check_with_wrapper("", "--only etcd.leader --wait 60s")
+        .assert_clean();
     assert_stale_member_is_reported(cp1, &cp3, &member_id);
 
     // `etcd join` is not for stacked members. `etcd repair` removes the stale one, so that kubeadm can join the node.

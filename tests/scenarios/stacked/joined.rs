@@ -51,7 +51,7 @@ fn without_a_bundle_the_agent_discovers_a_joined_nodes_settings() {
     // On a control plane, the agent finds the role and etcd, so the etcd commands work too.
     let cp1 = &cluster.cp1;
     let checked = cp1
-        .check_with(WITHOUT_BUNDLE, "--skip peer")
+        .check_with_wrapper(WITHOUT_BUNDLE, "--skip peer")
         .allowing(&allowed)
         .assert_clean()
         .assert_finding("host.discovery", Pass, &["control-plane", "https://127.0.0.1:2379"])
@@ -68,7 +68,7 @@ fn without_a_bundle_the_agent_discovers_a_joined_nodes_settings() {
     // On a worker, it finds the role and the API endpoint, but no etcd.
     let w1 = &cluster.w1;
     w1.agent("etcd status").exits(2).prints("cannot find an etcd endpoint");
-    w1.check_with(WITHOUT_BUNDLE, "--skip peer")
+    w1.check_with_wrapper(WITHOUT_BUNDLE, "--skip peer")
         .allowing(&allowed)
         // Only a control plane's manifests name the subnets.
         .allowing(&["network.subnets"])
@@ -115,7 +115,7 @@ fn without_root_checks_that_lack_access_are_unknown_and_none_fails() {
     for prefix in [AS_NOBODY.to_owned(), format!("{WITHOUT_BUNDLE} {AS_NOBODY}")] {
         let checked = cluster
             .cp1
-            .check_with(&prefix, "--skip peer")
+            .check_with_wrapper(&prefix, "--skip peer")
             .assert_finding("kernel.ip-forward", Pass, &[])
             .assert_finding("runtime.cri", Unknown, &["Permission denied", "Run it as root"])
             .allowing(MACHINE_DEPENDENT_CHECKS);
@@ -151,7 +151,7 @@ fn check_with_changed_files(host: &Host<'_>, change: &str) -> CheckRun {
              {change}
              exec "$@"' -"#
     );
-    let checked = host.check_with(&prefix, "--skip peer");
+    let checked = host.check_with_wrapper(&prefix, "--skip peer");
     host.sh("rm -r /run/copy");
     checked
 }
@@ -162,7 +162,7 @@ fn a_proxy_in_the_environment_is_never_used() {
     let with_dead_proxy = "env HTTPS_PROXY=http://127.0.0.1:9 ALL_PROXY=http://127.0.0.1:9";
     cluster
         .cp1
-        .check_with(with_dead_proxy, "--skip peer")
+        .check_with_wrapper(with_dead_proxy, "--skip peer")
         .allowing(MACHINE_DEPENDENT_CHECKS)
         // The spare nodes never join.
         .allowing(&["cluster.nodes"])
