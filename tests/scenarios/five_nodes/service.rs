@@ -248,5 +248,7 @@ fn a_changed_setting_is_named_and_the_advice_rolls_it_out() {
     cp2.check("--only drift.settings")
         .assert_finding("drift.settings", Pass, &[]);
 
+    // Later tests share the cluster, so upload the original settings again.
     cluster.render_and_apply(&original_file());
+    cp2.sh(first_command);
 }
