@@ -103,7 +103,7 @@ fn build_findings(results: &[CheckResult]) -> Vec<Finding> {
     findings
 }
 
-/// Follows `blocked_by` from `verdict`, and returns the id of the check at the end of the chain. Returns `None` if
+/// Follows `caused_by_check` from `verdict`, and returns the id of the check at the end of the chain. Returns `None` if
 /// nothing blocks `verdict`, or if the chain is a cycle.
 fn find_root_cause(results: &[CheckResult], verdict: &Verdict) -> Option<&'static str> {
     let mut blocker = find_blocker(results, verdict)?;
@@ -118,12 +118,12 @@ fn find_root_cause(results: &[CheckResult], verdict: &Verdict) -> Option<&'stati
     None
 }
 
-/// Finds the check that `verdict.blocked_by` names as the cause, by its id or by its family.
+/// Finds the check that `verdict.caused_by_check` names as the cause, by its id or by its family.
 ///
 /// That check counts only if it was run, and its own status is at least `unknown` and at least as severe as that of
 /// `verdict`. So a problem is never skipped in favour of a milder finding, or of one that is not in the report.
 fn find_blocker<'a>(results: &'a [CheckResult], verdict: &Verdict) -> Option<&'a CheckResult> {
-    let id_or_family = verdict.blocked_by?;
+    let id_or_family = verdict.caused_by_check?;
     let min_status = verdict.status.max(Status::Unknown);
     results
         .iter()
@@ -146,16 +146,16 @@ mod tests {
             .collect()
     }
 
-    fn blocked_by(check_id: &'static str) -> Verdict {
-        FactError::blocked_by(check_id, "unreadable").into()
+    fn caused_by_check(check_id: &'static str) -> Verdict {
+        FactError::caused_by_check(check_id, "unreadable").into()
     }
 
     #[test]
     fn a_chain_of_blocked_checks_names_the_root_cause() {
         let results = [
             ("a", Verdict::fail("broken", "Fix.")),
-            ("b", blocked_by("a")),
-            ("c", blocked_by("b")),
+            ("b", caused_by_check("a")),
+            ("c", caused_by_check("b")),
         ];
         assert_eq!(
             finding_lines(&results),
@@ -172,7 +172,7 @@ mod tests {
         let manifest = Arc::make_mut(&mut bundle.manifest);
         manifest.plan.agent.waive.insert("a".into(), "known".into());
 
-        let results = [("a", Verdict::fail("broken", "Fix.")), ("b", blocked_by("a"))];
+        let results = [("a", Verdict::fail("broken", "Fix.")), ("b", caused_by_check("a"))];
         let findings = build_report(&expected, &results).findings;
 
         let [waived, other] = &findings[..] else {
@@ -186,13 +186,13 @@ mod tests {
 
     #[test]
     fn a_problem_is_reported_unless_its_cause_is() {
-        let cause_not_run = [("b", blocked_by("a"))];
+        let cause_not_run = [("b", caused_by_check("a"))];
         assert_eq!(finding_lines(&cause_not_run), ["unknown unreadable"]);
 
-        let cause_only_warns = [("a", Verdict::warn("odd", "Look.")), ("b", blocked_by("a"))];
+        let cause_only_warns = [("a", Verdict::warn("odd", "Look.")), ("b", caused_by_check("a"))];
         assert_eq!(finding_lines(&cause_only_warns)[1], "unknown unreadable");
 
-        let cycle = [("a", blocked_by("b")), ("b", blocked_by("a"))];
+        let cycle = [("a", caused_by_check("b")), ("b", caused_by_check("a"))];
         assert_eq!(finding_lines(&cycle), ["unknown unreadable", "unknown unreadable"]);
     }
 }

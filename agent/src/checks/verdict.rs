@@ -18,7 +18,7 @@ pub struct Verdict {
     pub advice: Option<String>,
     /// The id of another check that would report the cause of this problem, or a family of checks such as `etcd`. If
     /// that check does report a problem, the report shows this one as skipped.
-    pub blocked_by: Option<&'static str>,
+    pub caused_by_check: Option<&'static str>,
     /// Whether the problem may go away by itself, as when a component is still starting. `bootstrap` then waits instead
     /// of stopping.
     pub is_retryable: bool,
@@ -31,7 +31,7 @@ pub struct Verdict {
 impl From<FactError> for Verdict {
     fn from(error: FactError) -> Self {
         let mut verdict = Self::new(Status::Unknown, error.reason);
-        verdict.blocked_by = error.blocked_by;
+        verdict.caused_by_check = error.caused_by_check;
         if verdict.summary.contains("Permission denied") {
             verdict.advice = Some("Run it as root.".to_owned());
         }
@@ -46,7 +46,7 @@ impl Verdict {
             summary: summary.to_string(),
             evidence: Vec::new(),
             advice: None,
-            blocked_by: None,
+            caused_by_check: None,
             is_retryable: false,
             is_caused_by_peer: false,
         }
@@ -83,9 +83,9 @@ impl Verdict {
     }
 
     /// Names the check, or the family, that would report the cause of this problem.
-    pub fn blocked_by(self, id_or_family: &'static str) -> Self {
+    pub fn caused_by_check(self, id_or_family: &'static str) -> Self {
         Self {
-            blocked_by: Some(id_or_family),
+            caused_by_check: Some(id_or_family),
             ..self
         }
     }
@@ -127,17 +127,22 @@ impl Verdict {
         let mut problems: Vec<_> = problems.into_iter().collect();
         // Put the worst problem first, as it gives the summary. Among problems of one status, prefer those that no
         // other check reports, and then those that no peer causes.
-        problems
-            .sort_by_key(|problem| Reverse((problem.status, problem.blocked_by.is_none(), !problem.is_caused_by_peer)));
+        problems.sort_by_key(|problem| {
+            Reverse((
+                problem.status,
+                problem.caused_by_check.is_none(),
+                !problem.is_caused_by_peer,
+            ))
+        });
         problems.into_iter().reduce(Self::merge).unwrap_or(self)
     }
 
     /// Merges `other` into `self`. `other` must not be the more severe of the two.
     fn merge(mut self, other: Self) -> Self {
-        // The report may skip a verdict that has `blocked_by`. That must not hide `other`, which no other check
+        // The report may skip a verdict that has `caused_by_check`. That must not hide `other`, which no other check
         // reports.
-        if other.blocked_by.is_none() {
-            self.blocked_by = None;
+        if other.caused_by_check.is_none() {
+            self.caused_by_check = None;
         }
         // A failure that no peer causes keeps `bootstrap` from going on. `bootstrap` waits only if all such failures
         // are retryable, so `self.is_retryable` is ignored if a peer causes `self`.

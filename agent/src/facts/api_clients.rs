@@ -1,4 +1,7 @@
 //! Makes clients for the API server, from an address and one of the credentials that this host has.
+//!
+//! A `Fact<T>` is a `Result` whose error can name the check that reports its cause. The *bundle* is the set of files
+//! that `joinwright render` made for this node.
 
 use anyhow::Context;
 use joinwright_model::net::Endpoint;
@@ -25,7 +28,7 @@ impl Facts {
             Kubeconfig::read(ADMIN_KUBECONFIG)?.with_context(|| format!("there is no usable {ADMIN_KUBECONFIG}"))?;
         let credentials = self.certificate_credentials(kubeconfig.client_certificate_and_key()?)?;
         self.local_client(Ok(credentials)).map_err(|error| FactError {
-            blocked_by: error.blocked_by.or(Some("cluster.api-server")),
+            caused_by_check: error.caused_by_check.or(Some("cluster.api-server")),
             ..error
         })
     }
@@ -37,7 +40,7 @@ impl Facts {
         requests: impl AsyncFnOnce(&HttpClient) -> Result<T, RequestError>,
     ) -> Fact<T> {
         let result = self.admin_client()?.request(error_prefix, requests);
-        result.map_err(|error| FactError::blocked_by("cluster.api-server", error))
+        result.map_err(|error| FactError::caused_by_check("cluster.api-server", error))
     }
 
     /// Makes a client for the API endpoint. If the endpoint and `credentials` both give an error, the endpoint's error
@@ -67,11 +70,12 @@ impl Facts {
         })
     }
 
-    /// Returns the API endpoint. Fails if it is not known, or if the bundle seems to be meant for another host.
+    /// Returns the API endpoint. Fails if it is not known, or if the agent must send no packets because the installed
+    /// bundle seems to be another host's.
     pub(super) fn api_endpoint(&self) -> Fact<&Endpoint> {
         self.ensure_may_send_packets()?;
         let endpoint = self.expected.endpoint.as_ref();
-        endpoint.ok_or_else(|| FactError::blocked_by("host.discovery", "the API endpoint is not known"))
+        endpoint.ok_or_else(|| FactError::caused_by_check("host.discovery", "the API endpoint is not known"))
     }
 
     /// Returns credentials that identify no client. They verify the server if this host knows its cluster's CA.

@@ -52,7 +52,9 @@ impl Facts {
     /// Returns the API server's reply, for a check that cannot run without it. Fails if the server does not reply.
     pub fn require_api_server(&self) -> Fact<&ApiServerInfo> {
         let reply = self.api_server()?.as_ref();
-        reply.map_err(|error| FactError::blocked_by("cluster.api", format!("the API server is unavailable: {error}")))
+        reply.map_err(|error| {
+            FactError::caused_by_check("cluster.api", format!("the API server is unavailable: {error}"))
+        })
     }
 
     /// Whether the API endpoint is the API server that this host runs or will run, with no load balancer in between.

@@ -10,7 +10,10 @@ use crate::host::exec_cache;
 pub fn list_required_images(facts: &Facts) -> Fact<Vec<String>> {
     let expected = &facts.expected;
     let Some(kubeadm_version) = *facts.kubeadm_version()? else {
-        return Err(FactError::blocked_by("runtime.kubernetes", "kubeadm is not installed"));
+        return Err(FactError::caused_by_check(
+            "runtime.kubernetes",
+            "kubeadm is not installed",
+        ));
     };
 
     // Without a version, kubeadm would ask the internet for the latest one.
@@ -25,7 +28,7 @@ pub fn list_required_images(facts: &Facts) -> Fact<Vec<String>> {
 
     let input_files = [];
     let output = exec_cache::output("kubeadm", &arguments, &input_files)
-        .map_err(|error| FactError::blocked_by("runtime.version-skew", error))?;
+        .map_err(|error| FactError::caused_by_check("runtime.version-skew", error))?;
     let required = output.lines().filter(|image| is_required(image, expected));
     Ok(required.map(str::to_owned).collect())
 }

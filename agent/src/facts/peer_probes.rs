@@ -84,7 +84,7 @@ pub fn probe_peers(facts: &Facts) -> Fact<PeerProbes> {
     let tls = facts
         .expected
         .agent_tls()
-        .map_err(|error| FactError::blocked_by("pki", format!("{error:#}")))?;
+        .map_err(|error| FactError::caused_by_check("pki", format!("{error:#}")))?;
 
     let peers = sample_peers(plan, MAX_PROBED_WORKERS);
     let hello = HelloRequest {

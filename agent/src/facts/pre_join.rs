@@ -50,7 +50,7 @@ pub fn get_cluster_view(facts: &Facts) -> Fact<ClusterView> {
         Err(RetryError::Transient(reason)) => reason,
         Err(RetryError::Fatal(error)) => format!("{error:#}"),
     };
-    Err(FactError::blocked_by(
+    Err(FactError::caused_by_check(
         "join.token",
         format!("the Nodes cannot be read: {}", reason.replace("\n  -", ";")),
     ))

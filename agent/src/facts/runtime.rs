@@ -45,13 +45,16 @@ impl Facts {
     pub fn runtime(&self) -> Fact<&RuntimeInfo> {
         let sockets = self
             .cri_sockets()
-            .map_err(|error| FactError::blocked_by("runtime.cri", error.reason))?;
+            .map_err(|error| FactError::caused_by_check("runtime.cri", error.reason))?;
         for socket in sockets {
             if let CriReply::Runtime(runtime) = &socket.reply {
                 return Ok(runtime);
             }
         }
-        Err(FactError::blocked_by("runtime.cri", "no container runtime answers"))
+        Err(FactError::caused_by_check(
+            "runtime.cri",
+            "no container runtime answers",
+        ))
     }
 }
 

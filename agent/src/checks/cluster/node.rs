@@ -20,7 +20,7 @@ pub const CHECK: Check = Check {
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let Ok(Some(node)) = facts.own_node()? else {
-        return Err(FactError::blocked_by(
+        return Err(FactError::caused_by_check(
             "identity.unique",
             "the Node cannot be read, or does not exist",
         ));
@@ -63,7 +63,7 @@ fn check_not_ready(facts: &Facts, node: &Node) -> Verdict {
     };
     Verdict::fail(format!("the Node {} is not Ready", node.name), CHECK.fix)
         .with_evidence(format!("{}: {}", ready.reason, ready.message))
-        .blocked_by(blocker)
+        .caused_by_check(blocker)
         .retryable()
 }
 
@@ -71,7 +71,9 @@ fn missing_address(node: &Node, bundle_address: IpAddr) -> Verdict {
     let node_addresses = join(&node.addresses, " and ");
     let summary = format!("the Node is at {node_addresses}, but the bundle has {bundle_address}");
     let advice = "Set --node-ip in /var/lib/kubelet/kubeadm-flags.env, and restart the kubelet.";
-    Verdict::fail(summary, advice).blocked_by("identity.unique").retryable()
+    Verdict::fail(summary, advice)
+        .caused_by_check("identity.unique")
+        .retryable()
 }
 
 #[cfg(test)]

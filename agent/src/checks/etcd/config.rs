@@ -92,7 +92,7 @@ fn differs_from_bundle(etcd: &LocalMember, flag: &str) -> Verdict {
     let advice = "Undo that setting, or make the same change in the cluster file.";
     Verdict::fail(format!("etcd's {flag} differs from the bundle"), advice)
         .with_evidence(evidence)
-        .blocked_by("drift.files")
+        .caused_by_check("drift.files")
 }
 
 /// Finds a static pod whose data directory is not mounted from the host.
@@ -118,5 +118,5 @@ fn check_join_override(etcd: &LocalMember) -> Option<Verdict> {
     let advice =
         format!("Run `joinwright-agent etcd join`. To start a new etcd cluster instead, delete {ETCD_JOIN_CONF}.");
     let verdict = Verdict::fail(summary, advice).with_evidence(format!("see {}", initial_cluster.location));
-    Some(verdict.blocked_by("etcd.members"))
+    Some(verdict.caused_by_check("etcd.members"))
 }

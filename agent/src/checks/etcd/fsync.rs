@@ -34,7 +34,8 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
         return skip_until_etcd_starts(facts, check_running_members);
     }
 
-    let local_disk = check_local_disk(facts).map_err(|error| FactError::blocked_by("etcd.data-dir", error.reason))?;
+    let local_disk =
+        check_local_disk(facts).map_err(|error| FactError::caused_by_check("etcd.data-dir", error.reason))?;
 
     // A verdict has advice if it found a slow disk. One that is only `unknown`, as when the other members cannot be
     // reached, has none and is ignored.

@@ -71,7 +71,7 @@ fn check_stale_local_member(facts: &Facts, cluster: &ClusterStatus) -> Fact<Opti
         return Ok(None);
     }
     if let Some(reason) = data_report.uncertainties.first() {
-        return Err(FactError::blocked_by(
+        return Err(FactError::caused_by_check(
             "etcd.data-dir",
             format!("cannot tell whether this host has the data of {label}: {reason}"),
         ));
@@ -217,7 +217,7 @@ fn check_listed_member(member: &Member, bundle_members: &[EtcdMember]) -> Option
             format!("{label} has never started, but counts towards the size of the quorum"),
             format!("Start it, or run {remove_command}."),
         );
-        return Some(verdict.blocked_by("etcd.reachable"));
+        return Some(verdict.caused_by_check("etcd.reachable"));
     }
     None
 }

@@ -42,10 +42,10 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 
     if cluster.voters().any(is_known_to_be_missing) {
         let verdict = Verdict::warn(cluster.describe_quorum(), CHECK.fix).with_evidence_lines(cluster.voter_problems());
-        problems.push(verdict.blocked_by("etcd"));
+        problems.push(verdict.caused_by_check("etcd"));
     }
     if !cluster.has_quorum() {
-        problems.push(FactError::blocked_by("etcd.leader", cluster.describe_quorum()).into());
+        problems.push(FactError::caused_by_check("etcd.leader", cluster.describe_quorum()).into());
     }
     Ok(Verdict::pass(cluster.describe_quorum())
         .with_evidence_lines(cluster.voter_problems())
@@ -60,10 +60,10 @@ fn check_linearizable_read(url: &EtcdUrl, status: &EndpointStatus) -> Option<Ver
     let verdict = Verdict::fail(summary, advice).with_evidence(format!("{url}: {read_error}"));
 
     if !status.has_leader {
-        return Some(verdict.blocked_by("etcd.leader"));
+        return Some(verdict.caused_by_check("etcd.leader"));
     }
     if status.alarms.iter().flatten().any(|alarm| alarm.name == "CORRUPT") {
-        return Some(verdict.blocked_by("etcd.alarms"));
+        return Some(verdict.caused_by_check("etcd.alarms"));
     }
     Some(verdict)
 }

@@ -34,7 +34,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let mut problems = Vec::new();
     if !units.is(TIMER, Unit::is_active) || !units.is(TIMER, Unit::is_enabled) {
         let summary = format!("{TIMER} is stopped or disabled");
-        problems.push(Verdict::warn(summary, "Run `joinwright-agent apply BUNDLE`.").blocked_by("drift.files"));
+        problems.push(Verdict::warn(summary, "Run `joinwright-agent apply BUNDLE`.").caused_by_check("drift.files"));
     }
     if units.is(SERVICE, |unit| unit.active_state == "failed") {
         problems.push(Verdict::warn(

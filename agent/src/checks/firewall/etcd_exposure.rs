@@ -98,7 +98,7 @@ impl<'a> OutsideClients<'a> {
         let links = facts.links()?;
         let Some(assigned) = links.find_address(node_address) else {
             let reason = format!("this host does not have the address {node_address}");
-            return Err(FactError::blocked_by("identity.address", reason));
+            return Err(FactError::caused_by_check("identity.address", reason));
         };
 
         let family = node_address.family();

@@ -94,9 +94,9 @@ fn host_has_rejected_port(probes: &[PortProbe], host: &str) -> bool {
 /// for all ports.
 fn find_problem(facts: &Facts, probes: &[PortProbe], probe: &PortProbe) -> Option<Verdict> {
     let mut problem = problem_from_probes(probes, probe)?;
-    problem.blocked_by = check_that_reports_cause(facts, probe);
+    problem.caused_by_check = check_that_reports_cause(facts, probe);
 
-    let is_blocked_beyond_this_host = problem.status == Status::Fail && problem.blocked_by != Some(OUTBOUND_CHECK);
+    let is_blocked_beyond_this_host = problem.status == Status::Fail && problem.caused_by_check != Some(OUTBOUND_CHECK);
     if is_blocked_beyond_this_host {
         return Some(adjust_for_state_of_peer(facts, probes, probe, problem));
     }

@@ -51,7 +51,7 @@ fn check_conflicts(facts: &Facts) -> Fact<Option<Verdict>> {
 
 fn lease_is_shared(facts: &Facts) -> Verdict {
     let summary = format!("something else renews the lease of {}", facts.expected.name);
-    Verdict::fail(summary, CHECK.fix).blocked_by("identity.unique")
+    Verdict::fail(summary, CHECK.fix).caused_by_check("identity.unique")
 }
 
 #[cfg(test)]

@@ -43,13 +43,13 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
         Ok(None) => Ok(Verdict::pass(format!("the cluster has no Node {name} yet"))),
         Err(error) => {
             let is_denied = matches!(error, RequestError::Status(401 | 403, _));
-            let blocked_by = if is_denied && !expected.has_joined() {
+            let caused_by_check = if is_denied && !expected.has_joined() {
                 "join.token"
             } else {
                 "pki.validity"
             };
-            Err(FactError::blocked_by(
-                blocked_by,
+            Err(FactError::caused_by_check(
+                caused_by_check,
                 format!("cannot read the Node {name}: {error}"),
             ))
         }

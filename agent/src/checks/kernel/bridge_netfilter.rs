@@ -38,7 +38,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
         let advice = expected
             .advise_manual_fix_or_apply("Run `modprobe br_netfilter` and list the module in /etc/modules-load.d");
         let verdict = Verdict::fail("bridge netfilter is not loaded, but Flannel needs it", advice);
-        return Ok(verdict.blocked_by("kernel.modules"));
+        return Ok(verdict.caused_by_check("kernel.modules"));
     }
 
     let problem = check_sysctls_are_on(facts, "bridge netfilter", &keys)?;

@@ -80,7 +80,9 @@ fn explain_failed_probe(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
             let summary = format!("{name}'s agent does not accept this host: {error}");
             let advice = "Compare the clocks of both hosts, and deliver the latest bundles to them.";
             // This counts as the peer's problem, because the pki checks fail if this host's certificate is at fault.
-            Verdict::fail(summary, advice).blocked_by("pki").caused_by_peer_if(true)
+            Verdict::fail(summary, advice)
+                .caused_by_check("pki")
+                .caused_by_peer_if(true)
         }
         _ => {
             let advice = "On that node, run `joinwright-agent bootstrap BUNDLE`, or if it has joined, \
@@ -105,7 +107,7 @@ fn explain_blocked_port(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
             .find(|blocked| !blocked.is_inbound && certainly_blocks_port(blocked, port))
     {
         let summary = format!("the agent's port {port} on {name} is {}, on this host", blocked.rule);
-        return Verdict::fail(summary, advice).blocked_by("firewall.outbound");
+        return Verdict::fail(summary, advice).caused_by_check("firewall.outbound");
     }
 
     let summary = format!("the agent's port {port} on {name} is {reach}");

@@ -28,8 +28,9 @@ pub fn check_each_peer(
     for peer_probe in peer_probes {
         let peer = &peer_probe.peer;
         let Ok(result) = &peer_probe.result else {
-            problems
-                .push(FactError::blocked_by("peer.agents", format!("{activity} needs {}'s agent", peer.name)).into());
+            problems.push(
+                FactError::caused_by_check("peer.agents", format!("{activity} needs {}'s agent", peer.name)).into(),
+            );
             continue;
         };
 

@@ -157,7 +157,7 @@ impl BlockedPath<'_> {
             };
             return self
                 .blocked_on_host(&self.expected.name, rule)
-                .blocked_by(firewall_check);
+                .caused_by_check(firewall_check);
         }
         if let Some(rule) = self.peer_rules.certainly_blocking_rule() {
             let is_new_worker = !self.peer_has_joined && self.peer.roles.is_worker_only();

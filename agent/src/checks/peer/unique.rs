@@ -89,7 +89,7 @@ fn conflict_problem(expected: &Expected, conflict: &IdentityConflict) -> Verdict
     match identifiers.as_slice() {
         // Some mainboards all ship with the same UUID, and Kubernetes runs on them.
         [SharedIdentifier::ProductUuid] => Verdict::warn(summary, advice),
-        [SharedIdentifier::HostName] => Verdict::fail(summary, advice).blocked_by("identity.hostname"),
+        [SharedIdentifier::HostName] => Verdict::fail(summary, advice).caused_by_check("identity.hostname"),
         _ => Verdict::fail(summary, advice),
     }
 }
@@ -131,7 +131,7 @@ fn check_all_nodes_were_compared(expected: &Expected, replies: &[&HelloReply]) -
     else {
         let reason =
             "comparing this host with every node needs the agent of a control plane that has its current bundle";
-        return Some(FactError::blocked_by("peer.agents", reason).into());
+        return Some(FactError::caused_by_check("peer.agents", reason).into());
     };
     if unreported.count == 0 || expected.has_joined() {
         return None;
@@ -145,5 +145,5 @@ fn check_all_nodes_were_compared(expected: &Expected, replies: &[&HelloReply]) -
         if is_list_truncated { ", ..." } else { "" }
     );
     let advice = "Start the agents of those nodes, or remove the nodes from the cluster file.";
-    Some(Verdict::problem(Status::Unknown, summary, advice).blocked_by("peer.agents"))
+    Some(Verdict::problem(Status::Unknown, summary, advice).caused_by_check("peer.agents"))
 }

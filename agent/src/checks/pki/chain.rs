@@ -45,9 +45,9 @@ fn ca_is_unavailable(facts: &Facts, ca_path: &str) -> FactError {
         .certificates()
         .is_ok_and(|files| files.iter().any(|file| file.spec.path == ca_path));
     if exists {
-        FactError::blocked_by("pki.validity", format!("{ca_path} is unusable"))
+        FactError::caused_by_check("pki.validity", format!("{ca_path} is unusable"))
     } else {
-        FactError::blocked_by("drift.files", format!("{ca_path} is missing"))
+        FactError::caused_by_check("drift.files", format!("{ca_path} is missing"))
     }
 }
 

@@ -81,7 +81,7 @@ fn check_dates(
             );
             let mut verdict = Verdict::fail("certificates are not valid yet", advice).with_evidence(evidence);
             if is_clock_behind {
-                verdict = verdict.blocked_by("host.clock");
+                verdict = verdict.caused_by_check("host.clock");
             }
             Some(verdict)
         }

@@ -23,7 +23,7 @@ pub const CHECK: Check = Check {
 const MAX_KUBELET_LAG: u32 = 3;
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
-    let not_installed = || FactError::blocked_by("runtime.kubernetes", "kubeadm or the kubelet is not installed");
+    let not_installed = || FactError::caused_by_check("runtime.kubernetes", "kubeadm or the kubelet is not installed");
     let kubelet = facts.kubelet_version()?.ok_or_else(not_installed)?;
     // kubeadm's version matters only for the join.
     let kubeadm = if facts.expected.has_joined() {
@@ -75,7 +75,7 @@ fn find_cluster_version(facts: &Facts, kubeadm: Option<Version>) -> Fact<(Versio
     }
     match kubeadm {
         Some(version) => Ok((version, "kubeadm")),
-        None => Err(FactError::blocked_by(
+        None => Err(FactError::caused_by_check(
             "cluster.api",
             "the API server does not report its version",
         )),

@@ -32,6 +32,7 @@ pub struct ManagedCluster {
     pub node_name: String,
     /// The etcd settings from the bundle, or from the host's files if there is no bundle.
     pub etcd: Etcd,
+    /// The files that `joinwright render` made for this node, if they are installed.
     pub bundle: Option<Bundle>,
     pub credentials: Credentials,
     pub observer: Box<dyn ClusterObserver>,
@@ -95,7 +96,7 @@ impl ManagedCluster {
         MembershipLock::try_acquire(self.gateway(status), &LockHolder::new(&self.node_name, purpose))
     }
 
-    /// Tries once to take the membership lock for a join. The error is the reason to wait.
+    /// Tries once to take the membership lock before a member is added. The error is the reason to wait.
     pub(super) fn try_lock_for_join(&self, status: &ClusterStatus) -> Result<MembershipLock, String> {
         match self.try_lock(status, LockPurpose::Join) {
             Ok(Ok(lock)) => Ok(lock),
@@ -104,7 +105,8 @@ impl ManagedCluster {
         }
     }
 
-    /// Tries once to take the membership lock for a join that kubeadm makes. The error is the reason to wait.
+    /// Tries once to take the membership lock before `kubeadm join` adds this host's member. The error is the reason
+    /// to wait.
     pub fn try_lock_for_kubeadm_join(&self) -> Result<MembershipLock, String> {
         let status = self.query_status().map_err(|error| format!("{error:#}"))?;
         self.try_lock_for_join(&status)

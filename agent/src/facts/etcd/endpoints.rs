@@ -65,7 +65,7 @@ impl From<ClusterStatusError> for FactError {
             ClusterStatusError::Split(_) => "etcd.cluster-id",
             ClusterStatusError::NoReply | ClusterStatusError::NoMemberList => "etcd.reachable",
         };
-        Self::blocked_by(reporting_check, error)
+        Self::caused_by_check(reporting_check, error)
     }
 }
 

@@ -37,11 +37,11 @@ pub struct StoppedPackets {
     pub zone_chain: Option<usize>,
     /// If they may get through after all: the rule whose unknown effect makes that possible.
     pub uncertain_rule: Option<RuleRef>,
-    /// Whether they are stopped by a ban, which selects packets by the other host's address.
+    /// Whether they are stopped by a ban: a rule that blocks packets because of the other host's address.
     pub is_ban: bool,
     /// Whether a rule of joinwright's accepts them first, so that they never really reach this rule. Only
     /// `EvaluationMode::FindBans` follows such packets.
-    pub is_bypassed: bool,
+    pub is_accepted_earlier: bool,
 }
 
 /// One of several consecutive rules that do the same to different packets.

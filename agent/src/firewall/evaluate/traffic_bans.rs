@@ -58,7 +58,7 @@ impl RequiredTraffic {
         for flow in &self.flows {
             let flow = self.widen_to_allow_rule(flow);
             let bans = self.bans_on_flow(&flow, ruleset, &StepBudget::default())?;
-            bypassed.extend(bans.into_iter().filter(|ban| ban.is_bypassed));
+            bypassed.extend(bans.into_iter().filter(|ban| ban.is_accepted_earlier));
         }
         Ok(bypassed)
     }
@@ -168,11 +168,11 @@ impl RequiredTraffic {
             }
             // The ban is bypassed only for the clients that joinwright's rules forward.
             bans.push(StoppedPackets {
-                is_bypassed: true,
+                is_accepted_earlier: true,
                 ..ban.with_packets(packets.intersection(&allowed_by_joinwright, budget)?)
             });
             bans.push(StoppedPackets {
-                is_bypassed: false,
+                is_accepted_earlier: false,
                 ..ban.with_packets(packets.difference(&allowed_by_joinwright, budget)?)
             });
         }

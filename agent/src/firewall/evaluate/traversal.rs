@@ -124,7 +124,7 @@ impl<'a> Traversal<'a> {
             zone_chain: group.zone_chain,
             uncertain_rule: group.uncertain_rule,
             is_ban: false,
-            is_bypassed: group.accepted_by_joinwright,
+            is_accepted_earlier: group.accepted_by_joinwright,
         }
     }
 

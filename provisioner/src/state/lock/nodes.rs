@@ -1,4 +1,4 @@
-//! Keeps the lock file's record of each node up to date.
+//! Updates each node's record in `cluster.lock`, the lock file, which keeps state from one render to the next.
 
 use joinwright_model::names::NodeName;
 

@@ -67,7 +67,7 @@ impl ImportOutput {
     }
 }
 
-/// Returns a project with a copy of the samples in `tests/imports`.
+/// Returns a temporary working folder with a copy of the samples in `tests/imports`.
 fn project_with_samples() -> Project {
     let project = Project::empty();
     let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/imports/.");
