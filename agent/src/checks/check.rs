@@ -4,14 +4,14 @@ use joinwright_model::names::Role;
 
 use super::verdict::Verdict;
 use crate::facts::expected::Expected;
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 
 /// One check. `joinwright-agent explain` and docs/checks.md show its `title`, `why` and `fix`.
 pub struct Check {
     /// The family, a dot and a name, such as `etcd.quorum`.
     pub id: &'static str,
     /// The points at which `bootstrap` runs this check. If it fails there, `bootstrap` waits or stops.
-    pub gates: &'static [Gate],
+    pub bootstrap_gates: &'static [Gate],
     /// How often the agent's systemd service runs the check.
     pub schedule: Schedule,
     /// What is true when the check passes, in one line.
@@ -22,9 +22,9 @@ pub struct Check {
     pub fix: &'static str,
     /// The check is skipped unless all of these are met.
     pub preconditions: &'static [Precondition],
-    /// Evaluates the check against what has been read from the host and the cluster. `Fact` is a `Result`: an error
-    /// means that something could not be read, and gives the status `unknown`.
-    pub evaluate: fn(&Facts) -> Fact<Verdict>,
+    /// Evaluates the check against what has been read from the host and the cluster. An error means that something
+    /// could not be read, and gives the status `unknown`.
+    pub evaluate: fn(&Facts) -> FactResult<Verdict>,
 }
 
 impl Check {
@@ -74,9 +74,9 @@ pub enum Gate {
 
 impl Gate {
     /// `Host`, and the later gates that are not about etcd. For a check that needs no running cluster.
-    pub const FROM_HOST: &[Self] = &[Self::Host, Self::Kubeadm, Self::Joined];
+    pub const HOST_AND_LATER: &[Self] = &[Self::Host, Self::Kubeadm, Self::Joined];
     /// `Kubeadm` and the gate after it. For a check that queries etcd or the API server.
-    pub const FROM_KUBEADM: &[Self] = &[Self::Kubeadm, Self::Joined];
+    pub const KUBEADM_AND_LATER: &[Self] = &[Self::Kubeadm, Self::Joined];
 }
 
 /// How often the agent's systemd service runs a check. The service starts a run of checks at a fixed interval.

@@ -8,7 +8,7 @@ pub use joinwright_model::text_file::{FileLocation, TextFile};
 use serde_json::{Value as Json, json};
 
 use super::verdict::Verdict;
-use crate::facts::Fact;
+use crate::facts::FactResult;
 use crate::facts::expected::{Expected, ExpectedOrigin};
 use crate::host::network::links::{InterfaceAddress, Links, Route};
 
@@ -158,7 +158,7 @@ fn parse_route(text: &str) -> Route {
 
 /// Asserts that a check's result has `status`, and that its summary, evidence or advice contains `text`.
 #[track_caller]
-pub fn assert_verdict(result: Fact<Verdict>, status: Status, text: &str) {
+pub fn assert_verdict(result: FactResult<Verdict>, status: Status, text: &str) {
     let verdict = result.unwrap_or_else(Verdict::from);
     let mut lines = vec![verdict.summary.clone()];
     lines.extend(verdict.evidence.clone());

@@ -4,4 +4,4 @@ pub use joinwright_model::{join, pluralise};
 
 pub use super::check::{Check, Gate, Precondition, Schedule};
 pub use super::verdict::Verdict;
-pub use crate::facts::{Fact, FactError, Facts};
+pub use crate::facts::{FactError, FactResult, Facts};

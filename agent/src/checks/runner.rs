@@ -8,7 +8,7 @@ use joinwright_model::report::{Finding, Report, Status, WAIVED_PREFIX};
 use super::check::{Check, family_of};
 use super::verdict::Verdict;
 use crate::facts::expected::Expected;
-use crate::facts::{Fact, FactError, Facts};
+use crate::facts::{FactError, FactResult, Facts};
 
 /// A check's id, and its verdict.
 type CheckResult = (&'static str, Verdict);
@@ -37,7 +37,7 @@ pub fn evaluate_checks(facts: &Facts, checks: &[&'static Check]) -> Verdicts {
 
 /// The evaluation of one check.
 enum Evaluation<'scope> {
-    Running(ScopedJoinHandle<'scope, Fact<Verdict>>),
+    Running(ScopedJoinHandle<'scope, FactResult<Verdict>>),
     /// The check does not apply to this host, or its thread could not be started.
     NotStarted(Verdict),
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use joinwright_model::report::Status;
 
-use crate::facts::{Fact, FactError};
+use crate::facts::{FactError, FactResult};
 
 /// The result of one check, or one problem that a check found. The runner turns it into a finding of the report.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -176,7 +176,7 @@ impl Verdict {
 
     /// Converts the result of one part of a check into a problem, if there is one. An unreadable fact becomes a problem
     /// with the status `unknown`, so that the other parts are still reported.
-    pub fn problem_or_unknown(result: Fact<Option<Self>>) -> Option<Self> {
+    pub fn problem_or_unknown(result: FactResult<Option<Self>>) -> Option<Self> {
         result.unwrap_or_else(|error| Some(error.into()))
     }
 }

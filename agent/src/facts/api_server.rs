@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use joinwright_model::ports::API_SERVER;
 
-use super::{Fact, FactError, Facts};
+use super::{FactError, FactResult, Facts};
 use crate::host::block_on;
 use crate::host::network::request_error::RequestError;
 use crate::host::network::tcp;
@@ -13,12 +13,12 @@ use crate::kube::api::{self, ApiServerInfo, nodes};
 use crate::kube::objects::Node;
 
 /// Resolves the API endpoint. The inner error says why its name does not resolve.
-pub fn resolve_endpoint(facts: &Facts) -> Fact<Result<Vec<SocketAddr>, String>> {
+pub fn resolve_endpoint(facts: &Facts) -> FactResult<Result<Vec<SocketAddr>, String>> {
     Ok(block_on(tcp::resolve(facts.api_endpoint()?))?)
 }
 
 /// Asks the API endpoint for its version, anonymously. While that fails, the agent's service asks less often.
-pub fn query_api_server(facts: &Facts) -> Fact<Result<ApiServerInfo, RequestError>> {
+pub fn query_api_server(facts: &Facts) -> FactResult<Result<ApiServerInfo, RequestError>> {
     let state = &facts.cross_run;
     state
         .api_backoff
@@ -32,7 +32,7 @@ pub fn query_api_server(facts: &Facts) -> Fact<Result<ApiServerInfo, RequestErro
 ///
 /// A joined node uses the kubelet's credentials, and a joining node uses the short-lived certificate for its join. Any
 /// other host looks in [`Facts::cluster_view`].
-pub fn get_own_node(facts: &Facts) -> Fact<Result<Option<Node>, RequestError>> {
+pub fn get_own_node(facts: &Facts) -> FactResult<Result<Option<Node>, RequestError>> {
     facts.require_api_server()?;
     let name = &facts.expected.name;
 
@@ -50,7 +50,7 @@ pub fn get_own_node(facts: &Facts) -> Fact<Result<Option<Node>, RequestError>> {
 
 impl Facts {
     /// Returns the API server's reply, for a check that cannot run without it. Fails if the server does not reply.
-    pub fn require_api_server(&self) -> Fact<&ApiServerInfo> {
+    pub fn require_api_server(&self) -> FactResult<&ApiServerInfo> {
         let reply = self.api_server()?.as_ref();
         reply.map_err(|error| {
             FactError::caused_by_check("cluster.api", format!("the API server is unavailable: {error}"))
@@ -58,7 +58,7 @@ impl Facts {
     }
 
     /// Whether the API endpoint is the API server that this host runs or will run, with no load balancer in between.
-    pub fn endpoint_is_own_api_server(&self) -> Fact<bool> {
+    pub fn endpoint_is_own_api_server(&self) -> FactResult<bool> {
         let links = self.links()?;
         let Ok(addresses) = self.endpoint_addresses()? else {
             return Ok(false);

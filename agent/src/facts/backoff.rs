@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::error::Fact;
+use super::error::FactResult;
 
 /// The pause after each consecutive failure, as a multiple of the interval between the service's runs of the checks.
 /// The last pause repeats. The first two are zero, because the service runs a check a second time right after it first
@@ -35,8 +35,8 @@ impl<T: Clone> Backoff<T> {
         &self,
         service_interval: Option<Duration>,
         is_down: fn(&T) -> bool,
-        query: impl FnOnce() -> Fact<T>,
-    ) -> Fact<T> {
+        query: impl FnOnce() -> FactResult<T>,
+    ) -> FactResult<T> {
         let mut outage = self.outage();
         if let Some(outage) = outage.as_ref()
             && Instant::now() < outage.paused_until

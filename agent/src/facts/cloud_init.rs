@@ -3,7 +3,7 @@
 use joinwright_model::text_file::{FileLocation, TextFile};
 use serde_yaml::Value as Yaml;
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::{exec, files};
 
 /// cloud-init's copy of the cloud-config in the instance's user data.
@@ -48,7 +48,7 @@ impl CloudInit {
 }
 
 /// Reads cloud-init's settings. Returns `None` if cloud-init is disabled or not installed.
-pub fn read_cloud_init(facts: &Facts) -> Fact<Option<CloudInit>> {
+pub fn read_cloud_init(facts: &Facts) -> FactResult<Option<CloudInit>> {
     let is_disabled_by_kernel = facts
         .kernel_command_line()?
         .iter()

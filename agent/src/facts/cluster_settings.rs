@@ -4,7 +4,7 @@
 use joinwright_model::paths::KUBEADM_SETTINGS;
 use serde_json::Value as Json;
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
 use crate::kube::api::get_stored_config;
@@ -60,7 +60,7 @@ pub struct StaticPodCommand {
     pub command: Vec<String>,
 }
 
-pub fn read_cluster_settings(facts: &Facts) -> Fact<ClusterSettings> {
+pub fn read_cluster_settings(facts: &Facts) -> FactResult<ClusterSettings> {
     let bundled_documents = parse_config_documents(KUBEADM_SETTINGS, &facts.read_required_file(KUBEADM_SETTINGS)?)?;
     let document_pairs = facts.read_as_admin("kubeadm's ConfigMaps cannot be read", async |client| {
         pair_with_live_documents(client, &bundled_documents).await
@@ -86,7 +86,7 @@ async fn pair_with_live_documents(
     Ok(pairs)
 }
 
-fn read_static_pod_commands() -> Fact<Vec<StaticPodCommand>> {
+fn read_static_pod_commands() -> FactResult<Vec<StaticPodCommand>> {
     let mut commands = Vec::new();
     for (name, extra_args_pointer) in STATIC_PODS {
         if let Some(pod) = read_static_pod(name)? {

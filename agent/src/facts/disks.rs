@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::exec;
 use crate::kube::eviction;
 
@@ -47,7 +47,7 @@ pub struct Capacity {
 }
 
 /// Measures the folders that this node's roles write to.
-pub fn read_disks(facts: &Facts) -> Fact<Vec<Disk>> {
+pub fn read_disks(facts: &Facts) -> FactResult<Vec<Disk>> {
     let mut disks = Vec::new();
     if facts.expected.roles.runs_kubelet() {
         disks.push(measure(&facts.kubelet_config()?.root_dir, DiskPurpose::Kubelet)?);
@@ -99,7 +99,7 @@ fn measure(path: &str, purpose: DiskPurpose) -> anyhow::Result<Disk> {
 }
 
 impl Facts {
-    /// Returns the number of free bytes on the file system of `folder` below which the kubelet evicts pods. Returns 0
+    /// Returns the kubelet's eviction threshold, in free bytes, for the file system that holds `folder`. Returns 0
     /// if no threshold is known for that file system.
     pub fn eviction_threshold(&self, folder: &Path) -> u64 {
         let nearest_existing = folder.ancestors().find_map(|folder| folder.metadata().ok());

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use joinwright_model::text_file::{FileLocation, TextFile};
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::files;
 use crate::host::systemd::Unit;
 
@@ -36,7 +36,7 @@ fn parse_name_server_line(line: &str) -> Option<IpAddr> {
 }
 
 /// Reads the name servers in /etc/resolv.conf, and those behind systemd-resolved.
-pub fn read_host_name_servers(_: &Facts) -> Fact<Vec<NameServer>> {
+pub fn read_host_name_servers(_: &Facts) -> FactResult<Vec<NameServer>> {
     let mut servers = Vec::new();
     for path in [RESOLV_CONF, SYSTEMD_RESOLV_CONF] {
         if let Some(file) = files::read_text(path)? {
@@ -57,7 +57,7 @@ pub struct PodResolver {
 }
 
 impl PodResolver {
-    fn read(path: &str, chosen_by: &str) -> Fact<Self> {
+    fn read(path: &str, chosen_by: &str) -> FactResult<Self> {
         Ok(Self {
             path: path.to_owned(),
             chosen_by: chosen_by.to_owned(),
@@ -67,7 +67,7 @@ impl PodResolver {
 }
 
 /// Works out which resolv.conf the kubelet uses, or will use once the node has joined, and reads it.
-pub fn read_pod_resolver(facts: &Facts) -> Fact<PodResolver> {
+pub fn read_pod_resolver(facts: &Facts) -> FactResult<PodResolver> {
     let kubelet = facts.kubelet_config()?;
     if let Some(path) = &kubelet.settings.resolv_conf {
         return PodResolver::read(path, &kubelet.source);

@@ -1,7 +1,7 @@
 //! The error for a fact that cannot be read. A fact is one piece of information about the host or its cluster.
 
 /// A fact, or the reason why it is not known.
-pub type Fact<T> = Result<T, FactError>;
+pub type FactResult<T> = Result<T, FactError>;
 
 /// Why a fact is not known.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use joinwright_model::systemd::{last_variable, parse_environment_file};
 use joinwright_model::text_file::FileLocation;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
-use super::{Fact, FactError, Facts};
+use super::{FactError, FactResult, Facts};
 use crate::host::{exec, files, systemd};
 
 /// The host's CPUs and memory.
@@ -16,7 +16,7 @@ pub struct Resources {
     pub available_memory: u64,
 }
 
-pub fn read_resources(_: &Facts) -> Fact<Resources> {
+pub fn read_resources(_: &Facts) -> FactResult<Resources> {
     let cpus_and_ram = RefreshKind::nothing()
         .with_cpu(CpuRefreshKind::nothing())
         .with_memory(MemoryRefreshKind::nothing().with_ram());
@@ -33,7 +33,7 @@ pub fn read_resources(_: &Facts) -> Fact<Resources> {
 
 /// Returns the programs that are not installed. It looks for `etcd`, and for the required and optional programs of this
 /// Kubernetes version.
-pub fn find_missing_programs(facts: &Facts) -> Fact<Vec<&'static str>> {
+pub fn find_missing_programs(facts: &Facts) -> FactResult<Vec<&'static str>> {
     let requirements = facts.host_requirements();
     let mut programs = [requirements.programs, requirements.optional_programs, &["etcd"]].concat();
     programs.retain(|name| exec::find_executable(name).is_none());
@@ -41,7 +41,7 @@ pub fn find_missing_programs(facts: &Facts) -> Fact<Vec<&'static str>> {
 }
 
 /// Asks `timedatectl` whether NTP has synchronised the clock.
-pub fn is_clock_synchronised(_: &Facts) -> Fact<bool> {
+pub fn is_clock_synchronised(_: &Facts) -> FactResult<bool> {
     if !systemd::is_running() {
         return Err(FactError::new(
             "systemd is not running, so timedatectl cannot say whether the clock is synchronised",
@@ -59,7 +59,7 @@ pub struct Selinux {
     pub enforcing_at_boot: Option<FileLocation>,
 }
 
-pub fn read_selinux(_: &Facts) -> Fact<Selinux> {
+pub fn read_selinux(_: &Facts) -> FactResult<Selinux> {
     let config = parse_environment_file(&files::read_text("/etc/selinux/config")?.unwrap_or_default());
     let enforcing_setting =
         last_variable(&config, "SELINUX").filter(|mode| mode.value.eq_ignore_ascii_case("enforcing"));

@@ -9,7 +9,7 @@ use joinwright_model::net::{Endpoint, Host};
 use joinwright_model::paths;
 use joinwright_model::text_file::{FileLocation, TextFile};
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::network::tcp;
 use crate::host::{block_on, files};
 use crate::peer::protocol;
@@ -29,7 +29,7 @@ pub struct HostName {
     pub stored: Option<(FileLocation, String)>,
 }
 
-pub fn read_host_name(_: &Facts) -> Fact<HostName> {
+pub fn read_host_name(_: &Facts) -> FactResult<HostName> {
     let file = files::read_text(paths::HOSTNAME)?.unwrap_or_default();
     let live = nix::unistd::gethostname().context("cannot read the host name")?;
     let first_line = file.content_lines().next();
@@ -48,7 +48,7 @@ pub struct NameResolution {
     pub localhost: Vec<ResolvedAddress>,
 }
 
-pub fn resolve_local_names(facts: &Facts) -> Fact<NameResolution> {
+pub fn resolve_local_names(facts: &Facts) -> FactResult<NameResolution> {
     let hosts_file = files::read_text(paths::HOSTS)?.unwrap_or_default();
     Ok(NameResolution {
         node_name: resolve(facts, &hosts_file, &facts.expected.name)?,
@@ -58,7 +58,7 @@ pub fn resolve_local_names(facts: &Facts) -> Fact<NameResolution> {
 
 /// Looks `name` up in /etc/hosts, and asks the resolver if it is not there. A name that does not resolve has no
 /// addresses.
-fn resolve(facts: &Facts, hosts_file: &TextFile, name: &str) -> Fact<Vec<ResolvedAddress>> {
+fn resolve(facts: &Facts, hosts_file: &TextFile, name: &str) -> FactResult<Vec<ResolvedAddress>> {
     let listed = find_in_hosts_file(hosts_file, name);
     if !listed.is_empty() {
         return Ok(listed);
@@ -104,7 +104,7 @@ pub struct MachineIds {
     pub product_uuid: Option<String>,
 }
 
-pub fn read_machine_ids(_: &Facts) -> Fact<MachineIds> {
+pub fn read_machine_ids(_: &Facts) -> FactResult<MachineIds> {
     let mounts = files::read_required("/proc/self/mounts")?.text;
     Ok(MachineIds {
         id: files::read_value(MACHINE_ID)?,
@@ -115,8 +115,8 @@ pub fn read_machine_ids(_: &Facts) -> Fact<MachineIds> {
 }
 
 impl Facts {
-    /// Returns the identifiers that this host reports to other agents. They use them to detect cloned machines.
-    pub fn machine_identity(&self) -> Fact<protocol::HostIdentifiers> {
+    /// Returns the identifiers that this host sends to other agents, so that those can detect cloned machines.
+    pub fn machine_identity(&self) -> FactResult<protocol::HostIdentifiers> {
         let boot = read_current_boot()?;
         let ids = self.machine_ids()?;
         let links = self.links()?;
@@ -138,7 +138,7 @@ impl Facts {
 }
 
 struct CurrentBoot {
-    /// An ID that differs between cloned machines, and changes at each boot.
+    /// An ID that differs between cloned machines, and changes at each boot. It is derived from the kernel's boot ID.
     id: String,
     uptime_ms: u64,
 }

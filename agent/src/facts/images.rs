@@ -3,11 +3,11 @@
 use joinwright_model::names::EtcdMode;
 
 use super::expected::Expected;
-use super::{Fact, FactError, Facts};
+use super::{FactError, FactResult, Facts};
 use crate::host::exec_cache;
 
 /// Asks kubeadm for its images, and keeps those that this node will run.
-pub fn list_required_images(facts: &Facts) -> Fact<Vec<String>> {
+pub fn list_required_images(facts: &Facts) -> FactResult<Vec<String>> {
     let expected = &facts.expected;
     let Some(kubeadm_version) = *facts.kubeadm_version()? else {
         return Err(FactError::caused_by_check(

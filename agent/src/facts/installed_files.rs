@@ -11,7 +11,7 @@ use joinwright_model::hosts::find_block;
 use joinwright_model::paths::{KUBELET_KUBECONFIG, KUBERNETES_PKI};
 use joinwright_model::plan::Plan;
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::files;
 use crate::kube::kubeadm::{KUBELET_CLIENT_CERT, manifest_path};
 
@@ -31,7 +31,7 @@ pub struct DriftedFile {
 }
 
 /// Compares each of the bundle's files with the host's.
-pub fn find_drifted_files(facts: &Facts) -> Fact<Vec<DriftedFile>> {
+pub fn find_drifted_files(facts: &Facts) -> FactResult<Vec<DriftedFile>> {
     let Some(plan) = facts.expected.plan() else {
         return Ok(Vec::new());
     };
@@ -47,7 +47,7 @@ pub fn find_drifted_files(facts: &Facts) -> Fact<Vec<DriftedFile>> {
     Ok(drifted)
 }
 
-fn file_drift(file: &ManifestEntry, plan: &Plan) -> Fact<Option<Drift>> {
+fn file_drift(file: &ManifestEntry, plan: &Plan) -> FactResult<Option<Drift>> {
     let path = Path::new(file.path.as_str());
     let Some(content) = read_if_present(path)? else {
         return Ok(Some(Drift::Missing));
@@ -86,7 +86,7 @@ fn hosts_block_drift(content: &[u8], plan: &Plan) -> Option<Drift> {
 }
 
 /// Returns the paths of the files that a join creates, and that exist on this host.
-pub fn find_leftover_files(facts: &Facts) -> Fact<Vec<String>> {
+pub fn find_leftover_files(facts: &Facts) -> FactResult<Vec<String>> {
     let kubeconfigs = [
         "bootstrap-kubelet",
         "admin",

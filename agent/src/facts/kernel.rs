@@ -9,15 +9,15 @@ use flate2::read::GzDecoder;
 use joinwright_common::files::{MAX_FILE_SIZE, read_if_present};
 use joinwright_model::systemd::split_words;
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::files;
 
-pub fn read_command_line(_: &Facts) -> Fact<Vec<String>> {
+pub fn read_command_line(_: &Facts) -> FactResult<Vec<String>> {
     Ok(split_words(&files::read_required("/proc/cmdline")?.text))
 }
 
 /// Reads the kernel's release, as `uname -r` prints it.
-pub fn read_release(_: &Facts) -> Fact<String> {
+pub fn read_release(_: &Facts) -> FactResult<String> {
     Ok(files::read_required("/proc/sys/kernel/osrelease")?
         .text
         .trim()
@@ -33,7 +33,7 @@ pub struct KernelConfig {
 }
 
 /// Reads the kernel's build options from the first of the usual files that exists.
-pub fn read_config(facts: &Facts) -> Fact<Option<KernelConfig>> {
+pub fn read_config(facts: &Facts) -> FactResult<Option<KernelConfig>> {
     let release = facts.kernel_release()?;
     let candidates = [
         "/proc/config.gz".to_owned(),
@@ -84,7 +84,7 @@ pub struct Cgroups {
     pub controllers: Vec<String>,
 }
 
-pub fn read_cgroups(_: &Facts) -> Fact<Cgroups> {
+pub fn read_cgroups(_: &Facts) -> FactResult<Cgroups> {
     if let Some(controllers) = files::read_value("/sys/fs/cgroup/cgroup.controllers")? {
         return Ok(Cgroups {
             unified: true,

@@ -4,7 +4,7 @@ use joinwright_model::cni::CniName;
 use joinwright_model::kernel;
 use joinwright_model::text_file::{FileLocation, TextFile};
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::systemd::Unit;
 use crate::host::{files, kernel_modules};
 
@@ -39,7 +39,7 @@ struct ModuleIndexes {
 }
 
 /// Reads the state of each module that Kubernetes and the CNI plugin need.
-pub fn read_required_modules(facts: &Facts) -> Fact<Vec<KernelModule>> {
+pub fn read_required_modules(facts: &Facts) -> FactResult<Vec<KernelModule>> {
     let release = facts.kernel_release()?;
     let indexes = ModuleIndexes {
         built_in: files::read_text(&format!("/lib/modules/{release}/modules.builtin"))?.unwrap_or_default(),
@@ -67,7 +67,7 @@ pub fn read_required_modules(facts: &Facts) -> Fact<Vec<KernelModule>> {
     Ok(required)
 }
 
-fn read_state(facts: &Facts, module: &str, indexes: &ModuleIndexes) -> Fact<ModuleState> {
+fn read_state(facts: &Facts, module: &str, indexes: &ModuleIndexes) -> FactResult<ModuleState> {
     if files::exists(&format!("/sys/module/{module}/initstate"))? {
         return Ok(ModuleState::Loaded);
     }

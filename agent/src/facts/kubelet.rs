@@ -8,7 +8,7 @@ use joinwright_model::plan::Kubelet;
 use joinwright_model::text_file::TextFile;
 use serde_yaml::{Mapping, Value as Yaml};
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::files;
 use crate::host::systemd::flag_value;
 use crate::kube::kubeadm::{KUBELET_CONFIG, read_kubelet_command};
@@ -37,7 +37,7 @@ pub struct KubeletConfig {
 
 /// Reads the kubelet's configuration. Its config file counts only once the node has joined. Until then the settings are
 /// the bundle's, or else kubeadm's defaults.
-pub fn read_kubelet_config(facts: &Facts) -> Fact<KubeletConfig> {
+pub fn read_kubelet_config(facts: &Facts) -> FactResult<KubeletConfig> {
     let has_joined = facts.expected.has_joined();
     let command = read_kubelet_command(facts.units()?.get("kubelet.service"))?;
     let config_path = flag_value(&command, "config").unwrap_or(KUBELET_CONFIG);

@@ -5,7 +5,7 @@
 use joinwright_model::names::EtcdMode;
 
 use super::expected::Expected;
-use super::{Fact, FactError, Facts};
+use super::{FactError, FactResult, Facts};
 use crate::etcd::local;
 use crate::host::mounts;
 use crate::peer::init_decision::InitTarget;
@@ -16,7 +16,7 @@ use crate::state::bootstrap::{InProgress, Operation};
 impl Facts {
     /// Returns what this host reports about itself to a node that is about to initialise a cluster. The fields in which
     /// a control plane passes on its workers' answers are left empty.
-    pub fn membership_state(&self) -> Fact<MembershipState> {
+    pub fn membership_state(&self) -> FactResult<MembershipState> {
         let expected = &self.expected;
         let plan = expected.require_plan()?;
         let in_progress = InProgress::read(plan)?;
@@ -37,7 +37,7 @@ impl Facts {
 }
 
 /// Fails if etcd's data directory may only look empty, because a disk is not mounted or a link is broken.
-fn ensure_etcd_disk_is_mounted(expected: &Expected) -> Fact<()> {
+fn ensure_etcd_disk_is_mounted(expected: &Expected) -> FactResult<()> {
     if let Some(data_dir) = &expected.etcd.data_dir
         && let Some(reason) = mounts::find_missing_disk(data_dir.as_str())?
     {
@@ -61,7 +61,11 @@ fn kubernetes_membership(expected: &Expected, in_progress: &InProgress, has_etcd
 
 /// Returns whether this host is a member of an etcd that runs under systemd. A stacked etcd counts as part of
 /// Kubernetes.
-fn systemd_etcd_membership(expected: &Expected, in_progress: &InProgress, has_etcd_data: bool) -> Fact<Membership> {
+fn systemd_etcd_membership(
+    expected: &Expected,
+    in_progress: &InProgress,
+    has_etcd_data: bool,
+) -> FactResult<Membership> {
     if !has_etcd_data || expected.etcd.mode == EtcdMode::Stacked {
         return Ok(Membership::Empty);
     }

@@ -62,7 +62,7 @@ use crate::kube::api;
 use crate::kube::objects::{Lease, Node};
 use crate::peer::protocol::ClusterView;
 pub use cross_run::CrossRunState;
-pub use error::{Fact, FactError};
+pub use error::{FactError, FactResult};
 use expected::Expected;
 
 /// The time limit for reading one fact. It is longer than the limit for any one program or request, so that their more
@@ -86,13 +86,13 @@ macro_rules! facts {
         /// One cell for each fact. It is empty until the fact is first asked for.
         #[derive(Default)]
         pub struct FactCells {
-            $(pub $name: OnceLock<Fact<$type>>,)+
+            $(pub $name: OnceLock<FactResult<$type>>,)+
         }
 
         impl Facts {
             $(
                 $(#[$doc])*
-                pub fn $name(&self) -> Fact<&$type> {
+                pub fn $name(&self) -> FactResult<&$type> {
                     let fact = self.cells.$name.get_or_init(|| self.read_fact(stringify!($name), $read));
                     fact.as_ref().map_err(Clone::clone)
                 }
@@ -292,7 +292,7 @@ impl Facts {
 
     /// Fails if this host does not have the address that the bundle gives it. Call this before sending anything: the
     /// bundle may be meant for a host on another network, and its addresses may belong to strangers on this one.
-    pub fn ensure_may_send_packets(&self) -> Fact<()> {
+    pub fn ensure_may_send_packets(&self) -> FactResult<()> {
         let Some(plan) = self.expected.plan() else {
             return Ok(());
         };
@@ -307,13 +307,13 @@ impl Facts {
     }
 
     /// Reads a file from the bundle or, if there is no bundle, from the host. A missing file is an error.
-    fn read_required_file(&self, path: &str) -> Fact<Vec<u8>> {
+    fn read_required_file(&self, path: &str) -> FactResult<Vec<u8>> {
         self.expected
             .read_file(path)?
             .ok_or_else(|| FactError::caused_by_check("drift.files", format!("there is no {path}")))
     }
 
-    fn read_fact<T: Send + 'static>(&self, name: &str, read: fn(&Self) -> Fact<T>) -> Fact<T> {
+    fn read_fact<T: Send + 'static>(&self, name: &str, read: fn(&Self) -> FactResult<T>) -> FactResult<T> {
         if !self.reads_host {
             return Err(FactError::new(format!("no fact `{name}` was given")));
         }

@@ -2,7 +2,7 @@
 
 use joinwright_model::systemd::{self, Setting};
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::systemd::Unit;
 use crate::host::{exec_cache, files};
 
@@ -20,7 +20,7 @@ pub struct Networkd {
 }
 
 /// Reads systemd-networkd's configuration. Returns `None` if it is not in use.
-pub fn read_networkd(facts: &Facts) -> Fact<Option<Networkd>> {
+pub fn read_networkd(facts: &Facts) -> FactResult<Option<Networkd>> {
     if !facts
         .units()?
         .is("systemd-networkd.service", Unit::is_active_or_enabled)
@@ -45,7 +45,7 @@ pub fn read_networkd(facts: &Facts) -> Fact<Option<Networkd>> {
 }
 
 /// Returns the name of the .network file that networkd has applied to the node's interface.
-fn read_applied_network_file_name(facts: &Facts) -> Fact<Option<String>> {
+fn read_applied_network_file_name(facts: &Facts) -> FactResult<Option<String>> {
     // No interface has the index 0, so an unknown interface finds no state file.
     let interface_index = facts
         .node_interface()?
@@ -59,7 +59,7 @@ fn read_applied_network_file_name(facts: &Facts) -> Fact<Option<String>> {
     Ok(path.value.rsplit('/').next().map(str::to_owned))
 }
 
-fn read_systemd_version() -> Fact<u32> {
+fn read_systemd_version() -> FactResult<u32> {
     let input_files = [];
     let output = exec_cache::output("systemctl", &["--version"], &input_files)?;
     // The output starts like "systemd 257 (257.5-2)".
@@ -67,7 +67,7 @@ fn read_systemd_version() -> Fact<u32> {
     Ok(number.parse().unwrap_or(0))
 }
 
-fn read_with_drop_ins(name: &str) -> Fact<Vec<Setting>> {
+fn read_with_drop_ins(name: &str) -> FactResult<Vec<Setting>> {
     Ok(files::read_with_drop_ins(name)?
         .iter()
         .flat_map(systemd::parse_settings)
@@ -76,7 +76,7 @@ fn read_with_drop_ins(name: &str) -> Fact<Vec<Setting>> {
 
 /// Reads NetworkManager's settings. A later setting overrides an earlier one. Returns `None` if NetworkManager is not
 /// in use.
-pub fn read_network_manager(facts: &Facts) -> Fact<Option<Vec<Setting>>> {
+pub fn read_network_manager(facts: &Facts) -> FactResult<Option<Vec<Setting>>> {
     if !facts.units()?.is("NetworkManager.service", Unit::is_active_or_enabled) {
         return Ok(None);
     }

@@ -9,7 +9,7 @@ use joinwright_model::plan::ClusterNode;
 use joinwright_model::ports::Traffic;
 
 use super::firewall::required_traffic::FlowBuilder;
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::ruleset::{Ruleset, TCP};
@@ -17,14 +17,14 @@ use crate::peer::protocol::{BlockedTraffic, Probe};
 
 impl Facts {
     /// Returns the required traffic to and from `peer` that this host's firewall blocks.
-    pub fn blocked_traffic_with_peer(&self, peer: &ClusterNode) -> Fact<Vec<BlockedTraffic>> {
+    pub fn blocked_traffic_with_peer(&self, peer: &ClusterNode) -> FactResult<Vec<BlockedTraffic>> {
         let addresses: Vec<_> = peer.addresses.iter().collect();
         self.blocked_traffic_with(&peer.roles, &addresses)
     }
 
     /// Returns the required traffic that this host's firewall blocks, to and from a host with these roles and
     /// addresses.
-    pub fn blocked_traffic_with(&self, roles: &Roles, addresses: &[IpAddr]) -> Fact<Vec<BlockedTraffic>> {
+    pub fn blocked_traffic_with(&self, roles: &Roles, addresses: &[IpAddr]) -> FactResult<Vec<BlockedTraffic>> {
         let rules = self.live_firewall_rules()?;
         let mut builder = FlowBuilder::new(&self.expected, self.links()?);
         for direction in [Direction::In, Direction::Out] {
@@ -41,7 +41,7 @@ impl Facts {
     }
 
     /// Describes the first of `rules` that blocks `required`, or may block it. Returns `None` if none does.
-    fn describe_if_blocked(&self, required: &RequiredTraffic, rules: &Ruleset) -> Fact<Option<BlockedTraffic>> {
+    fn describe_if_blocked(&self, required: &RequiredTraffic, rules: &Ruleset) -> FactResult<Option<BlockedTraffic>> {
         let allow_rule = &required.rule_template;
         let is_inbound = allow_rule.direction == Direction::In;
         let probe = Probe {

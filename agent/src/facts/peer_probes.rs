@@ -10,7 +10,7 @@ use joinwright_model::names::NodeName;
 use joinwright_model::plan::{ClusterNode, Plan};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Fact, FactError, Facts};
+use super::{FactError, FactResult, Facts};
 use crate::host::block_on;
 use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
@@ -76,7 +76,7 @@ impl Facts {
 }
 
 /// Probes a sample of the peers concurrently, and contacts the agent on this host.
-pub fn probe_peers(facts: &Facts) -> Fact<PeerProbes> {
+pub fn probe_peers(facts: &Facts) -> FactResult<PeerProbes> {
     // Set the deadline first, so that it passes before the caller's timeout, which is already running.
     let deadline = Instant::now() + TIMEOUT;
     facts.ensure_may_send_packets()?;

@@ -13,7 +13,7 @@ use rustls::pki_types::pem::PemObject;
 
 use super::expected::Expected;
 use super::pki_specs::{CertificateSpec, expected_certificates};
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 
 const NO_SUCH_FILE: &str = "there is no such file";
 
@@ -47,7 +47,7 @@ pub struct FilePermissions {
 ///
 /// A missing certificate is listed only if kubeadm should have created it. The check `drift.files` reports a missing
 /// certificate that is part of the bundle.
-pub fn read_certificates(facts: &Facts) -> Fact<Vec<CertificateFile>> {
+pub fn read_certificates(facts: &Facts) -> FactResult<Vec<CertificateFile>> {
     let expected = &facts.expected;
     let mut certificates = Vec::new();
     for spec in expected_certificates(expected) {

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use futures_util::future::join_all;
 use joinwright_model::ports::{BGP, PortCondition, Traffic};
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::block_on;
 use crate::host::network::reachability::Reachability;
 use crate::host::network::tcp;
@@ -39,7 +39,7 @@ struct RequiredPort {
 }
 
 /// Probes all required ports at the same time, each address and port only once.
-pub fn probe_required_ports(facts: &Facts) -> Fact<Vec<PortProbe>> {
+pub fn probe_required_ports(facts: &Facts) -> FactResult<Vec<PortProbe>> {
     facts.ensure_may_send_packets()?;
 
     let mut ports = peer_ports(facts);
@@ -90,7 +90,7 @@ fn peer_ports(facts: &Facts) -> Vec<RequiredPort> {
 }
 
 /// Lists the addresses of the API endpoint, if this node runs a kubelet.
-fn api_endpoint_ports(facts: &Facts) -> Fact<Vec<RequiredPort>> {
+fn api_endpoint_ports(facts: &Facts) -> FactResult<Vec<RequiredPort>> {
     let mut ports = Vec::new();
     // A name that does not resolve is skipped, because the check `network.endpoint` reports it.
     if let Some(endpoint) = &facts.expected.endpoint
@@ -110,7 +110,7 @@ fn api_endpoint_ports(facts: &Facts) -> Fact<Vec<RequiredPort>> {
 }
 
 /// Lists the addresses of etcd's endpoints. Empty if the bundle lists etcd's members, since `peer_ports` covers those.
-fn etcd_endpoint_ports(facts: &Facts) -> Fact<Vec<RequiredPort>> {
+fn etcd_endpoint_ports(facts: &Facts) -> FactResult<Vec<RequiredPort>> {
     let etcd = &facts.expected.etcd;
     if !etcd.members.is_empty() {
         return Ok(Vec::new());

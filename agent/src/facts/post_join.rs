@@ -8,7 +8,7 @@ use joinwright_model::net::Endpoint;
 use joinwright_model::text_file::TextFile;
 use time::OffsetDateTime;
 
-use super::{Fact, FactError, Facts};
+use super::{FactError, FactResult, Facts};
 use crate::host::network::cni_files;
 use crate::host::network::https::{Credentials, HttpClient};
 use crate::host::network::request_error::RequestError;
@@ -26,7 +26,7 @@ const CERTIFICATE_BACKDATING: time::Duration = time::Duration::minutes(5);
 
 /// Returns when the node joined, which is when the kubelet got its first client certificate. The kubelet keeps its old
 /// certificates until `kubeadm reset`.
-pub fn read_join_time(_: &Facts) -> Fact<Option<OffsetDateTime>> {
+pub fn read_join_time(_: &Facts) -> FactResult<Option<OffsetDateTime>> {
     let folder = parent_folder(Path::new(KUBELET_CLIENT_CERT));
     // The kubelet names each certificate after its date, as in kubelet-client-2025-01-31-12-00-00.pem.
     let oldest_name = files::list_names(&folder.to_string_lossy())?
@@ -45,13 +45,13 @@ pub fn read_join_time(_: &Facts) -> Fact<Option<OffsetDateTime>> {
     Ok(Some(written.max(issued)))
 }
 
-pub fn get_creation_times(facts: &Facts) -> Fact<CreationTimes> {
+pub fn get_creation_times(facts: &Facts) -> FactResult<CreationTimes> {
     read_as_kubelet(facts, "the cluster's age cannot be read", async |client| {
         api::get_creation_times(client, &facts.expected.name).await
     })
 }
 
-pub fn get_node_lease(facts: &Facts) -> Fact<Option<Lease>> {
+pub fn get_node_lease(facts: &Facts) -> FactResult<Option<Lease>> {
     read_as_kubelet(facts, "the Node's lease cannot be read", async |client| {
         nodes::get_lease(client, &facts.expected.name).await
     })
@@ -62,14 +62,14 @@ fn read_as_kubelet<T>(
     facts: &Facts,
     error_prefix: &str,
     requests: impl AsyncFnOnce(&HttpClient) -> Result<T, RequestError>,
-) -> Fact<T> {
+) -> FactResult<T> {
     facts.require_api_server()?;
     let result = facts.kubelet_client()?.call(requests)?;
     result.map_err(|error| FactError::caused_by_check("identity.unique", format!("{error_prefix}: {error}")))
 }
 
 /// Counts the lease conflicts that the kubelet has logged in the last two minutes.
-pub fn count_lease_conflicts(facts: &Facts) -> Fact<usize> {
+pub fn count_lease_conflicts(facts: &Facts) -> FactResult<usize> {
     // For a user other than root, journalctl succeeds and prints an empty log.
     if !*facts.is_root()? {
         return Err(FactError::new("cannot read the kubelet's journal: Permission denied"));
@@ -86,7 +86,7 @@ pub fn count_lease_conflicts(facts: &Facts) -> Fact<usize> {
 }
 
 /// Requests the kubelet's `/healthz`. Returns `None` if the kubelet is configured not to serve it.
-pub fn query_kubelet_health(facts: &Facts) -> Fact<Option<Result<(), RequestError>>> {
+pub fn query_kubelet_health(facts: &Facts) -> FactResult<Option<Result<(), RequestError>>> {
     let Some(endpoint) = &facts.kubelet_config()?.healthz_endpoint else {
         return Ok(None);
     };
@@ -110,7 +110,7 @@ async fn get_healthz(endpoint: &Endpoint) -> Result<(), RequestError> {
 
 /// Returns the readiness checks that fail in this control plane's own API server. It uses the kubelet's credentials, in
 /// case the server refuses anonymous requests.
-pub fn query_local_api_readiness(facts: &Facts) -> Fact<Result<Vec<String>, RequestError>> {
+pub fn query_local_api_readiness(facts: &Facts) -> FactResult<Result<Vec<String>, RequestError>> {
     let api_client = facts.local_client(facts.kubelet_credentials())?;
     Ok(api_client.call(api::get_failed_readiness_checks)?)
 }
@@ -124,17 +124,17 @@ pub struct CniFiles {
     pub has_flannel_subnet: bool,
 }
 
-pub fn read_cni_files(_: &Facts) -> Fact<CniFiles> {
+pub fn read_cni_files(_: &Facts) -> FactResult<CniFiles> {
     Ok(CniFiles {
         config: cni_files::read_active_config()?,
         has_flannel_subnet: files::exists(cni_files::FLANNEL_SUBNET_FILE)?,
     })
 }
 
-pub fn list_node_names(facts: &Facts) -> Fact<Vec<String>> {
+pub fn list_node_names(facts: &Facts) -> FactResult<Vec<String>> {
     facts.read_as_admin("the Nodes cannot be listed", nodes::list_names)
 }
 
-pub fn scan_services(facts: &Facts) -> Fact<ServiceScan> {
+pub fn scan_services(facts: &Facts) -> FactResult<ServiceScan> {
     facts.read_as_admin("the Services cannot be read", services::scan)
 }

@@ -4,7 +4,7 @@
 use joinwright_model::paths::BOOTSTRAP_TOKEN;
 use joinwright_model::plan::Kubelet;
 
-use super::{Fact, FactError, Facts};
+use super::{FactError, FactResult, Facts};
 use crate::host::network::https::Credentials;
 use crate::host::network::request_error::RequestError;
 use crate::kube::api::nodes;
@@ -22,7 +22,7 @@ impl Facts {
 }
 
 /// Tests whether the API server lets the bootstrap token read a Node, as `kubeadm join` will need to.
-pub fn try_bootstrap_token(facts: &Facts) -> Fact<Result<(), RequestError>> {
+pub fn try_bootstrap_token(facts: &Facts) -> FactResult<Result<(), RequestError>> {
     facts.require_api_server()?;
     let api_client = facts.endpoint_client(token_credentials(facts))?;
     let node = api_client.call(async |client| nodes::get_node(client, &facts.expected.name).await)?;
@@ -33,7 +33,7 @@ pub fn try_bootstrap_token(facts: &Facts) -> Fact<Result<(), RequestError>> {
 ///
 /// If the bundle has a bootstrap token, that is tried first, because a cluster that is joined by hand may run no
 /// agents. Otherwise, or if the token fails, the control planes' agents are asked.
-pub fn get_cluster_view(facts: &Facts) -> Fact<ClusterView> {
+pub fn get_cluster_view(facts: &Facts) -> FactResult<ClusterView> {
     facts.require_api_server()?;
     let names = node_names_to_look_up(facts);
 
@@ -57,18 +57,18 @@ pub fn get_cluster_view(facts: &Facts) -> Fact<ClusterView> {
 }
 
 /// Returns the Nodes in the cluster view, except this host's.
-pub fn get_other_nodes(facts: &Facts) -> Fact<Vec<Node>> {
+pub fn get_other_nodes(facts: &Facts) -> FactResult<Vec<Node>> {
     let nodes = &facts.cluster_view()?.nodes;
     let others = nodes.iter().filter(|node| node.name != facts.expected.name);
     Ok(others.cloned().collect())
 }
 
-pub fn get_cluster_kubelet_config(facts: &Facts) -> Fact<Kubelet> {
+pub fn get_cluster_kubelet_config(facts: &Facts) -> FactResult<Kubelet> {
     let config = facts.cluster_view()?.kubelet.clone();
     config.ok_or_else(|| FactError::new("the cluster's ConfigMap kubelet-config cannot be read"))
 }
 
-fn token_credentials(facts: &Facts) -> Fact<Credentials> {
+fn token_credentials(facts: &Facts) -> FactResult<Credentials> {
     let token_file = facts.read_required_file(BOOTSTRAP_TOKEN)?;
     Ok(Credentials {
         token: Some(String::from_utf8_lossy(&token_file).trim().to_owned()),

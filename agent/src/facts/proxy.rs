@@ -3,7 +3,7 @@
 use joinwright_model::systemd::{self, Setting};
 use joinwright_model::text_file::FileLocation;
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::files;
 
 const SERVICES: [(&str, ProxyUser); 3] = [
@@ -34,7 +34,7 @@ pub struct Proxy {
 }
 
 /// Finds the proxy settings in the agent's environment, and in each of [`SERVICES`] that is active or enabled.
-pub fn read_proxies(facts: &Facts) -> Fact<Vec<Proxy>> {
+pub fn read_proxies(facts: &Facts) -> FactResult<Vec<Proxy>> {
     let mut proxies = Vec::new();
     if let Some(proxy) = read_environment_proxy()? {
         proxies.push(proxy);
@@ -71,7 +71,7 @@ fn find_variable<'a>(variables: &'a [Setting], upper_case_name: &str) -> Option<
 }
 
 /// Finds the proxy in this process's environment, or else in /etc/environment.
-fn read_environment_proxy() -> Fact<Option<Proxy>> {
+fn read_environment_proxy() -> FactResult<Option<Proxy>> {
     let login_variables = systemd::parse_environment_file(&files::read_text("/etc/environment")?.unwrap_or_default());
 
     let mut process_variables = Vec::new();
@@ -85,7 +85,7 @@ fn read_environment_proxy() -> Fact<Option<Proxy>> {
 }
 
 /// Reads the variables of systemd's `DefaultEnvironment=`, which every service inherits.
-fn read_systemd_default_environment() -> Fact<Vec<Setting>> {
+fn read_systemd_default_environment() -> FactResult<Vec<Setting>> {
     let configs = files::read_with_drop_ins("systemd/system.conf")?;
     let settings: Vec<_> = configs.iter().flat_map(systemd::parse_settings).collect();
 

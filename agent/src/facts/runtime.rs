@@ -2,7 +2,7 @@
 
 use joinwright_model::text_file::TextFile;
 
-use super::{Fact, FactError, Facts};
+use super::{FactError, FactResult, Facts};
 use crate::host::containerd::{self, EffectiveConfig};
 use crate::host::cri::{self, CriReply, RuntimeInfo};
 use crate::host::systemd::flag_value;
@@ -23,7 +23,7 @@ pub struct CriSocket {
 
 /// Queries the socket that the kubelet is configured with. If there is none, queries each of [`KNOWN_CRI_SOCKETS`].
 /// Sockets that do not exist are left out.
-pub fn query_cri_sockets(facts: &Facts) -> Fact<Vec<CriSocket>> {
+pub fn query_cri_sockets(facts: &Facts) -> FactResult<Vec<CriSocket>> {
     let paths = match &facts.kubelet_config()?.runtime_socket {
         Some(configured) => vec![configured.as_str()],
         None => KNOWN_CRI_SOCKETS.to_vec(),
@@ -42,7 +42,7 @@ pub fn query_cri_sockets(facts: &Facts) -> Fact<Vec<CriSocket>> {
 
 impl Facts {
     /// Returns the first container runtime that replies. Fails if none does.
-    pub fn runtime(&self) -> Fact<&RuntimeInfo> {
+    pub fn runtime(&self) -> FactResult<&RuntimeInfo> {
         let sockets = self
             .cri_sockets()
             .map_err(|error| FactError::caused_by_check("runtime.cri", error.reason))?;
@@ -92,7 +92,7 @@ pub struct ContainerdConfig {
 }
 
 /// Reads containerd's configuration. Returns `None` if containerd is not installed.
-pub fn read_containerd_config(facts: &Facts) -> Fact<Option<ContainerdConfig>> {
+pub fn read_containerd_config(facts: &Facts) -> FactResult<Option<ContainerdConfig>> {
     if exec::find_executable("containerd").is_none() {
         return Ok(None);
     }

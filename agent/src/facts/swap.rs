@@ -4,7 +4,7 @@ use std::fmt;
 
 use joinwright_model::text_file::{FileLocation, TextFile};
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::files;
 use crate::host::mounts::FSTAB;
 use crate::host::systemd::{self, Unit};
@@ -58,7 +58,7 @@ impl SwapSource {
     }
 }
 
-pub fn read_swap(facts: &Facts) -> Fact<Swap> {
+pub fn read_swap(facts: &Facts) -> FactResult<Swap> {
     let units = facts.units()?;
     let proc_swaps = files::read_text("/proc/swaps")?.unwrap_or_default();
     let active = proc_swaps.text.lines().filter_map(parse_swap_area).collect();
@@ -101,7 +101,7 @@ pub fn find_swap_in_fstab(fstab: &TextFile) -> Vec<SwapSource> {
 }
 
 /// Reads the .swap units that swap.target pulls in, except those that were generated from fstab.
-fn read_swap_units(swap_target: &Unit) -> Fact<Vec<SwapSource>> {
+fn read_swap_units(swap_target: &Unit) -> FactResult<Vec<SwapSource>> {
     let pulled_in = swap_target.dependencies.iter().map(String::as_str);
     let names: Vec<_> = pulled_in.filter(|name| name.ends_with(".swap")).collect();
     Ok(systemd::show_units(&names)?

@@ -8,7 +8,7 @@ use joinwright_model::systemd::{Setting, last_setting, parse_boolean};
 use joinwright_model::text_file::{FileLocation, TextFile};
 
 use super::network_managers::Networkd;
-use super::{Fact, FactError, Facts};
+use super::{FactError, FactResult, Facts};
 use crate::firewall::system::boot_rules::read_variable;
 use crate::host::files;
 use crate::host::kernel_modules::KERNEL_COMMAND_LINE;
@@ -29,7 +29,7 @@ pub struct Sysctls {
     pub networkd_error: Option<FactError>,
 }
 
-pub fn read_sysctls(facts: &Facts) -> Fact<Sysctls> {
+pub fn read_sysctls(facts: &Facts) -> FactResult<Sysctls> {
     let interface = facts.node_interface()?;
     Ok(Sysctls {
         live: read_live_values(interface.as_deref())?,
@@ -44,7 +44,7 @@ pub fn read_live_sysctl(key: &str) -> anyhow::Result<Option<String>> {
     files::read_value(&format!("/proc/sys/{key}"))
 }
 
-fn read_live_values(interface: Option<&str>) -> Fact<BTreeMap<String, bool>> {
+fn read_live_values(interface: Option<&str>) -> FactResult<BTreeMap<String, bool>> {
     let mut values = BTreeMap::new();
     for family in Family::ALL {
         let mut keys = forwarding_keys(*family, interface);
@@ -58,7 +58,7 @@ fn read_live_values(interface: Option<&str>) -> Fact<BTreeMap<String, bool>> {
     Ok(values)
 }
 
-fn read_sources(facts: &Facts, interface: Option<&str>) -> Fact<SysctlConfig> {
+fn read_sources(facts: &Facts, interface: Option<&str>) -> FactResult<SysctlConfig> {
     let kernel_parameters = facts.kernel_command_line()?;
     let sysctl_d_files = files::read_drop_ins(&files::search_paths("sysctl.d"), ".conf")?;
     Ok(SysctlConfig {
@@ -98,7 +98,7 @@ fn follow_link(mut file: TextFile) -> SysctlFile {
 }
 
 /// Reads the sysctl file that ufw loads, if ufw starts at boot.
-fn read_ufw_sysctl_file(facts: &Facts) -> Fact<Option<SysctlFile>> {
+fn read_ufw_sysctl_file(facts: &Facts) -> FactResult<Option<SysctlFile>> {
     if !facts.ufw_starts_at_boot()? {
         return Ok(None);
     }

@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::error::{Fact, FactError};
+use super::error::{FactError, FactResult};
 
 /// The names of the facts that are being read, perhaps since an earlier run of the checks. Clones share the same set.
 #[derive(Clone, Default)]
@@ -23,8 +23,8 @@ impl PendingReads {
         &self,
         name: &str,
         timeout: Duration,
-        read: impl FnOnce() -> Fact<T> + Send + 'static,
-    ) -> Fact<T> {
+        read: impl FnOnce() -> FactResult<T> + Send + 'static,
+    ) -> FactResult<T> {
         let timed_out = || FactError::new(format!("reading the {name} took more than {} s", timeout.as_secs()));
         let guard = self.start(name).ok_or_else(timed_out)?;
 

@@ -1,6 +1,6 @@
 //! Reads the state of the systemd units that the agent looks at, with one call of `systemctl`.
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::etcd::snapshot;
 use crate::host::systemd::{self, Unit};
 
@@ -56,7 +56,7 @@ impl Units {
     }
 }
 
-pub fn read_units(facts: &Facts) -> Fact<Units> {
+pub fn read_units(facts: &Facts) -> FactResult<Units> {
     if !systemd::is_running() {
         return Ok(Units::default());
     }

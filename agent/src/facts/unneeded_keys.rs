@@ -7,7 +7,7 @@ use joinwright_model::paths::{CLUSTER_CA, ETCD_CLIENT_PKI, ETCD_PKI, ETCD_UNIT, 
 
 use super::expected::Expected;
 use super::pki::public_key_of;
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::etcd::local::{self, LocalMember};
 use crate::host::files;
 use crate::kube::kubeadm::{read_static_pod, runs_control_plane};
@@ -45,7 +45,7 @@ pub enum KeyRemoval {
 }
 
 /// Finds the unneeded keys. Without a bundle the host's roles are not certain, so it finds none.
-pub fn find_unneeded_keys(facts: &Facts) -> Fact<Vec<UnneededKey>> {
+pub fn find_unneeded_keys(facts: &Facts) -> FactResult<Vec<UnneededKey>> {
     let expected = &facts.expected;
     let Some(bundle) = expected.bundle() else {
         return Ok(Vec::new());

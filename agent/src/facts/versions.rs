@@ -3,19 +3,19 @@
 use anyhow::Context;
 use joinwright_model::versions::{HostRequirements, NEWEST_KUBERNETES_MINOR, Version};
 
-use super::{Fact, Facts};
+use super::{FactResult, Facts};
 use crate::host::{exec, exec_cache};
 
-pub fn read_kubeadm_version(_: &Facts) -> Fact<Option<Version>> {
+pub fn read_kubeadm_version(_: &Facts) -> FactResult<Option<Version>> {
     read_version("kubeadm", &["version", "--output=short"])
 }
 
-pub fn read_kubelet_version(_: &Facts) -> Fact<Option<Version>> {
+pub fn read_kubelet_version(_: &Facts) -> FactResult<Option<Version>> {
     read_version("kubelet", &["--version"])
 }
 
 /// Runs the program `name` to get its version. Returns `None` if it is not installed.
-fn read_version(name: &str, arguments: &[&str]) -> Fact<Option<Version>> {
+fn read_version(name: &str, arguments: &[&str]) -> FactResult<Option<Version>> {
     if exec::find_executable(name).is_none() {
         return Ok(None);
     }

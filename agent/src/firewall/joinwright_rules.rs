@@ -148,14 +148,14 @@ fn expected_rules_by_chain(
     recorded: &BTreeSet<PlacedRule>,
 ) -> BTreeMap<(usize, usize), ExpectedRules> {
     let live_copies: Vec<_> = recorded.iter().filter_map(PlacedRule::live_copy).collect();
-    let saved_by_joinwright: BTreeSet<_> = live_copies.iter().map(PlacedRule::identity).collect();
+    let saved_by_joinwright: BTreeSet<_> = live_copies.iter().map(PlacedRule::without_position).collect();
 
     let mut by_chain = BTreeMap::<_, ExpectedRules>::new();
     for (table_index, table) in ruleset.tables.iter().enumerate() {
         let saved_by_administrator = match &table.origin {
             TableOrigin::File(path) => recorded
                 .iter()
-                .filter(|placed| !saved_by_joinwright.contains(&placed.identity()))
+                .filter(|placed| !saved_by_joinwright.contains(&placed.without_position()))
                 .filter_map(|placed| placed.saved_copy(path))
                 .collect(),
             _ => Vec::new(),

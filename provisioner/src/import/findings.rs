@@ -81,7 +81,7 @@ finding_types! {
     UNSUPPORTED {
         id: "import.unsupported",
         summary: "the cluster has a setting that a cluster file cannot describe",
-        advice: "Do not adopt the cluster while it has this setting.",
+        advice: "Do not manage the cluster with joinwright while it has this setting.",
     }
     KUBEADM_CONFIG {
         id: "kubeadm.config",
@@ -191,6 +191,7 @@ impl Findings {
 
     /// Returns the report, with the findings in the order of their ids.
     pub fn into_report(self, cluster_name: String) -> Report {
+        // An import reads a cluster whose nodes have already joined.
         Report::new(cluster_name, Phase::PostJoin, self.by_id.into_values().collect())
     }
 }

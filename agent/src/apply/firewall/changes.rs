@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use joinwright_model::bundle::FileKind;
 
-use super::ruleset_edits::identities;
+use super::ruleset_edits::without_positions;
 use crate::apply::change::Change;
 use crate::apply::change_set::ChangeSet;
 use crate::firewall::rules::allow_rule::AllowRule;
@@ -94,14 +94,14 @@ impl ChangeSet {
 ///
 /// A rule that is also in `to_add` is left out, because adding a rule that exists moves it.
 fn removals_to_run<'a>(to_remove: impl Iterator<Item = &'a PlacedRule>, to_add: &[&PlacedRule]) -> Vec<PlacedRule> {
-    let mut handled = identities(to_add.iter().copied());
+    let mut handled = without_positions(to_add.iter().copied());
     let mut removals: Vec<_> = to_remove
-        .filter(|placed| !handled.contains(&placed.identity()))
+        .filter(|placed| !handled.contains(&placed.without_position()))
         .cloned()
         .collect();
 
     let live_copies: Vec<_> = removals.iter().filter_map(PlacedRule::live_copy).collect();
     removals.extend(live_copies);
-    removals.retain(|placed| handled.insert(placed.identity()));
+    removals.retain(|placed| handled.insert(placed.without_position()));
     removals
 }

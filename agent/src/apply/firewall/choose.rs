@@ -9,7 +9,7 @@ use joinwright_model::net::HasFamily;
 use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, HostGroup};
 
 use crate::facts::expected::Expected;
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 use crate::firewall::evaluate::ban::find_ban_on_pods;
 use crate::firewall::evaluate::describe::FirewallManager;
 use crate::firewall::evaluate::flow_result::StoppedPackets;
@@ -44,7 +44,7 @@ pub fn choose_fix(
     ruleset: &Ruleset,
     stop: &StoppedPackets,
     rule: &AllowRule,
-) -> Fact<Option<FirewallFix>> {
+) -> FactResult<Option<FirewallFix>> {
     let table = &ruleset.tables[stop.stopped_at.table];
     let fix = match ruleset.manager_of(stop) {
         FirewallManager::Firewalld { zone: Some(zone) } => choose_firewalld_fix(facts, table, zone, stop, rule),

@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use super::needed_rules::NeededRules;
-use super::ruleset_edits::{EditPlanner, RulesetEdits, identities};
-use crate::facts::{Fact, Facts};
+use super::ruleset_edits::{EditPlanner, RulesetEdits, without_positions};
+use crate::facts::{FactResult, Facts};
 use crate::firewall::joinwright_rules;
 use crate::firewall::rules::placement::PlacedRule;
 use crate::firewall::rules::ruleset::Ruleset;
@@ -17,7 +17,11 @@ use crate::firewall::rules::ruleset::Ruleset;
 /// `recorded` is joinwright's record of the rules that it has added so far.
 ///
 /// On a joined node, an edit that would cut off another node is replaced by a note, unless `force` is set.
-pub fn plan_live_and_boot_edits(facts: &Facts, recorded: &BTreeSet<PlacedRule>, force: bool) -> Fact<RulesetEdits> {
+pub fn plan_live_and_boot_edits(
+    facts: &Facts,
+    recorded: &BTreeSet<PlacedRule>,
+    force: bool,
+) -> FactResult<RulesetEdits> {
     let planner = EditPlanner {
         facts,
         recorded,
@@ -43,7 +47,7 @@ pub fn plan_live_and_boot_edits(facts: &Facts, recorded: &BTreeSet<PlacedRule>, 
 }
 
 /// The edits to the rules for the next boot. If those rules cannot be read, there is only a note.
-fn plan_boot_edits(planner: &EditPlanner<'_>) -> Fact<RulesetEdits> {
+fn plan_boot_edits(planner: &EditPlanner<'_>) -> FactResult<RulesetEdits> {
     let boot_rules = match planner.facts.boot_firewall_rules() {
         Ok(ruleset) => ruleset,
         Err(error) => {
@@ -83,8 +87,8 @@ fn is_chain_loaded_from_file(placed: &PlacedRule, boot_rules: &Ruleset) -> bool 
 ///
 /// Removing a saved rule also removes its live copy, unless the saved rule is only being moved.
 fn live_copies_of_removed_rules(boot_edits: &RulesetEdits) -> BTreeSet<PlacedRule> {
-    let removed = identities(&boot_edits.removed);
-    let added = identities(&boot_edits.added);
+    let removed = without_positions(&boot_edits.removed);
+    let added = without_positions(&boot_edits.added);
     removed.difference(&added).filter_map(PlacedRule::live_copy).collect()
 }
 

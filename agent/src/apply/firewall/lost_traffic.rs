@@ -4,7 +4,7 @@
 
 use super::needed_rules::rules_for_requests_and_replies;
 use super::simulation::definitely_blocking_rules;
-use crate::facts::{Fact, FactError, Facts};
+use crate::facts::{FactError, FactResult, Facts};
 use crate::firewall::evaluate::flow_result::all_stopped_packets;
 use crate::firewall::evaluate::required_traffic::{BlockingRule, RequiredTraffic};
 use crate::firewall::rules::allow_rule::AllowRule;
@@ -44,7 +44,7 @@ impl LostTraffic {
 }
 
 /// Finds the traffic with existing nodes that the ruleset `current` lets through and the ruleset `edited` blocks.
-pub fn find_lost_traffic(facts: &Facts, current: &Ruleset, edited: &Ruleset) -> Fact<Vec<LostTraffic>> {
+pub fn find_lost_traffic(facts: &Facts, current: &Ruleset, edited: &Ruleset) -> FactResult<Vec<LostTraffic>> {
     let mut lost = Vec::new();
     for traffic in facts.required_traffic()? {
         let blocking_after = definitely_blocking_rules(facts, edited, traffic)?;

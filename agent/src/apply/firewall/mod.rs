@@ -12,7 +12,7 @@ mod choose;
 mod combined_edits;
 /// Finds the traffic that an edit would cut off from a joined node.
 mod lost_traffic;
-/// Tells which of joinwright's rules the bundle still needs.
+/// Tells which of joinwright's rules the node's rendered config still needs.
 mod needed_rules;
 /// Works out which of joinwright's rules to add to one ruleset, and which to remove from it.
 mod ruleset_edits;
@@ -25,14 +25,14 @@ use joinwright_model::bundle::FileKind;
 use joinwright_model::ports::FirewallMode;
 
 use super::change_set::ChangeSet;
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 use crate::firewall::joinwright_rules;
 use crate::firewall::rules::placement::{PlacedRule, RuleLocation};
 use crate::firewall::system::added_rules::{self, ADDED_RULES_FILE};
 use crate::host::file_state::FileState;
 use changes::plan_saved_files;
 use combined_edits::plan_live_and_boot_edits;
-use ruleset_edits::{RulesetEdits, identities};
+use ruleset_edits::{RulesetEdits, without_positions};
 
 /// Adds the firewall's changes to `change_set`, if the bundle has `firewall.mode: open`. If they cannot be worked out,
 /// it adds only a note.
@@ -56,7 +56,12 @@ pub fn plan(facts: &Facts, possibly_added: &[PlacedRule], force: bool, change_se
     change_set.notes.retain(|note| seen_notes.insert(note.clone()));
 }
 
-fn plan_changes(facts: &Facts, possibly_added: &[PlacedRule], force: bool, change_set: &mut ChangeSet) -> Fact<()> {
+fn plan_changes(
+    facts: &Facts,
+    possibly_added: &[PlacedRule],
+    force: bool,
+    change_set: &mut ChangeSet,
+) -> FactResult<()> {
     let recorded = read_recorded_rules(facts, possibly_added)?;
     let RulesetEdits {
         added, removed, notes, ..
@@ -75,8 +80,8 @@ fn plan_changes(facts: &Facts, possibly_added: &[PlacedRule], force: bool, chang
 
     plan_saved_files(&added, &removed, &resulting, change_set)?;
 
-    let recorded_identities = identities(&recorded);
-    let is_new = |placed: &PlacedRule| !recorded_identities.contains(&placed.identity());
+    let recorded_rules = without_positions(&recorded);
+    let is_new = |placed: &PlacedRule| !recorded_rules.contains(&placed.without_position());
     change_set.add_and_remove_firewall_rules(added.iter(), removed.iter(), is_new);
 
     let new_record = if resulting.is_empty() {
@@ -90,7 +95,7 @@ fn plan_changes(facts: &Facts, possibly_added: &[PlacedRule], force: bool, chang
 /// Returns the rules that count as joinwright's: those in its record, and those in `possibly_added`.
 ///
 /// If the administrator has saved any of them to a file, as with `iptables-save`, the saved copies count too.
-fn read_recorded_rules(facts: &Facts, possibly_added: &[PlacedRule]) -> Fact<BTreeSet<PlacedRule>> {
+fn read_recorded_rules(facts: &Facts, possibly_added: &[PlacedRule]) -> FactResult<BTreeSet<PlacedRule>> {
     let mut recorded = added_rules::read()?;
     recorded.extend(possibly_added.iter().cloned());
     if let Ok(boot_rules) = facts.boot_firewall_rules() {
@@ -106,8 +111,10 @@ fn rules_after_edits(
     added: &BTreeSet<PlacedRule>,
     removed: &BTreeSet<PlacedRule>,
 ) -> BTreeSet<PlacedRule> {
-    let edited = identities(added.iter().chain(removed));
-    let untouched = recorded.iter().filter(|placed| !edited.contains(&placed.identity()));
+    let edited = without_positions(added.iter().chain(removed));
+    let untouched = recorded
+        .iter()
+        .filter(|placed| !edited.contains(&placed.without_position()));
     untouched.chain(added).cloned().collect()
 }
 

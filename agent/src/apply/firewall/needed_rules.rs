@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use joinwright_model::ports::API_SERVER;
 
 use super::choose::rule_blocking_pods_from_etcd;
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
 use crate::firewall::rules::allow_rule::AllowRule;
 use crate::firewall::rules::flow::{Direction, FlowPhase};
@@ -21,7 +21,7 @@ pub struct NeededRules {
 
 impl NeededRules {
     /// Works out the rules from the traffic that the bundle requires.
-    pub fn new(facts: &Facts) -> Fact<Self> {
+    pub fn new(facts: &Facts) -> FactResult<Self> {
         let mut rules = BTreeSet::new();
         for traffic in facts.required_traffic()? {
             rules.extend(rules_for_requests_and_replies(traffic, &traffic.remotes));

@@ -15,7 +15,7 @@ use ipnet::IpNet;
 use super::lost_traffic::{LostTraffic, find_lost_traffic};
 use super::needed_rules::NeededRules;
 use super::simulation::Simulation;
-use crate::facts::{Fact, FactError, Facts};
+use crate::facts::{FactError, FactResult, Facts};
 use crate::firewall::evaluate::ban::find_ban_on_pods;
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
 use crate::firewall::joinwright_rules;
@@ -43,9 +43,9 @@ pub struct RulesetEdits {
 /// Maps each of joinwright's rules to its occurrences in a ruleset.
 type PresentRules = BTreeMap<PlacedRule, Vec<RuleRef>>;
 
-/// Returns each rule's identity: the rule without its position, so that a moved rule compares equal.
-pub fn identities<'a>(rules: impl IntoIterator<Item = &'a PlacedRule>) -> BTreeSet<PlacedRule> {
-    rules.into_iter().map(PlacedRule::identity).collect()
+/// Returns each rule without its position, so that a moved rule compares equal.
+pub fn without_positions<'a>(rules: impl IntoIterator<Item = &'a PlacedRule>) -> BTreeSet<PlacedRule> {
+    rules.into_iter().map(PlacedRule::without_position).collect()
 }
 
 /// Plans the edits to a ruleset. It holds the inputs that the live ruleset and the next boot's have in common.
@@ -59,8 +59,9 @@ pub struct EditPlanner<'a> {
 }
 
 impl EditPlanner<'_> {
-    /// Works out the edits to `current`. `removed_elsewhere` has the identities of rules that another change removes.
-    pub fn plan(&self, current: &Ruleset, removed_elsewhere: &BTreeSet<PlacedRule>) -> Fact<RulesetEdits> {
+    /// Works out the edits to `current`. `removed_elsewhere` has the rules that another change removes, without
+    /// their positions.
+    pub fn plan(&self, current: &Ruleset, removed_elsewhere: &BTreeSet<PlacedRule>) -> FactResult<RulesetEdits> {
         let present = joinwright_rules::find(current, self.recorded);
         let mut copy = current.clone();
         copy.mark_added_by_joinwright(present.values().flatten());
@@ -122,12 +123,14 @@ impl EditPlanner<'_> {
         ruleset: &Ruleset,
         present: &PresentRules,
         removed_elsewhere: &BTreeSet<PlacedRule>,
-    ) -> Fact<BTreeSet<PlacedRule>> {
+    ) -> FactResult<BTreeSet<PlacedRule>> {
         let mut misplaced = BTreeSet::new();
         for traffic in self.facts.required_traffic()? {
             misplaced.extend(find_rules_bypassing_bans(traffic, ruleset, present).map_err(FactError::new)?);
         }
-        misplaced.extend(select(present, |placed| removed_elsewhere.contains(&placed.identity())));
+        misplaced.extend(select(present, |placed| {
+            removed_elsewhere.contains(&placed.without_position())
+        }));
         // The `include` of joinwright's nftables file has to come last. Moving it there moves that file's rules.
         misplaced.extend(rules_whose_include_is_not_last(present.keys()));
         Ok(misplaced)

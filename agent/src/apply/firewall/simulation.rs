@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::choose::{FirewallFix, choose_fix};
-use crate::facts::{Fact, FactError, Facts};
+use crate::facts::{FactError, FactResult, Facts};
 use crate::firewall::evaluate::describe::FirewallManager;
 use crate::firewall::evaluate::flow_result::all_stopped_packets;
 use crate::firewall::evaluate::required_traffic::{BlockingRule, RequiredTraffic};
@@ -37,7 +37,7 @@ pub struct Simulation<'a> {
 
 impl<'a> Simulation<'a> {
     /// Adds rules for all of the required traffic to a copy of `ruleset`.
-    pub fn run(facts: &'a Facts, ruleset: &'a Ruleset) -> Fact<Self> {
+    pub fn run(facts: &'a Facts, ruleset: &'a Ruleset) -> FactResult<Self> {
         let mut simulation = Self {
             facts,
             ruleset: Cow::Borrowed(ruleset),
@@ -61,7 +61,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// Adds rules until `traffic` gets through, or until no more can be added. What then still blocks it gets a note.
-    fn unblock(&mut self, traffic: &RequiredTraffic) -> Fact<()> {
+    fn unblock(&mut self, traffic: &RequiredTraffic) -> FactResult<()> {
         let mut tried = BTreeSet::new();
         for _ in 0..MAX_FIXES_PER_TRAFFIC {
             let blocking_rules = definitely_blocking_rules(self.facts, &self.ruleset, traffic)?;
@@ -90,7 +90,7 @@ impl<'a> Simulation<'a> {
         traffic: &RequiredTraffic,
         blocking_rules: &[BlockingRule],
         tried: &mut BTreeSet<PlacedRule>,
-    ) -> Fact<bool> {
+    ) -> FactResult<bool> {
         for blocking in blocking_rules {
             if !blocking.stop.is_ban && self.fix(traffic, blocking, tried)? {
                 return Ok(true);
@@ -105,7 +105,7 @@ impl<'a> Simulation<'a> {
         traffic: &RequiredTraffic,
         blocking: &BlockingRule,
         tried: &mut BTreeSet<PlacedRule>,
-    ) -> Fact<bool> {
+    ) -> FactResult<bool> {
         let stop = &blocking.stop;
         let mut rules_by_point = BTreeMap::<InsertionPoint, Vec<AllowRule>>::new();
         let mut fix = None;
@@ -148,7 +148,7 @@ impl<'a> Simulation<'a> {
         point: &InsertionPoint,
         rules: Vec<AllowRule>,
         tried: &mut BTreeSet<PlacedRule>,
-    ) -> Fact<bool> {
+    ) -> FactResult<bool> {
         let table = blocking.stop.stopped_at.table;
         let banned = self.banned_packets_let_in_by(&rules, traffic, table, point)?;
         let rules = leave_out_banned_addresses(&rules, &banned, traffic, blocking).map_err(FactError::new)?;
@@ -161,7 +161,7 @@ impl<'a> Simulation<'a> {
             };
             if tried.contains(&placed) {
                 // The rule is there and did not help. If it stayed chosen, every `apply` would add it again.
-                self.chosen.remove(&placed.identity());
+                self.chosen.remove(&placed.without_position());
             } else {
                 untried.push(placed);
             }
@@ -183,7 +183,7 @@ impl<'a> Simulation<'a> {
         traffic: &RequiredTraffic,
         table: usize,
         point: &InsertionPoint,
-    ) -> Fact<PacketSet> {
+    ) -> FactResult<PacketSet> {
         self.insert_rules(table, point, rules.iter());
 
         // The same port may be required more than once, for different addresses.
@@ -210,7 +210,7 @@ impl<'a> Simulation<'a> {
     fn record_as_chosen(&mut self, rules: Vec<PlacedRule>, tried: &mut BTreeSet<PlacedRule>) {
         for placed in rules {
             tried.insert(placed.clone());
-            self.chosen.insert(placed.identity(), placed);
+            self.chosen.insert(placed.without_position(), placed);
         }
     }
 }
@@ -222,7 +222,7 @@ pub fn definitely_blocking_rules(
     facts: &Facts,
     ruleset: &Ruleset,
     traffic: &RequiredTraffic,
-) -> Fact<Vec<BlockingRule>> {
+) -> FactResult<Vec<BlockingRule>> {
     // Only `Facts::blocking_rules` allows for the accept rules that the CNI will add. With ufw they are ignored,
     // because its administrator expects to see forwarding allowed in ufw itself.
     let mut blocking_rules = if ruleset.tables.iter().any(ufw::is_enabled_in) {

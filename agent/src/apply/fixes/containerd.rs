@@ -8,7 +8,7 @@ use joinwright_model::paths::{PROXY_DROP_IN, PROXY_ENV, REGISTRY_MIRRORS};
 use crate::apply::change::Change;
 use crate::apply::change_set::ChangeSet;
 use crate::facts::images::image_base_name;
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 use crate::host::containerd::{self, EffectiveConfig};
 use crate::host::file_state::FileState;
 use crate::host::files;
@@ -50,7 +50,7 @@ impl ConfigEditor<'_> {
 }
 
 /// Plans the edits to containerd's config, and its restart. Without `may_restart`, the restart is left to the user.
-pub fn plan(facts: &Facts, may_restart: bool, change_set: &mut ChangeSet) -> Fact<()> {
+pub fn plan(facts: &Facts, may_restart: bool, change_set: &mut ChangeSet) -> FactResult<()> {
     // containerd is left alone if another runtime is running. If none is, a stopped containerd is still configured.
     if let Ok(runtime) = facts.runtime()
         && !runtime.is_containerd()
@@ -110,7 +110,7 @@ fn edit_cgroup_driver(
     effective: &EffectiveConfig,
     may_restart: bool,
     editor: &mut ConfigEditor<'_>,
-) -> Fact<bool> {
+) -> FactResult<bool> {
     let runtime = facts.runtime().ok();
     let wanted_driver = facts.kubelet_config()?.settings.cgroup_driver.as_str();
     let running_driver = runtime.and_then(|runtime| runtime.cgroup_driver());

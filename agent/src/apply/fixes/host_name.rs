@@ -4,7 +4,7 @@ use joinwright_model::bundle::FileKind;
 
 use crate::apply::change::Change;
 use crate::apply::change_set::ChangeSet;
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 use crate::host::file_state::FileState;
 
 /// The drop-in that stops cloud-init from setting the host name. Its name sorts after the files that images and
@@ -14,7 +14,7 @@ const CLOUD_INIT_DROP_IN: &str = "/etc/cloud/cloud.cfg.d/zz-joinwright.cfg";
 /// Plans to set the running kernel's host name, and to write cloud-init's drop-in.
 ///
 /// /etc/hostname is not planned here, because it is one of the bundle's files.
-pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
+pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> FactResult<()> {
     let current_name = &facts.host_name()?.live;
     if *current_name != facts.expected.name {
         change_set.changes.push(Change::HostName {

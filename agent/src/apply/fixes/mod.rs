@@ -18,7 +18,7 @@ use anyhow::{Result, anyhow};
 use super::change_set::ChangeSet;
 use super::join_state::LocalJoinState;
 use super::options::ApplyOptions;
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 
 /// Plans all fixes for the node's roles. Fails if a setting cannot be read.
 pub fn plan(
@@ -32,7 +32,7 @@ pub fn plan(
         .map_err(|error| anyhow!("{}. Nothing was changed.", error.reason))
 }
 
-fn plan_each_fix(facts: &Facts, may_restart_runtime: bool, change_set: &mut ChangeSet) -> Fact<()> {
+fn plan_each_fix(facts: &Facts, may_restart_runtime: bool, change_set: &mut ChangeSet) -> FactResult<()> {
     host_name::plan(facts, change_set)?;
     if facts.expected.roles.runs_kubelet() {
         modules::plan(facts, change_set)?;

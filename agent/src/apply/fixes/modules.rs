@@ -3,12 +3,12 @@
 use crate::apply::change::Change;
 use crate::apply::change_set::ChangeSet;
 use crate::facts::kernel_modules::ModuleState;
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 
 /// Plans to load each module that is not loaded yet.
 ///
 /// If a module is missing or a modprobe rule blocks it, the user gets a note instead.
-pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
+pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> FactResult<()> {
     for module in facts.kernel_modules()? {
         let name = module.name;
         match (module.state, &module.blocking_line) {

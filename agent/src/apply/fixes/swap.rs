@@ -5,7 +5,7 @@ use joinwright_model::bundle::FileKind;
 use crate::apply::change::Change;
 use crate::apply::change_set::ChangeSet;
 use crate::facts::swap::{Swap, SwapSource};
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 use crate::host::file_state::FileState;
 use crate::host::files;
 use crate::host::mounts::FSTAB;
@@ -17,7 +17,7 @@ const MEMORY_SAFETY_FACTOR: u64 = 2;
 const BYTES_PER_MIB: u64 = 1 << 20;
 
 /// Plans to turn swap off, unless the bundle or the kubelet's config has `failSwapOn: false`.
-pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
+pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> FactResult<()> {
     let is_allowed_by_bundle = facts
         .expected
         .plan()
@@ -32,7 +32,7 @@ pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
 }
 
 /// Plans to mask the swap units, and to add `noauto` to the swap lines in fstab.
-fn plan_off_at_boot(swap: &Swap, change_set: &mut ChangeSet) -> Fact<()> {
+fn plan_off_at_boot(swap: &Swap, change_set: &mut ChangeSet) -> FactResult<()> {
     let mut fstab_line_numbers = Vec::new();
     for source in &swap.at_boot {
         match source {
@@ -56,7 +56,7 @@ fn plan_off_at_boot(swap: &Swap, change_set: &mut ChangeSet) -> Fact<()> {
 }
 
 /// Plans `swapoff` for the active areas, if what is swapped out fits into memory with room to spare.
-fn plan_swapoff(swap: &Swap, facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
+fn plan_swapoff(swap: &Swap, facts: &Facts, change_set: &mut ChangeSet) -> FactResult<()> {
     let used_bytes: u64 = swap.active.iter().map(|area| area.used_bytes).sum();
     let fits_in_memory =
         used_bytes == 0 || used_bytes.saturating_mul(MEMORY_SAFETY_FACTOR) < facts.resources()?.available_memory;

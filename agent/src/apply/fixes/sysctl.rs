@@ -13,7 +13,7 @@ use joinwright_model::text_file::{FileLocation, TextFile};
 use crate::apply::change::Change;
 use crate::apply::change_set::ChangeSet;
 use crate::facts::sysctl::read_live_sysctl;
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 use crate::host::file_state::FileState;
 use crate::host::files;
 use crate::host::sysctl::{SysctlConfig, SysctlLine, forwarding_keys, key_path};
@@ -23,7 +23,7 @@ const ACCEPT_RA_FILE: &str = "/etc/sysctl.d/zz-joinwright-ra.conf";
 const COMMENT_PREFIX: &str = "# Turned off by joinwright: ";
 
 /// Plans the edits to the sysctl files, and the values in the running kernel.
-pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
+pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> FactResult<()> {
     let sysctls = facts.sysctls()?;
     let interface = sysctls.interface.as_deref();
     let keys = required_keys(facts, interface);
@@ -126,7 +126,7 @@ fn is_safe_to_comment_out(line: &SysctlLine, sources: &SysctlConfig) -> bool {
 }
 
 /// Plans one edit for each file that has some of `lines`.
-fn plan_commenting_out(lines: &[SysctlLine], change_set: &mut ChangeSet) -> Fact<()> {
+fn plan_commenting_out(lines: &[SysctlLine], change_set: &mut ChangeSet) -> FactResult<()> {
     let mut lines_by_file: BTreeMap<&String, Vec<&SysctlLine>> = BTreeMap::new();
     for line in lines {
         lines_by_file.entry(&line.location.path).or_default().push(line);
@@ -176,7 +176,7 @@ fn comment_out(content: &[u8], line_numbers: &[usize]) -> Vec<u8> {
 ///
 /// With 1, a host that forwards IPv6 ignores the advertisements, and so loses its default route. With 2, it still
 /// accepts them.
-fn plan_accept_ra(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
+fn plan_accept_ra(facts: &Facts, change_set: &mut ChangeSet) -> FactResult<()> {
     let advertised_routes = facts
         .links()?
         .routes

@@ -9,7 +9,7 @@ use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "cluster.api",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The API server answers at the endpoint",
     why: "Every join goes through the API endpoint, which is kubeadm's `controlPlaneEndpoint`. On a control plane \
@@ -21,7 +21,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let endpoint = facts
         .expected
         .endpoint
@@ -52,7 +52,7 @@ fn cluster_already_exists(facts: &Facts, endpoint: &str) -> Verdict {
 }
 
 /// Evaluates the check when the request to the endpoint has failed.
-fn check_failed_request(facts: &Facts, endpoint: &str, error: &RequestError) -> Fact<Verdict> {
+fn check_failed_request(facts: &Facts, endpoint: &str, error: &RequestError) -> FactResult<Verdict> {
     let evidence = format!("{endpoint}: {error}");
 
     // Before `kubeadm init`, no API server can answer. But a load balancer should already accept connections.
@@ -112,7 +112,7 @@ mod tests {
     use crate::kube::api::ApiServerInfo;
 
     /// Evaluates the check with an endpoint that is a load balancer on another host.
-    fn check_with(expected: Expected, reply: Result<ApiServerInfo, RequestError>) -> Fact<Verdict> {
+    fn check_with(expected: Expected, reply: Result<ApiServerInfo, RequestError>) -> FactResult<Verdict> {
         let interfaces = links(&["eth0 192.0.2.11/24"], &[]);
         let load_balancer = Ok(vec![([192, 0, 2, 10], 6443).into()]);
         evaluate(&given!(expected; api_server = reply, links = interfaces, endpoint_addresses = load_balancer))

@@ -6,7 +6,7 @@ use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "cluster.api-server",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "This control plane's own API server is ready",
     why: "The load balancer hides an API server that is down. Without this check, nobody notices until the last API \
@@ -16,7 +16,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let not_ready = Verdict::fail("this host's API server is not ready", CHECK.fix).retryable();
     // The reply lists those checks of the API server's own /readyz that fail.
     match facts.local_api_readiness_failures()? {

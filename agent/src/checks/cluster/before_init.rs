@@ -5,7 +5,7 @@ use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 
 /// Returns a skip if this node is about to run `kubeadm init`, and no API server is behind the endpoint yet.
-pub fn skip_before_init(facts: &Facts) -> Fact<Option<Verdict>> {
+pub fn skip_before_init(facts: &Facts) -> FactResult<Option<Verdict>> {
     if facts.expected.is_about_to_init() && facts.api_server()?.as_ref().is_err_and(means_no_api_server) {
         let reason = "there is no cluster yet, since this node has still to run `kubeadm init`";
         return Ok(Some(Verdict::skip(reason)));

@@ -11,7 +11,7 @@ use crate::host::network::links::Links;
 
 pub const CHECK: Check = Check {
     id: "cluster.cni",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The network plugin has set this node up",
     why: "Without the CNI plugin's config in /etc/cni/net.d, the Node is not Ready. Flannel's config survives a \
@@ -24,7 +24,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let cni_files = facts.cni_files()?;
     let Some(config_file) = &cni_files.config else {
         return check_without_config(facts);
@@ -57,7 +57,7 @@ fn uses_default_flannel_subnet_file(config: &Json) -> bool {
 }
 
 /// Evaluates the check when /etc/cni/net.d has no config.
-fn check_without_config(facts: &Facts) -> Fact<Verdict> {
+fn check_without_config(facts: &Facts) -> FactResult<Verdict> {
     if matches!(facts.own_node(), Ok(Ok(Some(node))) if node.ready) {
         return Ok(Verdict::skip(
             "the Node is Ready, so the container runtime has its CNI config in another directory",
@@ -112,7 +112,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::post_join::CniFiles;
 
-    fn check_with(config: Option<&str>, has_flannel_subnet: bool, addresses: &[&str]) -> Fact<Verdict> {
+    fn check_with(config: Option<&str>, has_flannel_subnet: bool, addresses: &[&str]) -> FactResult<Verdict> {
         let files = CniFiles {
             config: config.map(|text| TextFile::new("/c", text)),
             has_flannel_subnet,

@@ -6,7 +6,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "cluster.identity",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The running cluster is still the one that this node joined",
     why: "If `kubeadm init` is run again with the same CA, the new, empty cluster accepts the old cluster's kubelets. \
@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     // On the control plane that ran `kubeadm init`, the kubelet's first certificate is always older than the cluster.
     if facts.expected.is_control_plane() {
         return Ok(Verdict::skip("on a control plane, the etcd checks show this"));
@@ -57,7 +57,7 @@ mod tests {
     use crate::kube::api::CreationTimes;
 
     /// Evaluates the check on a worker that joined at second 100.
-    fn check_with(cluster_created_at: i64, node_created_at: Option<i64>) -> Fact<Verdict> {
+    fn check_with(cluster_created_at: i64, node_created_at: Option<i64>) -> FactResult<Verdict> {
         let at = |seconds| OffsetDateTime::from_unix_timestamp(seconds).unwrap();
         let times = CreationTimes {
             cluster: at(cluster_created_at),

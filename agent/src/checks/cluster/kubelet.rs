@@ -6,7 +6,7 @@ use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "cluster.kubelet",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The kubelet reports that it is healthy",
     why: "A kubelet that restarts in a loop, or whose work has stalled, still counts as active to systemd. So this \
@@ -16,7 +16,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let Some(reply) = facts.kubelet_health()? else {
         return Ok(Verdict::skip("the kubelet serves no /healthz, as its healthzPort is 0"));
     };

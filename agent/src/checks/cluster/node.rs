@@ -7,7 +7,7 @@ use crate::kube::objects::Node;
 
 pub const CHECK: Check = Check {
     id: "cluster.node",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The Node is Ready, has no memory, disk or PID pressure, and has the expected address",
     why: "The scheduler sees only the Node object, whatever the state of the host. The Node must also have the \
@@ -18,7 +18,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let Ok(Some(node)) = facts.own_node()? else {
         return Err(FactError::caused_by_check(
             "identity.unique",
@@ -84,7 +84,7 @@ mod tests {
     use crate::kube::objects::Condition;
 
     /// Evaluates the check on w1, which has no CNI config. The Node is Ready if `not_ready_message` is empty.
-    fn check_with(not_ready_message: &str, last_octet: u8) -> Fact<Verdict> {
+    fn check_with(not_ready_message: &str, last_octet: u8) -> FactResult<Verdict> {
         let node = Node {
             ready: not_ready_message.is_empty(),
             conditions: vec![Condition {

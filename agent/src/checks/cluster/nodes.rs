@@ -7,7 +7,7 @@ use crate::facts::expected::Expected;
 
 pub const CHECK: Check = Check {
     id: "cluster.nodes",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::SlowOnceSettled,
     title: "The cluster's Nodes match the cluster file",
     why: "This check compares the cluster's Nodes with the nodes in the cluster file (the YAML file that describes \
@@ -22,7 +22,7 @@ pub const CHECK: Check = Check {
 
 const MAX_NAMES_SHOWN: usize = 20;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let in_cluster: BTreeSet<_> = facts.node_names()?.iter().map(String::as_str).collect();
     let in_bundle = kubernetes_nodes_in_bundle(&facts.expected);
 
@@ -71,7 +71,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
-    fn check_with_nodes(names: &[&str]) -> Fact<Verdict> {
+    fn check_with_nodes(names: &[&str]) -> FactResult<Verdict> {
         let names = names.iter().map(ToString::to_string).collect();
         evaluate(&given!(joined(founder()); node_names = names))
     }

@@ -5,7 +5,7 @@ use crate::kube::api::services::ServiceWithoutEndpoints;
 
 pub const CHECK: Check = Check {
     id: "cluster.services",
-    gates: &[Gate::Kubeadm],
+    bootstrap_gates: &[Gate::Kubeadm],
     // The check reads every Service, which is too much work to repeat.
     schedule: Schedule::Never,
     title: "Each Service whose selector matches pods has an endpoint",
@@ -21,7 +21,7 @@ pub const CHECK: Check = Check {
 
 const MAX_SERVICES_SHOWN: usize = 20;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let services = facts.service_scan()?;
 
     let mut problems: Vec<_> = services
@@ -97,7 +97,7 @@ mod tests {
     use crate::kube::objects::{Pod, Service};
 
     /// Evaluates the check for one Service without endpoints, whose target port is named `http`.
-    fn check_with_pods(pods: Vec<Pod>) -> Fact<Verdict> {
+    fn check_with_pods(pods: Vec<Pod>) -> FactResult<Verdict> {
         let service = Service {
             named_target_ports: vec!["http".into()],
             ..Service::default()

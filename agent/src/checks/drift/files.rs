@@ -11,7 +11,7 @@ use crate::facts::installed_files::{Drift, DriftedFile};
 
 pub const CHECK: Check = Check {
     id: "drift.files",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The installed files match the bundle",
     why: "This check compares the host's files with the node's bundle (the files that `joinwright render` makes for \
@@ -30,7 +30,7 @@ const NEEDED_TO_JOIN: [&str; 4] = [KUBEADM_CONFIG, KUBEADM_REJOIN, KUBEADM_SETTI
 /// These files and directories only affect image pulls.
 const NEEDED_TO_PULL: [&str; 3] = [PROXY_ENV, PROXY_DROP_IN, REGISTRY_MIRRORS];
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let has_joined = facts.expected.has_joined();
 
     let mut problems = Vec::new();

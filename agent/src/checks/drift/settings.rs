@@ -16,7 +16,7 @@ use crate::kube::config_diff::{differing_paths, parse_extra_args};
 
 pub const CHECK: Check = Check {
     id: "drift.settings",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The live cluster has the settings in the cluster file",
     why: "kubeadm reads its config file once, at `kubeadm init`; later nodes get the copy in the cluster's \
@@ -35,7 +35,7 @@ pub const CHECK: Check = Check {
 
 const ENDPOINT_KEY: &str = "controlPlaneEndpoint";
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let settings = facts.cluster_settings()?;
     let Some((bundle_cluster_config, live_cluster_config)) = settings
         .documents
@@ -145,7 +145,7 @@ mod tests {
     }
 
     /// Evaluates the check for a bundle that has v1.34.3, and the log level 2 for the API server.
-    fn check_with(live_version: &str, live_log_level: &str, manifest_flag: &str) -> Fact<Verdict> {
+    fn check_with(live_version: &str, live_log_level: &str, manifest_flag: &str) -> FactResult<Verdict> {
         let bundle_document = cluster_configuration("v1.34.3", "2");
         let live_document = cluster_configuration(live_version, live_log_level);
         let kubeadm_settings = ClusterSettings {

@@ -10,7 +10,7 @@ use crate::etcd::endpoint_status::Alarm;
 
 pub const CHECK: Check = Check {
     id: "etcd.alarms",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "etcd has no alarm raised",
     why: "etcd raises the alarm NOSPACE when its database reaches the quota, and then accepts only reads and deletes. \
@@ -25,7 +25,7 @@ pub const CHECK: Check = Check {
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
 
     // Alarms are cluster-wide, but a member that is cut off from the leader may still report an alarm that has been
@@ -97,7 +97,7 @@ mod tests {
     use crate::etcd::Id;
     use crate::etcd::fixtures::*;
 
-    fn check_with_alarms(alarms: Option<Vec<Alarm>>) -> Fact<Verdict> {
+    fn check_with_alarms(alarms: Option<Vec<Alarm>>) -> FactResult<Verdict> {
         let replies = vec![edit_status(healthy_reply(11, &voters(2)), |status| {
             status.alarms = alarms
         })];

@@ -11,7 +11,7 @@ use crate::facts::etcd::terms::TERM_WINDOW;
 
 pub const CHECK: Check = Check {
     id: "etcd.churn",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "etcd's leader rarely changes",
     why: "Each election stalls writes. etcd's raft term rises with each election, but a high term may date from long \
@@ -35,7 +35,7 @@ const MIN_LEADER_CHANGES: f64 = 5.0;
 /// The check warns if the leader changes at least this often, on average.
 const WARN_AT_MEAN_INTERVAL: Duration = Duration::from_secs(2 * 3600);
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
 
     // Look first at how the raft term has risen over this process's runs of the checks. That shows the present state,
@@ -93,7 +93,7 @@ struct LeaderChanges {
 }
 
 impl LeaderChanges {
-    fn from_metrics(url: &EtcdUrl, status: &EndpointStatus) -> Fact<Self> {
+    fn from_metrics(url: &EtcdUrl, status: &EndpointStatus) -> FactResult<Self> {
         let metrics = require_metrics(url, status)?;
         let leaders_seen = metrics.get("etcd_server_leader_changes_seen_total");
         let Some((leaders_seen, uptime)) = leaders_seen.zip(metrics.uptime) else {
@@ -142,7 +142,7 @@ mod tests {
     }
 
     /// Evaluates the check for one member, which is at raft term 9305.
-    fn check_with(leaders_seen: f64, uptime_days: u64, rise: TermRise) -> Fact<Verdict> {
+    fn check_with(leaders_seen: f64, uptime_days: u64, rise: TermRise) -> FactResult<Verdict> {
         let reply = edit_status(healthy_reply(11, &voters(1)), |status| status.term = Some(9305));
         let reply = edit_metrics(reply, |metrics| {
             let counter = "etcd_server_leader_changes_seen_total";

@@ -15,7 +15,7 @@ use crate::kube::kubeadm::MANIFESTS_DIR;
 
 pub const CHECK: Check = Check {
     id: "etcd.clients",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Slow,
     title: "The API server and Calico list etcd's current members",
     why: "The API server has its own list of etcd endpoints, in `--etcd-servers`, and so does Calico if it stores its \
@@ -28,7 +28,7 @@ pub const CHECK: Check = Check {
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let clients = facts.etcd_clients()?;
     if clients.is_empty() {
         return Ok(Verdict::skip("nothing on this host lists etcd's endpoints"));
@@ -188,7 +188,7 @@ mod tests {
     use crate::etcd::fixtures::*;
 
     /// Evaluates the check for a client that lists `hosts`. The members are 192.0.2.11 and 192.0.2.12.
-    fn check_list(hosts: &[&str]) -> Fact<Verdict> {
+    fn check_list(hosts: &[&str]) -> FactResult<Verdict> {
         let client = EtcdClient {
             name: "Calico",
             location: file_line("env", 3),

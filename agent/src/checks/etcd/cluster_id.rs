@@ -8,7 +8,7 @@ use crate::etcd::cluster_status::{ClusterStatus, ClusterStatusError};
 
 pub const CHECK: Check = Check {
     id: "etcd.cluster-id",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "All endpoints belong to one etcd cluster",
     why: "If etcd has split into two clusters, the API servers see different Kubernetes objects. A member starts a \
@@ -24,7 +24,7 @@ pub const CHECK: Check = Check {
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
 
     if let Err(error) = ClusterStatus::from_replies(facts.etcd_replies()?)
@@ -70,7 +70,7 @@ mod tests {
     use crate::etcd::Id;
     use crate::etcd::fixtures::*;
 
-    fn check_with_second_id(cluster_id: Option<Id>) -> Fact<Verdict> {
+    fn check_with_second_id(cluster_id: Option<Id>) -> FactResult<Verdict> {
         let replies = vec![
             healthy_reply(11, &[]),
             edit_status(healthy_reply(12, &[]), |status| status.cluster_id = cluster_id),

@@ -12,7 +12,7 @@ use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 
 /// Evaluates a check of the running etcd cluster, or skips it while etcd is down and not yet meant to be up.
-pub fn skip_until_etcd_starts(facts: &Facts, check: fn(&Facts) -> Fact<Verdict>) -> Fact<Verdict> {
+pub fn skip_until_etcd_starts(facts: &Facts, check: fn(&Facts) -> FactResult<Verdict>) -> FactResult<Verdict> {
     if facts.expected.etcd.endpoints.is_empty() {
         return Err(FactError::caused_by_check(
             "host.discovery",
@@ -45,7 +45,7 @@ fn is_down(reply: &EndpointReply) -> bool {
 
 /// The cluster's status, or `None` if no endpoint lists the members. Returns an error if no endpoint answers, or if the
 /// endpoints belong to different clusters.
-pub fn cluster_status_if_listed(facts: &Facts) -> Fact<Option<ClusterStatus>> {
+pub fn cluster_status_if_members_known(facts: &Facts) -> FactResult<Option<ClusterStatus>> {
     match ClusterStatus::from_replies(facts.etcd_replies()?) {
         Ok(cluster) => Ok(Some(cluster)),
         Err(ClusterStatusError::NoMemberList) => Ok(None),
@@ -63,7 +63,7 @@ pub fn describe_endpoint(url: &EtcdUrl, status: &EndpointStatus) -> String {
 }
 
 /// The metrics of an endpoint, or an error if it does not serve them.
-pub fn require_metrics<'a>(url: &EtcdUrl, status: &'a EndpointStatus) -> Fact<&'a Metrics> {
+pub fn require_metrics<'a>(url: &EtcdUrl, status: &'a EndpointStatus) -> FactResult<&'a Metrics> {
     status
         .metrics
         .as_ref()

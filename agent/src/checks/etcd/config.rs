@@ -9,7 +9,7 @@ use crate::facts::expected::Expected;
 
 pub const CHECK: Check = Check {
     id: "etcd.config",
-    gates: &[Gate::EtcdInit, Gate::Kubeadm, Gate::Joined],
+    bootstrap_gates: &[Gate::EtcdInit, Gate::Kubeadm, Gate::Joined],
     schedule: Schedule::Slow,
     title: "etcd's effective settings are valid, and match the bundle",
     why: "etcd exits if a setting is given both as a flag and as an environment variable. It ignores a misspelt \
@@ -31,7 +31,7 @@ const SHOWN_FLAGS: [&str; 4] = [
     "advertise-client-urls",
 ];
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let Some(etcd) = facts.etcd_settings()? else {
         return Ok(Verdict::skip("etcd is not set up here yet"));
     };

@@ -9,7 +9,7 @@ use crate::host::mounts::Mount;
 
 pub const CHECK: Check = Check {
     id: "etcd.data-dir",
-    gates: &[Gate::EtcdInit, Gate::EtcdJoin, Gate::Kubeadm, Gate::Joined],
+    bootstrap_gates: &[Gate::EtcdInit, Gate::EtcdJoin, Gate::Kubeadm, Gate::Joined],
     schedule: Schedule::Slow,
     title: "etcd's data directory holds this member's data, is private, and is on a local disk",
     why: "etcd does not start if it cannot write its files, as happens after a restore by root. If its disk is not mounted, \
@@ -28,7 +28,7 @@ const REMOTE_FILE_SYSTEMS: [&str; 7] = ["nfs", "nfs4", "cifs", "smb3", "ceph", "
 
 const GROUP_OR_OTHERS_ACCESS: u32 = 0o077;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     if facts.expected.etcd.data_dir.is_none() {
         return Err(FactError::caused_by_check(
             "etcd.config",

@@ -8,7 +8,7 @@ use crate::etcd::endpoint_status::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.fsync",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     // Before the join the check writes to the disk, which the sandbox of the agent's service forbids.
     schedule: Schedule::FrequentOnceJoined,
     title: "The disk syncs etcd's write-ahead log fast enough",
@@ -27,7 +27,7 @@ const SLOW_SYNC_SECONDS: f64 = 0.016;
 /// The number of slow syncs that a warning needs. Without a minimum, one slow sync among a few would exceed 1%.
 const MIN_SLOW_SYNCS: f64 = 3.0;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let is_before_first_start =
         facts.expected.etcd.data_dir.is_some() && facts.etcd_data().is_ok_and(|data| data.stored_ids.is_none());
     if !is_before_first_start {
@@ -56,7 +56,7 @@ fn slow_disk(evidence: String) -> Verdict {
 }
 
 /// Times some writes to the disk that this host's member will use.
-fn check_local_disk(facts: &Facts) -> Fact<Verdict> {
+fn check_local_disk(facts: &Facts) -> FactResult<Verdict> {
     let times = facts.etcd_sync_times()?;
     let slow_syncs = times
         .iter()
@@ -79,7 +79,7 @@ fn check_local_disk(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Checks the sync times that the running members have measured themselves.
-fn check_running_members(facts: &Facts) -> Fact<Verdict> {
+fn check_running_members(facts: &Facts) -> FactResult<Verdict> {
     let mut evidence = Vec::new();
     let mut problems = Vec::new();
     for (url, status) in facts.etcd_endpoint_statuses()? {
@@ -92,7 +92,7 @@ fn check_running_members(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Checks one member's fsync histogram, and adds its 99th percentile to `evidence`.
-fn check_member(url: &EtcdUrl, status: &EndpointStatus, evidence: &mut Vec<String>) -> Fact<Option<Verdict>> {
+fn check_member(url: &EtcdUrl, status: &EndpointStatus, evidence: &mut Vec<String>) -> FactResult<Option<Verdict>> {
     let histogram = &require_metrics(url, status)?.fsync;
     let Some((p99_lower_bound, p99_upper_bound)) = histogram.quantile_bounds(0.99) else {
         return Err(FactError::new(format!("{url} has not measured any fsync")));

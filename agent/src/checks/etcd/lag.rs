@@ -6,7 +6,7 @@ use crate::etcd::cluster_status::{MAX_LAG, MemberStatus};
 
 pub const CHECK: Check = Check {
     id: "etcd.lag",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "No etcd member lags behind",
     why: "This check warns if a member is more than 1000 raft entries (writes) behind. Such a member delays the reads \
@@ -16,7 +16,7 @@ pub const CHECK: Check = Check {
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let cluster = facts.etcd_cluster_status()?;
 
     let mut lags = Vec::new();

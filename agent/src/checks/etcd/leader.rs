@@ -1,12 +1,12 @@
 //! Checks that every etcd member that answers has a leader.
 
-use super::common::{cluster_status_if_listed, describe_endpoint, skip_until_etcd_starts};
+use super::common::{cluster_status_if_members_known, describe_endpoint, skip_until_etcd_starts};
 use crate::checks::prelude::*;
 use crate::etcd::cluster_status::{ClusterStatus, quorum_size};
 
 pub const CHECK: Check = Check {
     id: "etcd.leader",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "Every etcd member that answers has a leader",
     why: "Without a leader, etcd accepts no writes. If one member has no leader while the others have one, that member is \
@@ -17,9 +17,9 @@ pub const CHECK: Check = Check {
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate).map(Verdict::retryable),
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
-    let cluster = cluster_status_if_listed(facts)?;
+    let cluster = cluster_status_if_members_known(facts)?;
     let leaderless_evidence: Vec<_> = endpoints
         .iter()
         .filter(|(_, status)| !status.has_leader)
@@ -71,6 +71,7 @@ mod tests {
     fn a_cluster_without_a_leader_is_distinguished_from_one_member_that_is_cut_off() {
         let members = voters(2);
         let check_with = |replies| evaluate(&given!(control_plane(); etcd_replies = replies));
+        // etcd shows member ids in hex, so 11 is "b".
         assert_verdict(
             check_with(vec![healthy_reply(11, &members)]),
             Pass,

@@ -13,7 +13,7 @@ use crate::facts::expected::Expected;
 
 pub const CHECK: Check = Check {
     id: "etcd.members",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "etcd's members match the bundle, and all have started",
     why: "This check compares etcd's list of members with the list in the node's bundle (the files that `joinwright \
@@ -32,7 +32,7 @@ pub const CHECK: Check = Check {
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let cluster = facts.etcd_cluster_status()?;
     let bundle_members = &facts.expected.etcd.members;
 
@@ -53,7 +53,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 
 /// Reports a member that etcd still lists at this host's address, although the host has lost that member's data. This
 /// happens after a reinstall.
-fn check_stale_local_member(facts: &Facts, cluster: &ClusterStatus) -> Fact<Option<Verdict>> {
+fn check_stale_local_member(facts: &Facts, cluster: &ClusterStatus) -> FactResult<Option<Verdict>> {
     let stopped_local_member = cluster.member_statuses.iter().find(|status| {
         is_at_this_host(facts, &status.member) && status.member.has_started() && status.endpoint_status().is_none()
     });
@@ -230,7 +230,7 @@ mod tests {
     use crate::etcd::fixtures::*;
 
     /// Evaluates the check on cp2, where no etcd data is found. etcd lists cp1 and `second_member`.
-    fn check_with(second_member: Option<Member>, search_error: Option<&str>) -> Fact<Verdict> {
+    fn check_with(second_member: Option<Member>, search_error: Option<&str>) -> FactResult<Verdict> {
         let mut members = vec![member("cp1", 11)];
         members.extend(second_member);
         let data_report = EtcdDataReport {

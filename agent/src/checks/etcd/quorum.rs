@@ -2,14 +2,14 @@
 
 use joinwright_model::net::EtcdUrl;
 
-use super::common::{cluster_status_if_listed, describe_endpoint, skip_until_etcd_starts};
+use super::common::{cluster_status_if_members_known, describe_endpoint, skip_until_etcd_starts};
 use crate::checks::prelude::*;
 use crate::etcd::cluster_status::MemberStatus;
 use crate::etcd::endpoint_status::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.quorum",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "etcd has a quorum, and every voting member is part of it",
     why: "etcd accepts writes only while it has a quorum: a majority of its voting members. A member reports its \
@@ -21,7 +21,7 @@ pub const CHECK: Check = Check {
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate).map(Verdict::retryable),
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
     let mut problems: Vec<_> = endpoints
         .iter()
@@ -29,7 +29,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
         .filter_map(|(url, status)| check_linearizable_read(url, status))
         .collect();
 
-    let Some(cluster) = cluster_status_if_listed(facts)? else {
+    let Some(cluster) = cluster_status_if_members_known(facts)? else {
         let has_quorum = endpoints.iter().any(|(_, status)| status.has_quorum());
         let prefix = if has_quorum { "etcd has a quorum, but " } else { "" };
         let unknown = Verdict::from(FactError::new(format!(

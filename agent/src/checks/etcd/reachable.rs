@@ -14,7 +14,7 @@ use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "etcd.reachable",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "Every etcd endpoint answers, over mutual TLS",
     why: "The API server keeps working with one dead member, so nobody notices until a second member fails and causes \
@@ -26,7 +26,7 @@ pub const CHECK: Check = Check {
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let replies = facts.etcd_replies()?;
 
     let mut problems = Vec::new();

@@ -5,7 +5,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "etcd.round-trip",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The round trip between etcd members is shorter than the heartbeat interval",
     why: "etcd's heartbeat interval should be about the round trip between members, and its election timeout ten \
@@ -21,7 +21,7 @@ pub const CHECK: Check = Check {
 const DEFAULT_HEARTBEAT_MS: u64 = 100;
 const MEDIAN: f64 = 0.5;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let cluster = facts.etcd_cluster_status()?;
     let local_heartbeat_ms = local_heartbeat_ms(facts);
     let heartbeat_seconds = local_heartbeat_ms.unwrap_or(DEFAULT_HEARTBEAT_MS) as f64 / 1000.0;
@@ -88,7 +88,7 @@ mod tests {
     use crate::etcd::metrics::Histogram;
 
     /// Evaluates the check for ten round trips from cp1 to `target_id`, of which `fast_trips` are fast.
-    fn check_with(target_id: u64, fast_trips: f64) -> Fact<Verdict> {
+    fn check_with(target_id: u64, fast_trips: f64) -> FactResult<Verdict> {
         let histogram = Histogram(vec![(0.0064, fast_trips), (0.1024, fast_trips), (0.2048, 10.0)]);
         let reply = edit_metrics(healthy_reply(11, &voters(2)), |metrics| {
             metrics.round_trips = [(Id(target_id), histogram)].into()

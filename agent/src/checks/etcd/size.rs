@@ -9,7 +9,7 @@ use crate::etcd::endpoint_status::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.size",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "etcd's database is well within its quota",
     why: "When its database reaches the quota, 2 GiB by default, etcd stops accepting writes. The quota applies to \
@@ -24,7 +24,7 @@ pub const CHECK: Check = Check {
 const WARN_AT_FRACTION: f64 = 0.8;
 const FAIL_AT_FRACTION: f64 = 0.95;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let mut evidence = Vec::new();
     let mut problems = Vec::new();
     for (url, status) in facts.etcd_endpoint_statuses()? {
@@ -37,7 +37,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Checks one member's database, and adds its size to `evidence`.
-fn check_member(url: &EtcdUrl, status: &EndpointStatus, evidence: &mut Vec<String>) -> Fact<Option<Verdict>> {
+fn check_member(url: &EtcdUrl, status: &EndpointStatus, evidence: &mut Vec<String>) -> FactResult<Option<Verdict>> {
     let Some(quota_bytes) = require_metrics(url, status)?.get("etcd_server_quota_backend_bytes") else {
         return Err(FactError::new(format!("{url} does not report its quota")));
     };
@@ -71,7 +71,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::etcd::fixtures::*;
 
-    fn check_with(file_bytes: u64, quota_bytes: f64) -> Fact<Verdict> {
+    fn check_with(file_bytes: u64, quota_bytes: f64) -> FactResult<Verdict> {
         let reply = edit_status(healthy_reply(11, &voters(1)), |status| status.db_size = file_bytes);
         let reply = edit_metrics(reply, |metrics| {
             let gauge = "etcd_server_quota_backend_bytes";

@@ -10,7 +10,7 @@ use crate::host::systemd::Unit;
 
 pub const CHECK: Check = Check {
     id: "etcd.snapshots",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Slow,
     title: "etcd snapshots are being saved on schedule",
     why: "A systemd timer, joinwright-etcd-snapshot.timer, saves snapshots of etcd on this host. This check warns if \
@@ -25,7 +25,7 @@ pub const CHECK: Check = Check {
 /// How late a snapshot may be, since a large one takes time to write.
 const MAX_DELAY: Duration = Duration::from_secs(15 * 60);
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let Some(settings) = &facts.expected.etcd.snapshots else {
         return Ok(Verdict::skip("this host is not configured to take snapshots"));
     };
@@ -49,7 +49,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
-fn check_overdue(facts: &Facts, settings: &Snapshots) -> Fact<Option<Verdict>> {
+fn check_overdue(facts: &Facts, settings: &Snapshots) -> FactResult<Option<Verdict>> {
     let time_without_snapshot = *facts.time_without_snapshot()?;
     if time_without_snapshot <= Duration::from_secs(settings.interval_seconds) + MAX_DELAY {
         return Ok(None);
@@ -70,7 +70,7 @@ mod tests {
     use crate::facts::units::Units;
 
     /// Evaluates the check with a running hourly timer, and a last snapshot that is `minutes` old.
-    fn check_with_snapshot_age(minutes: u64) -> Fact<Verdict> {
+    fn check_with_snapshot_age(minutes: u64) -> FactResult<Verdict> {
         let mut expected = control_plane();
         expected.etcd.snapshots = Some(Snapshots {
             dir: "/s".parse().unwrap(),

@@ -12,7 +12,7 @@ use crate::etcd::endpoint_status::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.version",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "etcd is new enough for kubeadm, and all members run the same minor version",
     why: "`kubeadm init` and `kubeadm upgrade` require a minimum etcd version unless etcd is stacked, and \
@@ -22,7 +22,7 @@ pub const CHECK: Check = Check {
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
     let kubernetes_version = facts.kubernetes_version();
     let min_version = KubeadmRelease::for_version(kubernetes_version).oldest_etcd;
@@ -71,7 +71,7 @@ mod tests {
     use crate::etcd::fixtures::*;
 
     /// Evaluates the check for one member at 3.5.30, and one at `version`.
-    fn check_with_second_version(version: &str) -> Fact<Verdict> {
+    fn check_with_second_version(version: &str) -> FactResult<Verdict> {
         let second = edit_status(healthy_reply(12, &[]), |status| status.version = version.into());
         evaluate(&given!(control_plane(); etcd_replies = vec![healthy_reply(11, &[]), second]))
     }

@@ -5,7 +5,7 @@ use crate::firewall::rules::ruleset::{Backend, Ruleset};
 
 pub const CHECK: Check = Check {
     id: "firewall.backends",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "Only one of iptables-legacy and iptables-nft has rules",
     why: "iptables has two backends, iptables-legacy and iptables-nft. The kernel runs the rules of both, but each \
@@ -17,7 +17,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let ruleset = facts.live_firewall_rules()?;
     let legacy_rules = count_rules(ruleset, Backend::IptablesLegacy);
     let nft_rules = count_rules(ruleset, Backend::IptablesNft);

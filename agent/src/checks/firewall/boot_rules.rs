@@ -14,7 +14,7 @@ pub enum BootRules<'a> {
 }
 
 impl<'a> BootRules<'a> {
-    pub fn read(facts: &'a Facts) -> Fact<Self> {
+    pub fn read(facts: &'a Facts) -> FactResult<Self> {
         if !facts.can_read_boot_rules()? {
             return Ok(Self::Skipped);
         }

@@ -15,7 +15,7 @@ use crate::firewall::rules::ruleset::{Ruleset, TCP};
 
 pub const CHECK: Check = Check {
     id: "firewall.etcd-exposure",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The host's firewall opens etcd to the cluster only",
     why: "etcd holds every Secret, so TLS should not be its only protection. This check warns if the firewall's rules \
@@ -31,7 +31,7 @@ pub const CHECK: Check = Check {
 /// A port that no service uses. If it is open to outsiders too, the host does not filter by port.
 const UNUSED_PORT: u16 = 4;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
     let node_address = match expected.plan() {
         Some(plan) if HostGroup::EtcdMembers.includes(&expected.roles, &expected.port_layout()) => {
@@ -94,7 +94,7 @@ struct OutsideClients<'a> {
 }
 
 impl<'a> OutsideClients<'a> {
-    fn new(facts: &'a Facts, node_address: IpAddr) -> Fact<Self> {
+    fn new(facts: &'a Facts, node_address: IpAddr) -> FactResult<Self> {
         let links = facts.links()?;
         let Some(assigned) = links.find_address(node_address) else {
             let reason = format!("this host does not have the address {node_address}");
@@ -113,7 +113,7 @@ impl<'a> OutsideClients<'a> {
         })
     }
 
-    fn find_exposure(&self, ruleset: &Ruleset) -> Fact<EtcdExposure> {
+    fn find_exposure(&self, ruleset: &Ruleset) -> FactResult<EtcdExposure> {
         let allowed_on_client_port = self.allowed_to_connect(ruleset, ETCD_CLIENT)?;
         let allowed_on_peer_port = self.allowed_to_connect(ruleset, ETCD_PEER)?;
         let allowed_on_unused_port = self.allowed_to_connect(ruleset, UNUSED_PORT)?;
@@ -147,7 +147,7 @@ impl<'a> OutsideClients<'a> {
     }
 
     /// The outside addresses that `ruleset` certainly lets connect to a TCP port of this node.
-    fn allowed_to_connect(&self, ruleset: &Ruleset, port: u16) -> Fact<Ranges> {
+    fn allowed_to_connect(&self, ruleset: &Ruleset, port: u16) -> FactResult<Ranges> {
         let port_range = (port, port);
         let flow = self.builder.build_flow(
             Direction::In,

@@ -6,7 +6,7 @@ use crate::firewall::rules::flow::Direction;
 
 pub const CHECK: Check = Check {
     id: "firewall.forward",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The host's firewall forwards pod traffic, now and after a reboot",
     why: "Even with every port open, a forward chain can reject what pods send. This check works that out from the \

@@ -6,7 +6,7 @@ use crate::firewall::rules::flow::Direction;
 
 pub const CHECK: Check = Check {
     id: "firewall.inbound",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The host's firewall lets the cluster in, now and after a reboot",
     why: "Other hosts must reach this node's ports, such as the kubelet's. This check sends no packets. For each \

@@ -6,7 +6,7 @@ use crate::firewall::rules::flow::Direction;
 
 pub const CHECK: Check = Check {
     id: "firewall.outbound",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The host's firewall lets it reach the cluster, now and after a reboot",
     why: "This host must connect to the other nodes' ports, to the API endpoint, and to an external etcd if there is \

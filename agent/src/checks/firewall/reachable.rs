@@ -14,7 +14,7 @@ use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "firewall.reachable",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The cluster's TCP ports can be reached from here",
     why: "This check connects to each TCP port that this node needs on another host. Without it, a blocked port shows \
@@ -34,7 +34,7 @@ pub const CHECK: Check = Check {
 /// The id of the check that reports connections which this host's own firewall blocks.
 const OUTBOUND_CHECK: &str = "firewall.outbound";
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let probes = facts.port_probes()?;
     let open = probes
         .iter()
@@ -256,7 +256,7 @@ mod tests {
     use crate::checks::fixture::*;
 
     /// Runs the check on a control plane that got these results for the ports of cp1, from 2379 upwards.
-    fn evaluate_results(target: ProbeTarget, results: &[Reachability]) -> Fact<Verdict> {
+    fn evaluate_results(target: ProbeTarget, results: &[Reachability]) -> FactResult<Verdict> {
         let mut probes = Vec::new();
         for (reach, port) in results.iter().zip(2379..) {
             probes.push(PortProbe {

@@ -28,7 +28,7 @@ const AFTER_REBOOT: &str = "after a reboot, ";
 const NO_PREFIX: &str = "";
 
 /// Checks the required traffic that goes in one of `directions`.
-pub fn check_required_traffic(facts: &Facts, directions: &[Direction]) -> Fact<Verdict> {
+pub fn check_required_traffic(facts: &Facts, directions: &[Direction]) -> FactResult<Verdict> {
     let required: Vec<&RequiredTraffic> = facts
         .required_traffic()?
         .iter()
@@ -130,7 +130,7 @@ impl BlockedTrafficByRule {
         traffic: &RequiredTraffic,
         live_rules: &Ruleset,
         boot_rules: Option<&Ruleset>,
-    ) -> Fact<()> {
+    ) -> FactResult<()> {
         let blocking_now = facts.blocking_rules(traffic, live_rules)?;
         let Some(boot_rules) = boot_rules else {
             self.add(traffic, &blocking_now, live_rules, BlockedWhen::Now);
@@ -266,7 +266,7 @@ fn warn_of_bypassed_ban(
     required: &[&RequiredTraffic],
     ruleset: &Ruleset,
     summary_prefix: &str,
-) -> Fact<Option<Verdict>> {
+) -> FactResult<Option<Verdict>> {
     for traffic in required {
         let bans = traffic.bypassed_bans(ruleset).map_err(FactError::new)?;
         let Some(ban) = bans.first() else { continue };

@@ -7,7 +7,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.clock",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The clock is synchronised, and agrees with the cluster's",
     why: "If the clock is behind, new certificates are not yet valid. If it is ahead, tokens expire early. This check \
@@ -23,7 +23,7 @@ const WARN_ABOVE_OFFSET: Duration = Duration::seconds(10);
 /// The cluster backdates the certificates that it signs by this much. With a larger offset, they may not be valid yet.
 const FAIL_ABOVE_OFFSET: Duration = Duration::minutes(5);
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let now = *facts.now()?;
 
     // The two comparisons find nothing if the CAs or the API server cannot be read, because other checks report that.
@@ -83,7 +83,7 @@ fn compare_with_api_server(facts: &Facts) -> Option<Verdict> {
     Some(Verdict::fail_or_warn(is_failure, summary, CHECK.fix))
 }
 
-fn check_synchronised(facts: &Facts) -> Fact<Option<Verdict>> {
+fn check_synchronised(facts: &Facts) -> FactResult<Option<Verdict>> {
     if *facts.clock_is_synchronised()? {
         return Ok(None);
     }
@@ -104,7 +104,7 @@ mod tests {
     use crate::checks::pki::samples;
     use crate::kube::api::ApiServerInfo;
 
-    fn check_with_server_ahead_by(seconds: i64) -> Fact<Verdict> {
+    fn check_with_server_ahead_by(seconds: i64) -> FactResult<Verdict> {
         let server = ApiServerInfo {
             version: None,
             clock_lead: Some(Duration::seconds(seconds)),

@@ -4,7 +4,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.cpus",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "A control plane has at least two CPUs",
     why: "kubeadm refuses to set up a control plane with only one CPU.",
@@ -15,7 +15,7 @@ pub const CHECK: Check = Check {
 
 const MIN_CONTROL_PLANE_CPUS: usize = 2;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
     let cpus = facts.resources()?.cpus;
     if expected.is_control_plane() && cpus < MIN_CONTROL_PLANE_CPUS {
@@ -32,7 +32,7 @@ mod tests {
     use crate::facts::expected::Expected;
     use crate::facts::host::Resources;
 
-    fn check_with_one_cpu(expected: Expected) -> Fact<Verdict> {
+    fn check_with_one_cpu(expected: Expected) -> FactResult<Verdict> {
         let one_cpu = Resources {
             cpus: 1,
             total_memory: 0,

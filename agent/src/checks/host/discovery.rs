@@ -4,7 +4,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.discovery",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The agent can discover the node's settings when it has no bundle",
     why: "The agent normally takes the node's role, name, addresses, CNI and endpoints from the node's bundle (the \
@@ -17,7 +17,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
     if let Some(bundle) = expected.bundle() {
         return Ok(Verdict::skip(format!(

@@ -8,7 +8,7 @@ use crate::kube::eviction;
 
 pub const CHECK: Check = Check {
     id: "host.disk",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "There is enough free disk space, and there are enough free inodes",
     why: "When free space or free inodes fall below the kubelet's `evictionHard` thresholds, it evicts pods and \
@@ -28,7 +28,7 @@ const WARN_BELOW_BYTES: u64 = 2 * GIB;
 const FAIL_BELOW_BYTES: u64 = 128_000_000;
 const FAIL_BELOW_INODES: u64 = 100;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let disks = facts.disks()?;
     let Some(fullest) = disks.iter().min_by_key(|disk| disk.bytes.free) else {
         return Ok(Verdict::skip("no data directory of the kubelet or of etcd is known"));
@@ -52,7 +52,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     Ok(Verdict::pass(summary).or_worst_of(problems.into_iter().map(|(_, problem)| problem)))
 }
 
-fn check_disk(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
+fn check_disk(facts: &Facts, disk: &Disk) -> FactResult<Option<Verdict>> {
     if let Some(problem) = check_eviction_thresholds(facts, disk)? {
         return Ok(Some(problem));
     }
@@ -70,7 +70,7 @@ fn check_disk(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
 }
 
 /// Finds a file system that is so full that the kubelet evicts pods.
-fn check_eviction_thresholds(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
+fn check_eviction_thresholds(facts: &Facts, disk: &Disk) -> FactResult<Option<Verdict>> {
     let Some(signal_prefix) = disk.purpose.eviction_signal_prefix() else {
         return Ok(None);
     };
@@ -131,7 +131,7 @@ mod tests {
         }
     }
 
-    fn check_with(disk: Disk, nodefs_available: Option<&str>) -> Fact<Verdict> {
+    fn check_with(disk: Disk, nodefs_available: Option<&str>) -> FactResult<Verdict> {
         let mut kubelet = KubeletConfig::default();
         kubelet.settings.eviction_hard =
             nodefs_available.map(|limit| [("nodefs.available".into(), limit.into())].into());

@@ -4,7 +4,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.memory",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "A control plane has at least 1700 MiB of memory",
     why: "kubeadm refuses to set up a control plane with less memory.",
@@ -15,7 +15,7 @@ pub const CHECK: Check = Check {
 
 const MIN_CONTROL_PLANE_MIB: u64 = 1700;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
     let mib = facts.resources()?.total_memory >> 20;
     if expected.is_control_plane() && mib < MIN_CONTROL_PLANE_MIB {
@@ -32,7 +32,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::host::Resources;
 
-    fn check_with_mib(mib: u64) -> Fact<Verdict> {
+    fn check_with_mib(mib: u64) -> FactResult<Verdict> {
         let host_resources = Resources {
             cpus: 2,
             total_memory: mib << 20,

@@ -6,7 +6,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.programs",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The programs that this host's roles need are installed",
     why: "kubeadm stops if certain programs are missing, and warns about others. Which ones depends on its version, \
@@ -17,7 +17,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let missing = facts.missing_programs()?;
     let required = required_programs(facts);
     let recommended = recommended_programs(facts);
@@ -75,7 +75,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
-    fn check_without_crictl(version: &str) -> Fact<Verdict> {
+    fn check_without_crictl(version: &str) -> FactResult<Verdict> {
         evaluate(&given!(worker_with_version(version); missing_programs = vec!["crictl", "etcd"]))
     }
 

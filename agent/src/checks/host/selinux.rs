@@ -4,7 +4,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.selinux",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "SELinux is not enforcing, now or after a reboot",
     why: "kubeadm's install guide asks for permissive mode, because some network plugins need access to the host's \
@@ -18,7 +18,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let selinux = facts.selinux()?;
     let Some(is_enforcing) = selinux.enforcing else {
         return Ok(Verdict::pass("SELinux is off"));
@@ -38,7 +38,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Whether the kernel command line overrides the mode in /etc/selinux/config.
-fn command_line_sets_permissive(facts: &Facts) -> Fact<bool> {
+fn command_line_sets_permissive(facts: &Facts) -> FactResult<bool> {
     Ok(facts
         .kernel_command_line()?
         .iter()
@@ -51,7 +51,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::host::Selinux;
 
-    fn check_with(enforcing: Option<bool>, is_enforcing_at_boot: bool) -> Fact<Verdict> {
+    fn check_with(enforcing: Option<bool>, is_enforcing_at_boot: bool) -> FactResult<Verdict> {
         let modes = Selinux {
             enforcing,
             enforcing_at_boot: is_enforcing_at_boot.then(|| file_line("config", 7)),

@@ -7,7 +7,7 @@ use crate::host::network::links::Links;
 
 pub const CHECK: Check = Check {
     id: "identity.address",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The node's addresses are on this host's interfaces",
     why: "etcd's URLs, the certificates, the kubelet's node-ip and the advertise address all contain the node's \
@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
     let links = facts.links()?;
     if expected.addresses.is_empty() {

@@ -8,7 +8,7 @@ use crate::kube::objects::Node;
 
 pub const CHECK: Check = Check {
     id: "identity.clone",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "No other Node has this host's machine-id or product UUID",
     why: "Hosts that are cloned from an image with a machine-id get the same MAC address on their tunnel interfaces, \
@@ -23,7 +23,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     if let Some(skip) = skip_before_init(facts)? {
         return Ok(skip);
     }
@@ -70,7 +70,7 @@ mod tests {
 
     /// Evaluates the check on a host with the machine-id `a` and the product UUID `b`. The arguments are the ids of the
     /// other Node.
-    fn check_against_node(machine_id: &str, system_uuid: &str) -> Fact<Verdict> {
+    fn check_against_node(machine_id: &str, system_uuid: &str) -> FactResult<Verdict> {
         let node = Node {
             name: "cp1".into(),
             machine_id: machine_id.into(),

@@ -10,7 +10,7 @@ use crate::host::systemd::flag_value;
 
 pub const CHECK: Check = Check {
     id: "identity.hostname",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The host name is the node's name, now and after a reboot",
     why: "kubeadm names the Node after the host, in lower case, and the kubelet's certificate is valid for that name \
@@ -21,7 +21,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
     let name = &expected.name;
     let host_name = facts.host_name()?;
@@ -84,7 +84,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
-    fn check_with(expected: Expected, live_name: &str, stored_name: Option<&str>) -> Fact<Verdict> {
+    fn check_with(expected: Expected, live_name: &str, stored_name: Option<&str>) -> FactResult<Verdict> {
         let names = HostName {
             live: live_name.into(),
             stored: stored_name.map(|name| (file_line(HOSTNAME, 1), name.to_owned())),

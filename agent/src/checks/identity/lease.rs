@@ -5,7 +5,7 @@ use crate::facts::post_join::LEASE_CONFLICT_MESSAGE;
 
 pub const CHECK: Check = Check {
     id: "identity.lease",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "Only this host's kubelet renews the node's lease",
     why: "Two kubelets with the same name both renew one Lease (the Node's heartbeat), so the Node looks alive even \
@@ -23,14 +23,14 @@ pub const CHECK: Check = Check {
 /// 10 s. A slow API server causes only an occasional conflict.
 const FAIL_AT_CONFLICTS: usize = 4;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let mut problems = Vec::new();
     problems.extend(Verdict::problem_or_unknown(check_holder(facts)));
     problems.extend(Verdict::problem_or_unknown(check_conflicts(facts)));
     Ok(Verdict::pass("the node's lease has no other holder").or_worst_of(problems))
 }
 
-fn check_holder(facts: &Facts) -> Fact<Option<Verdict>> {
+fn check_holder(facts: &Facts) -> FactResult<Option<Verdict>> {
     if let Some(lease) = facts.node_lease()?
         && lease.holder != facts.expected.name
     {
@@ -40,7 +40,7 @@ fn check_holder(facts: &Facts) -> Fact<Option<Verdict>> {
     Ok(None)
 }
 
-fn check_conflicts(facts: &Facts) -> Fact<Option<Verdict>> {
+fn check_conflicts(facts: &Facts) -> FactResult<Option<Verdict>> {
     let conflicts = *facts.lease_conflicts()?;
     if conflicts < FAIL_AT_CONFLICTS {
         return Ok(None);
@@ -60,7 +60,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::kube::objects::Lease;
 
-    fn check_with(holder: &str, conflicts: usize) -> Fact<Verdict> {
+    fn check_with(holder: &str, conflicts: usize) -> FactResult<Verdict> {
         let node_lease = Lease {
             holder: holder.into(),
             ..Lease::default()

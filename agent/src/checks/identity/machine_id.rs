@@ -6,7 +6,7 @@ use crate::facts::identity::MACHINE_ID;
 
 pub const CHECK: Check = Check {
     id: "identity.machine-id",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The host has a valid machine-id",
     why: "The kubelet reports /etc/machine-id in its Node, which lets the agent tell a clone from a reinstalled host. \
@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let host_ids = facts.machine_ids()?;
     let id = match validate(host_ids.id.as_deref()) {
         Ok(id) => id,
@@ -64,7 +64,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::identity::MachineIds;
 
-    fn check_with(id: &str, id_is_transient: bool) -> Fact<Verdict> {
+    fn check_with(id: &str, id_is_transient: bool) -> FactResult<Verdict> {
         let ids = MachineIds {
             id: Some(id.into()),
             id_is_transient,

@@ -5,7 +5,7 @@ use crate::facts::cloud_init::CLOUD_USER_DATA;
 
 pub const CHECK: Check = Check {
     id: "identity.renaming",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "Nothing will rename the host at the next boot",
     why: "At boot, cloud-init sets the host name from its metadata, unless it is configured to preserve the name. \
@@ -17,7 +17,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     // The name that the host must keep.
     let name = if facts.expected.has_bundle() {
         &facts.expected.name
@@ -31,7 +31,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     Ok(Verdict::pass("nothing is configured to rename the host").or_worst_of(problems))
 }
 
-fn check_command_line(facts: &Facts, name: &str) -> Fact<Option<Verdict>> {
+fn check_command_line(facts: &Facts, name: &str) -> FactResult<Option<Verdict>> {
     // If the parameter is repeated, the last one counts.
     let mut parameters = facts.kernel_command_line()?.iter().rev();
     let Some(boot_name) = parameters.find_map(|parameter| parameter.strip_prefix("systemd.hostname=")) else {
@@ -47,7 +47,7 @@ fn check_command_line(facts: &Facts, name: &str) -> Fact<Option<Verdict>> {
     Ok(Some(Verdict::fail(summary, advice).with_evidence(evidence)))
 }
 
-fn check_cloud_init(facts: &Facts, name: &str) -> Fact<Option<Verdict>> {
+fn check_cloud_init(facts: &Facts, name: &str) -> FactResult<Option<Verdict>> {
     let Some(cloud_init) = facts.cloud_init()? else {
         return Ok(None);
     };
@@ -82,7 +82,7 @@ mod tests {
     use crate::facts::cloud_init::CloudInit;
 
     /// Each of `configs` is a path and the file's text.
-    fn check_with(configs: &[(&str, &str)], previous_name: &str) -> Fact<Verdict> {
+    fn check_with(configs: &[(&str, &str)], previous_name: &str) -> FactResult<Verdict> {
         let configs: Vec<_> = configs.iter().map(|(path, text)| TextFile::new(*path, *text)).collect();
         let settings = CloudInit {
             previous_name: Some(previous_name.into()),

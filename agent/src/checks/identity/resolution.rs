@@ -7,7 +7,7 @@ use crate::host::network::links::Links;
 
 pub const CHECK: Check = Check {
     id: "identity.resolution",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The node's name resolves to this host's address, and localhost to loopback",
     why: "Programs on the host, including pods with `hostNetwork`, find their own address by looking up the host \
@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
     let resolution = facts.name_resolution()?;
     let links = facts.links()?;
@@ -83,7 +83,7 @@ fn describe_answer(name: &str, (address, hosts_line): &ResolvedAddress) -> Strin
     }
 }
 
-fn check_cloud_init_keeps_hosts_file(facts: &Facts) -> Fact<Option<Verdict>> {
+fn check_cloud_init_keeps_hosts_file(facts: &Facts) -> FactResult<Option<Verdict>> {
     if let Some(cloud_init) = facts.cloud_init()?
         && let Some(line) = &cloud_init.manage_etc_hosts_line
     {
@@ -100,7 +100,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::identity::{NameResolution, find_in_hosts_file};
 
-    fn check_with_hosts_file(text: &str) -> Fact<Verdict> {
+    fn check_with_hosts_file(text: &str) -> FactResult<Verdict> {
         let hosts_file = TextFile::new("hosts", text);
         let answers = NameResolution {
             node_name: find_in_hosts_file(&hosts_file, "w1"),

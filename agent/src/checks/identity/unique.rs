@@ -9,7 +9,7 @@ use crate::kube::objects::Node;
 
 pub const CHECK: Check = Check {
     id: "identity.unique",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "No other machine uses the node's name",
     why: "kubeadm refuses a second host with the same name only while the first is Ready, and no node is Ready before \
@@ -22,7 +22,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
     let name = &expected.name;
     if !expected.has_bundle() && !expected.has_joined() {
@@ -57,7 +57,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Works out which machine has registered `node`, which has this host's name.
-fn check_node_owner(facts: &Facts, node: &Node) -> Fact<Verdict> {
+fn check_node_owner(facts: &Facts, node: &Node) -> FactResult<Verdict> {
     let host_ids = facts.machine_ids()?;
     let links = facts.links()?;
     let name = &node.name;
@@ -160,7 +160,7 @@ mod tests {
     }
 
     /// Checks a host with the machine-id `host-id` and the product UUID `host-uuid`.
-    fn check_with(expected: Expected, node: Node) -> Fact<Verdict> {
+    fn check_with(expected: Expected, node: Node) -> FactResult<Verdict> {
         let ids = MachineIds {
             id: Some("host-id".into()),
             product_uuid: Some("host-uuid".into()),

@@ -6,7 +6,7 @@ use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "join.ca",
-    gates: Gate::FROM_KUBEADM,
+    bootstrap_gates: Gate::KUBEADM_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The live cluster has the CA that this host expects",
     why: "`kubeadm join` trusts only the CA whose hash it is given, which here is the CA in the node's bundle (the \
@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
     if !expected.has_bundle() && !expected.has_joined() {
         return Ok(Verdict::skip("before the join, only a bundle says which CA to expect"));

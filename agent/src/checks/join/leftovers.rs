@@ -15,7 +15,7 @@ use crate::kube::kubeadm::KUBELET_CLIENT_CERT;
 
 pub const CHECK: Check = Check {
     id: "join.leftovers",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "Nothing is left from an earlier cluster",
     why: "kubeadm refuses to join if the files of an earlier join exist. `kubeadm reset` leaves the CNI's interfaces, \
@@ -37,7 +37,7 @@ const MAX_INTERFACES_SHOWN: usize = 10;
 /// have not been tried, so for them the check only warns.
 const LAST_MINOR_REFUSING_LOST_AND_FOUND: u32 = 34;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
 
     let mut results = Vec::new();
@@ -61,7 +61,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Finds the files of an earlier `kubeadm init` or `kubeadm join`.
-fn check_files(facts: &Facts) -> Fact<Option<Verdict>> {
+fn check_files(facts: &Facts) -> FactResult<Option<Verdict>> {
     let paths = facts.leftover_files()?;
     if paths.is_empty() {
         return Ok(None);
@@ -101,7 +101,7 @@ fn reset_advice(expected: &Expected) -> String {
 }
 
 /// Finds the network interfaces of a CNI. It is a failure only if the bridge cni0 still has an address.
-fn check_interfaces(facts: &Facts) -> Fact<Option<Verdict>> {
+fn check_interfaces(facts: &Facts) -> FactResult<Option<Verdict>> {
     let links = facts.links()?;
     let names: Vec<_> = links
         .interfaces
@@ -133,7 +133,7 @@ fn usable_address(links: &Links, interface: &str) -> Option<IpNet> {
 }
 
 /// Checks that a stacked member's data directory is empty, as kubeadm requires.
-fn check_stacked_etcd_data(facts: &Facts, data_dir: &str) -> Fact<Option<Verdict>> {
+fn check_stacked_etcd_data(facts: &Facts, data_dir: &str) -> FactResult<Option<Verdict>> {
     let data = facts.etcd_data()?;
     if data.entries.is_empty() {
         return Ok(None);
@@ -159,7 +159,7 @@ fn check_stacked_etcd_data(facts: &Facts, data_dir: &str) -> Fact<Option<Verdict
 }
 
 /// Checks that the data of a member under systemd is not from another etcd cluster.
-fn check_systemd_etcd_data(facts: &Facts, data_dir: &str) -> Fact<Option<Verdict>> {
+fn check_systemd_etcd_data(facts: &Facts, data_dir: &str) -> FactResult<Option<Verdict>> {
     let etcd = &facts.expected.etcd;
     let Some(stored_id) = facts.etcd_data()?.stored_ids.map(|ids| ids.cluster) else {
         return Ok(None);

@@ -9,7 +9,7 @@ use crate::host::network::sockets::Listener;
 
 pub const CHECK: Check = Check {
     id: "join.ports-free",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     // The check inspects every process, which the sandbox of the agent's service forbids.
     schedule: Schedule::Never,
     title: "The ports that this node needs are free, or held by the right program",
@@ -20,7 +20,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let all_listeners = facts.listeners()?;
     let mut ports = facts.expected.port_layout().ports_on(&facts.expected.roles);
     ports.retain(|port| matches!(port.traffic, Traffic::Tcp(_) | Traffic::Udp(_)));
@@ -39,7 +39,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Checks one port. `listeners` are the sockets that listen on it.
-fn check_port(facts: &Facts, port: &ClusterPort, listeners: &[&Listener]) -> Fact<Option<Verdict>> {
+fn check_port(facts: &Facts, port: &ClusterPort, listeners: &[&Listener]) -> FactResult<Option<Verdict>> {
     let expected = &facts.expected;
     let Some(first_listener) = listeners.first() else {
         return Ok(None);

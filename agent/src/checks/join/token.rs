@@ -9,7 +9,7 @@ use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "join.token",
-    gates: &[Gate::Joined],
+    bootstrap_gates: &[Gate::Joined],
     schedule: Schedule::Frequent,
     title: "The cluster will let this node join",
     why: "A node can join in two ways. `joinwright-agent bootstrap` asks a control plane's agent for a certificate, \
@@ -24,7 +24,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     if let Some(skip) = skip_before_init(facts)? {
         return Ok(skip);
     }
@@ -36,7 +36,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Checks that the API server accepts the bundle's bootstrap token.
-fn check_token(facts: &Facts) -> Fact<Verdict> {
+fn check_token(facts: &Facts) -> FactResult<Verdict> {
     match facts.token_access()? {
         Ok(()) => Ok(Verdict::pass("the cluster accepts the bootstrap token")),
         Err(RequestError::Status(401, _)) => {
@@ -55,7 +55,7 @@ fn check_token(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Checks that the agent of some control plane accepts requests from this node.
-fn check_control_plane_agents(facts: &Facts) -> Fact<Verdict> {
+fn check_control_plane_agents(facts: &Facts) -> FactResult<Verdict> {
     // If the API server is down, that is the cause to report.
     facts.require_api_server()?;
 

@@ -8,7 +8,7 @@ use crate::host::sysctl::key_path;
 
 pub const CHECK: Check = Check {
     id: "kernel.bridge-netfilter",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "Bridged traffic passes through netfilter, if the CNI needs that",
     why: "Flannel puts a node's pods on one bridge. Unless bridged packets pass through netfilter, a pod cannot use a \
@@ -20,7 +20,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
     if let Some(cni) = expected.cni
         && !needs_bridge_netfilter(cni)
@@ -51,7 +51,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::sysctl::Sysctls;
 
-    fn check_without_the_module(cni: &str) -> Fact<Verdict> {
+    fn check_without_the_module(cni: &str) -> FactResult<Verdict> {
         evaluate(&given!(worker_with_cni(cni); sysctls = Sysctls::default()))
     }
 

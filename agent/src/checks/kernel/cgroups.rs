@@ -4,7 +4,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "kernel.cgroups",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The kubelet supports the cgroup version, and has the controllers that it needs",
     why: "The kubelet does not start without the cpu, cpuset, memory and pids controllers. Raspberry Pi kernels boot \
@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
 const REQUIRED_CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
 const ALSO_REQUIRED_WITH_V1: [&str; 3] = ["cpuacct", "devices", "freezer"];
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let cgroups = facts.cgroups()?;
     let is_v1 = !cgroups.unified;
 
@@ -42,7 +42,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
-fn controller_is_off(facts: &Facts, controller: &str) -> Fact<Verdict> {
+fn controller_is_off(facts: &Facts, controller: &str) -> FactResult<Verdict> {
     let evidence = facts
         .kernel_command_line()?
         .iter()
@@ -52,7 +52,7 @@ fn controller_is_off(facts: &Facts, controller: &str) -> Fact<Verdict> {
     Ok(Verdict::fail(format!("the {controller} cgroup controller is off"), advice).with_evidence_lines(evidence))
 }
 
-fn check_v1_is_supported(facts: &Facts) -> Fact<Option<Verdict>> {
+fn check_v1_is_supported(facts: &Facts) -> FactResult<Option<Verdict>> {
     let requirements = facts.host_requirements();
     let fail_cgroup_v1 = facts.kubelet_config()?.settings.fail_cgroup_v1;
     let advice = "Add systemd.unified_cgroup_hierarchy=1 to the kernel command line, and reboot.";
@@ -77,7 +77,12 @@ mod tests {
     use crate::facts::kernel::Cgroups;
     use crate::facts::kubelet::KubeletConfig;
 
-    fn check_with(version: &str, unified: bool, controllers: &str, fail_cgroup_v1: Option<bool>) -> Fact<Verdict> {
+    fn check_with(
+        version: &str,
+        unified: bool,
+        controllers: &str,
+        fail_cgroup_v1: Option<bool>,
+    ) -> FactResult<Verdict> {
         let mut kubelet = KubeletConfig::default();
         kubelet.settings.fail_cgroup_v1 = fail_cgroup_v1;
         let hierarchy = Cgroups {

@@ -4,7 +4,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "kernel.config",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The kernel was built with the options that containers need",
     why: "kubeadm reads the kernel's build options. It stops if namespaces, cgroups or netfilter are missing, or if \
@@ -37,7 +37,7 @@ const REQUIRED_OPTIONS: &[&str] = &[
 const CGROUP_V1_OPTIONS: &[&str] = &["CGROUP_CPUACCT", "CGROUP_DEVICE", "CGROUP_FREEZER"];
 const CGROUP_V2_OPTIONS: &[&str] = &["CGROUP_BPF"];
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let Some(config) = facts.kernel_config()? else {
         return Ok(Verdict::warn(
             "the kernel's build options are neither in /proc/config.gz nor in /boot",
@@ -73,7 +73,7 @@ mod tests {
     use crate::facts::kernel::{Cgroups, KernelConfig};
 
     /// Checks a host with cgroup v2, whose kernel has the last alternative of each required option, and `extra_option`.
-    fn check_with(extra_option: &str) -> Fact<Verdict> {
+    fn check_with(extra_option: &str) -> FactResult<Verdict> {
         let names = REQUIRED_OPTIONS
             .iter()
             .filter_map(|option| option.rsplit('|').next())

@@ -9,7 +9,7 @@ use crate::host::sysctl::forwarding_keys;
 
 pub const CHECK: Check = Check {
     id: "kernel.ip-forward",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The host forwards packets, now and after a reboot",
     why: "Without IP forwarding, pods reach nothing beyond their node, not even DNS. Forwarding often does not \
@@ -26,7 +26,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let families = facts.expected.ip_families();
     let sysctls = facts.sysctls()?;
     let problems = families
@@ -60,7 +60,7 @@ mod tests {
         }
     }
 
-    fn check_with(is_on_now: bool, sysctl_d: Vec<SysctlFile>, sysctl_conf: Option<SysctlFile>) -> Fact<Verdict> {
+    fn check_with(is_on_now: bool, sysctl_d: Vec<SysctlFile>, sysctl_conf: Option<SysctlFile>) -> FactResult<Verdict> {
         let keys = forwarding_keys(Family::V4, None);
         let host_sysctls = Sysctls {
             live: keys.into_iter().map(|key| (key, is_on_now)).collect(),

@@ -6,7 +6,7 @@ use crate::facts::kernel_modules::{KernelModule, ModuleState};
 
 pub const CHECK: Check = Check {
     id: "kernel.modules",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The required kernel modules are available, now and after a reboot",
     why: "The container runtime needs the module overlay, Flannel needs br_netfilter, and each kind of CNI tunnel, \
@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let modules = facts.kernel_modules()?;
     let summary = join(modules.iter().map(describe_module), ", ");
     let problems = modules
@@ -92,7 +92,12 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
-    fn check_with(name: &'static str, state: ModuleState, loads_at_boot: bool, is_blocked: bool) -> Fact<Verdict> {
+    fn check_with(
+        name: &'static str,
+        state: ModuleState,
+        loads_at_boot: bool,
+        is_blocked: bool,
+    ) -> FactResult<Verdict> {
         let module = KernelModule {
             name,
             state,

@@ -8,7 +8,7 @@ use crate::facts::swap::{Swap, SwapSource};
 
 pub const CHECK: Check = Check {
     id: "kernel.swap",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "Swap is off, now and after a reboot",
     why: "kubeadm only warns about swap, but the kubelet then refuses to start. After `swapoff -a` the join works, but \
@@ -21,7 +21,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let swap = facts.swap()?;
     if swap.active.is_empty() && swap.at_boot.is_empty() {
         return Ok(Verdict::pass("swap is off, now and after a reboot"));
@@ -72,7 +72,7 @@ mod tests {
         }
     }
 
-    fn check_with(host_swap: Swap) -> Fact<Verdict> {
+    fn check_with(host_swap: Swap) -> FactResult<Verdict> {
         evaluate(&given!(worker(); swap = host_swap, kubelet_config = KubeletConfig::default()))
     }
 

@@ -9,7 +9,7 @@ use crate::host::sysctl::{SysctlValues, dotted_name};
 ///
 /// `feature` names the keys in messages, such as "IPv4 forwarding". Only the first key that is off is reported, because
 /// the later keys normally inherit its value.
-pub fn check_sysctls_are_on(facts: &Facts, feature: &str, keys: &[String]) -> Fact<Option<Verdict>> {
+pub fn check_sysctls_are_on(facts: &Facts, feature: &str, keys: &[String]) -> FactResult<Option<Verdict>> {
     let sysctls = facts.sysctls()?;
     let interface = sysctls.interface.as_deref();
     let boot_values = sysctls.sources.values_after_boot(interface);

@@ -4,7 +4,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "kernel.version",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The kernel is new enough",
     why: "kubeadm 1.32 and 1.33 refuse a kernel older than 4.19, such as RHEL 8's. Later versions warn about one older \
@@ -15,7 +15,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let release = facts.kernel_release()?;
     let requirements = facts.host_requirements();
     let Some(version) = parse_major_minor(release) else {
@@ -45,7 +45,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
-    fn check_rhel_8(kubernetes_version: &str) -> Fact<Verdict> {
+    fn check_rhel_8(kubernetes_version: &str) -> FactResult<Verdict> {
         evaluate(&given!(worker_with_version(kubernetes_version); kernel_release = "4.18.0-553.el8_10.x86_64".into()))
     }
 

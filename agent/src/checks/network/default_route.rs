@@ -8,7 +8,7 @@ use crate::host::network::links::{Links, Route};
 
 pub const CHECK: Check = Check {
     id: "network.default-route",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "There is a default route, or a route for the service subnet",
     why: "The kernel looks for a route before kube-proxy's rules translate a Service's address. Without a route, the \
@@ -18,7 +18,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let links = facts.links()?;
     let mut routes = Vec::new();
     let mut problems = Vec::new();
@@ -59,7 +59,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
-    fn check_with_route(route: &str) -> Fact<Verdict> {
+    fn check_with_route(route: &str) -> FactResult<Verdict> {
         let interfaces = links(&[], &[route]);
         evaluate(&given!(worker(); links = interfaces))
     }

@@ -4,7 +4,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "network.endpoint",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The API endpoint's name resolves",
     why: "The API endpoint is kubeadm's `controlPlaneEndpoint`. kubeadm and the kubelet reach the cluster only by \
@@ -14,7 +14,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     match facts.endpoint_addresses()? {
         Ok(addresses) => Ok(Verdict::pass(format!("the endpoint is at {}", join(addresses, ", ")))),
         Err(reason) => Ok(does_not_resolve(facts, reason)),

@@ -11,7 +11,7 @@ use crate::host::systemd::Unit;
 
 pub const CHECK: Check = Check {
     id: "network.manager",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The host's network manager leaves the CNI's interfaces and routes alone",
     why: "systemd-networkd takes over any interface that a .network file matches. When it restarts, it removes the \
@@ -26,7 +26,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let cni = facts.expected.port_layout().cni;
     let mut problems = Vec::new();
 
@@ -193,7 +193,7 @@ mod tests {
         joinwright_model::systemd::parse_settings(&TextFile::new("f", text))
     }
 
-    fn check_with_networkd(cni: &str, network_file: &str, networkd_conf: &str) -> Fact<Verdict> {
+    fn check_with_networkd(cni: &str, network_file: &str, networkd_conf: &str) -> FactResult<Verdict> {
         let config = Networkd {
             version: 257,
             global: parse(networkd_conf),
@@ -205,7 +205,7 @@ mod tests {
         )
     }
 
-    fn check_with_network_manager(config: &str) -> Fact<Verdict> {
+    fn check_with_network_manager(config: &str) -> FactResult<Verdict> {
         let settings = Some(parse(config));
         evaluate(
             &given!(worker_with_cni("calico"); networkd = None, network_manager = settings, units = Units::default()),

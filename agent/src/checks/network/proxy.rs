@@ -12,7 +12,7 @@ use crate::facts::proxy::{Proxy, ProxyUser};
 
 pub const CHECK: Check = Check {
     id: "network.proxy",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "Wherever an HTTPS proxy is set, NO_PROXY covers the cluster's addresses",
     why: "A program that has HTTPS_PROXY set sends even the cluster's own traffic to the proxy, unless NO_PROXY \
@@ -42,7 +42,7 @@ impl fmt::Display for Destination<'_> {
     }
 }
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let proxies = facts.proxies()?;
     if proxies.is_empty() {
         return Ok(Verdict::pass("no proxy is set"));
@@ -179,14 +179,14 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::proxy::find_proxy;
 
-    fn check_with_variables(expected: Expected, user: ProxyUser, variables: &str) -> Fact<Verdict> {
+    fn check_with_variables(expected: Expected, user: ProxyUser, variables: &str) -> FactResult<Verdict> {
         let file = TextFile::new("proxy.conf", variables);
         let proxy = find_proxy(user, &parse_environment_file(&file)).unwrap();
         evaluate(&given!(expected; proxies = vec![proxy]))
     }
 
     /// Evaluates the check with this NO_PROXY, and asserts that the result does not show the proxy's password.
-    fn check_with_no_proxy(cni: &str, user: ProxyUser, no_proxy: &str) -> Fact<Verdict> {
+    fn check_with_no_proxy(cni: &str, user: ProxyUser, no_proxy: &str) -> FactResult<Verdict> {
         let variables = format!("https_proxy=http://me:hunter2@proxy:3128\nNO_PROXY={no_proxy}");
         let result = check_with_variables(worker_with_cni(cni), user, &variables);
         assert!(!format!("{result:?}").contains("hunter2"));

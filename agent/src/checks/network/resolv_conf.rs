@@ -5,7 +5,7 @@ use crate::facts::dns::{NameServer, SYSTEMD_RESOLV_CONF};
 
 pub const CHECK: Check = Check {
     id: "network.resolv-conf",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The kubelet's resolv.conf exists, and will not make CoreDNS loop",
     why: "The kubelet takes the pods' DNS servers from the file that its setting `resolvConf` names. It starts no pod \
@@ -21,7 +21,7 @@ pub const CHECK: Check = Check {
 /// The address of systemd-resolved's stub resolver.
 const RESOLVED_STUB: &str = "127.0.0.53";
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let resolv_conf = facts.pod_resolver()?;
     let path = &resolv_conf.path;
     let path_origin = format!("the path comes from {}", resolv_conf.chosen_by);
@@ -68,7 +68,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::dns::{PodResolver, parse_name_servers};
 
-    fn check_with_file(text: Option<&str>) -> Fact<Verdict> {
+    fn check_with_file(text: Option<&str>) -> FactResult<Verdict> {
         let resolv_conf = PodResolver {
             path: "/r".into(),
             chosen_by: "the first node".into(),

@@ -8,7 +8,7 @@ use crate::host::network::cni_links::is_cni_link;
 
 pub const CHECK: Check = Check {
     id: "network.subnets",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Frequent,
     title: "The pod and service subnets overlap nothing that the host uses",
     why: "The CNI and kube-proxy take over both subnets. Anything else that has an address in them, such as a name \
@@ -18,7 +18,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let pod_subnets = &facts.expected.pod_subnets;
     let service_subnets = &facts.expected.service_subnets;
     if pod_subnets.is_empty() && service_subnets.is_empty() {
@@ -37,7 +37,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Finds everything on this host that overlaps `subnet`, which the messages call `label`.
-fn find_overlaps(facts: &Facts, label: &str, subnet: IpNet) -> Fact<Vec<Verdict>> {
+fn find_overlaps(facts: &Facts, label: &str, subnet: IpNet) -> FactResult<Vec<Verdict>> {
     let links = facts.links()?;
     let has_joined = facts.expected.has_joined();
     let summary = |object: &str| format!("the {label} {subnet} overlaps {object} of this host");
@@ -91,7 +91,7 @@ mod tests {
     use crate::facts::dns::parse_name_servers;
     use crate::facts::expected::Expected;
 
-    fn check_with(expected: Expected, addresses: &[&str], routes: &[&str], resolv_conf: &str) -> Fact<Verdict> {
+    fn check_with(expected: Expected, addresses: &[&str], routes: &[&str], resolv_conf: &str) -> FactResult<Verdict> {
         let interfaces = links(addresses, routes);
         let servers = parse_name_servers(&TextFile::new("resolv.conf", resolv_conf));
         evaluate(&given!(expected; links = interfaces, name_servers = servers))

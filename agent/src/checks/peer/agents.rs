@@ -12,7 +12,7 @@ use crate::peer::protocol::BlockedTraffic;
 
 pub const CHECK: Check = Check {
     id: "peer.agents",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The other nodes' agents answer",
     why: "The `peer` checks test the network between nodes and look for cloned hosts, so they need `joinwright-agent` \
@@ -27,7 +27,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let probes = facts.peer_probes()?;
 
     let mut problems = Vec::new();

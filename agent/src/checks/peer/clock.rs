@@ -9,7 +9,7 @@ use crate::peer::probing::ProbeResult;
 
 pub const CHECK: Check = Check {
     id: "peer.clock",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "This host's clock agrees with those of the other nodes",
     why: "Certificates, tokens and leases depend on the hosts' clocks agreeing. This check asks the other nodes' \
@@ -25,7 +25,7 @@ const WARN_ABOVE: Duration = Duration::seconds(1);
 /// The cluster backdates the certificates that it signs by five minutes, but leases and tokens are affected sooner.
 const FAIL_ABOVE: Duration = Duration::minutes(1);
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let wording = Wording {
         activity: "comparing clocks",
         pass_prefix: "the clock agrees to within a second with",
@@ -63,7 +63,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::checks::peer::samples::facts_after_probe;
 
-    fn check_with_peer_ahead_by(milliseconds: i64) -> Fact<Verdict> {
+    fn check_with_peer_ahead_by(milliseconds: i64) -> FactResult<Verdict> {
         evaluate(&facts_after_probe(|result| {
             result.hello.clock_offset = Duration::milliseconds(milliseconds)
         }))

@@ -21,7 +21,7 @@ pub fn check_each_peer(
     facts: &Facts,
     Wording { activity, pass_prefix }: Wording,
     find_problems: impl Fn(&ClusterNode, &ProbeResult) -> Vec<Verdict>,
-) -> Fact<Verdict> {
+) -> FactResult<Verdict> {
     let peer_probes = &facts.peer_probes()?.peers;
 
     let mut problems = Vec::new();

@@ -9,7 +9,7 @@ use crate::peer::probing::{PathResult, PathStatus, ProbeResult};
 
 pub const CHECK: Check = Check {
     id: "peer.mtu",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "Full-size packets pass between this node and the other nodes",
     why: "If small packets arrive but large ones are dropped silently, ping works while TLS handshakes and pod \
@@ -22,7 +22,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let wording = Wording {
         activity: "sending full-size packets",
         pass_prefix: "full-size packets pass, to and from",

@@ -15,7 +15,7 @@ use crate::peer::protocol::{BlockedTraffic, Probe};
 
 pub const CHECK: Check = Check {
     id: "peer.paths",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "Test packets pass between this node and the other nodes, on each required port and in each direction",
     why: "A security group, a hypervisor or a switch can filter traffic where neither host can see it. So the agent \
@@ -28,7 +28,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let wording = Wording {
         activity: "sending packets",
         pass_prefix: "every path is open, to and from",
@@ -231,7 +231,7 @@ mod tests {
     use crate::host::network::request_error::RequestError;
 
     /// Evaluates the check when nothing arrived at cp1. `blocked_on_peer` is cp1's reply about its firewall rules.
-    fn check_with_lost_packets(blocked_on_peer: Result<Vec<BlockedTraffic>, RequestError>) -> Fact<Verdict> {
+    fn check_with_lost_packets(blocked_on_peer: Result<Vec<BlockedTraffic>, RequestError>) -> FactResult<Verdict> {
         evaluate(&facts_after_probe(|result| {
             result.paths[0].status = PathStatus::Filtered(Reachability::Filtered);
             result.blocked_traffic = blocked_on_peer;

@@ -11,7 +11,7 @@ use crate::peer::probing::ProbeResult;
 
 pub const CHECK: Check = Check {
     id: "peer.settings",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The other nodes' bundles have the same cluster-wide settings as this node's",
     why: "`joinwright render` makes each node's files, its bundle, from the cluster file (the YAML file that \
@@ -23,7 +23,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let local_settings = facts.expected.plan().map(Plan::shared_settings).unwrap_or_default();
     let wording = Wording {
         activity: "comparing settings",
@@ -87,7 +87,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::checks::peer::samples::facts_after_probe;
 
-    fn check_with_peer_setting(key: &str, value: &str) -> Fact<Verdict> {
+    fn check_with_peer_setting(key: &str, value: &str) -> FactResult<Verdict> {
         evaluate(&facts_after_probe(|result| {
             result.hello.reply.settings.insert(key.into(), value.into());
         }))

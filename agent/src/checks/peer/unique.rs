@@ -13,7 +13,7 @@ use crate::peer::protocol::{HelloReply, IdentityConflict, SharedIdentifier};
 
 pub const CHECK: Check = Check {
     id: "peer.unique",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "No other agent has this host's name, machine-id, product UUID, MAC or address",
     why: "Two hosts that are cloned from one image can share ids that must be unique, which breaks the pod network or \
@@ -32,7 +32,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
     let probes = facts.peer_probes()?;
 

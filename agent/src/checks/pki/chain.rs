@@ -8,7 +8,7 @@ use crate::facts::pki::CertificateFile;
 
 pub const CHECK: Check = Check {
     id: "pki.chain",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "Each certificate is signed by its CA on this host",
     why: "Certificates that are left from an earlier cluster have the right names and dates, but the wrong signature. \
@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     check_each_certificate(facts, "each is signed by its CA", |file, certificate| {
         check_signature(facts, file, certificate)
     })

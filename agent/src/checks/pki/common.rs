@@ -13,7 +13,7 @@ pub fn check_each_certificate(
     facts: &Facts,
     pass_summary: &str,
     check: impl Fn(&CertificateFile, &Certificate) -> Option<Verdict>,
-) -> Fact<Verdict> {
+) -> FactResult<Verdict> {
     let files = facts.certificates()?;
     if files.is_empty() {
         return Ok(Verdict::skip("the host has no certificates yet"));

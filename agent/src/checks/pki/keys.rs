@@ -8,7 +8,7 @@ use crate::facts::pki::CertificateFile;
 
 pub const CHECK: Check = Check {
     id: "pki.keys",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "Each key matches its certificate",
     why: "If a certificate is replaced without its key, the server keeps running, but fails at its next restart. The \
@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     check_each_certificate(facts, "each key on this host matches", check_key)
 }
 

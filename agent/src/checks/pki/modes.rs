@@ -7,7 +7,7 @@ use crate::facts::pki::{CertificateFile, FilePermissions};
 
 pub const CHECK: Check = Check {
     id: "pki.modes",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "Each key can be read by the user that needs it, and by nobody else",
     why: "Anyone who can read the key of a CA or of an etcd client controls the cluster. etcd runs as its own user, \
@@ -22,7 +22,7 @@ const OTHERS_READ_OR_WRITE: u32 = 0o006;
 const GROUP_READ_OR_WRITE: u32 = 0o060;
 const GROUP_READ: u32 = 0o040;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     check_each_certificate(facts, "no key is open to other users", |file, _| {
         check_key_access(&facts.expected, file)
     })
@@ -72,7 +72,7 @@ mod tests {
     use crate::checks::fixture::*;
 
     /// Checks a key that root owns.
-    fn check_with(mode: u32, group: &str, reader: Option<&'static str>) -> Fact<Verdict> {
+    fn check_with(mode: u32, group: &str, reader: Option<&'static str>) -> FactResult<Verdict> {
         evaluate(&worker_with_leaf(|leaf| {
             leaf.spec.key_reader = reader;
             leaf.key.as_mut().unwrap().permissions = Some(FilePermissions {

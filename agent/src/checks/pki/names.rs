@@ -8,7 +8,7 @@ use crate::facts::pki::CertificateFile;
 
 pub const CHECK: Check = Check {
     id: "pki.names",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "Each server certificate has the names and addresses that its clients use",
     why: "A client refuses a certificate that lacks the address or name that it connected to. An etcd member also \
@@ -20,7 +20,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     check_each_certificate(facts, "each has the names that it needs", check_names)
 }
 

@@ -7,7 +7,7 @@ use crate::facts::unneeded_keys::KeyRemoval;
 
 pub const CHECK: Check = Check {
     id: "pki.unneeded",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The host has no key that its roles do not need",
     why: "Anyone who breaks into a worker that has a CA's key, or a key for etcd, controls the cluster. Such keys are \
@@ -18,7 +18,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let roles = join(facts.expected.roles.iter(), " and ");
     let mut problems = Vec::new();
     for key in facts.unneeded_keys()? {

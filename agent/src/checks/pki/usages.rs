@@ -8,7 +8,7 @@ use crate::facts::pki::CertificateFile;
 
 pub const CHECK: Check = Check {
     id: "pki.usages",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "Each certificate has the key usages that it needs",
     why: "etcd also presents its server and peer certificates when it acts as a client. If they allow only server \
@@ -20,7 +20,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     check_each_certificate(facts, "each has the usages that it needs", check_usages)
 }
 

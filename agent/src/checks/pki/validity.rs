@@ -9,7 +9,7 @@ use crate::facts::pki::CertificateFile;
 
 pub const CHECK: Check = Check {
     id: "pki.validity",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "Every certificate is readable, is already valid, and has not expired",
     why: "kubeadm's certificates last a year, and a cluster that is not upgraded in that time stops working when they \
@@ -24,7 +24,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let now = *facts.now()?;
     let files = facts.certificates()?;
     let is_clock_behind = files.iter().any(|file| is_ca_that_starts_after(file, now));
@@ -110,7 +110,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
-    fn check_on_day(number: i64) -> Fact<Verdict> {
+    fn check_on_day(number: i64) -> FactResult<Verdict> {
         evaluate(&given!(worker(); certificates = ca_and_leaf(), now = day(number)))
     }
 

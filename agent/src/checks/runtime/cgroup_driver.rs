@@ -6,7 +6,7 @@ use crate::facts::runtime::ContainerdConfig;
 
 pub const CHECK: Check = Check {
     id: "runtime.cgroup-driver",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The container runtime and the kubelet use the same cgroup driver, now and after a restart",
     why: "With different drivers the join succeeds, but pods restart every few minutes. This check reads the setting \
@@ -20,7 +20,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let runtime = facts.runtime()?;
     let kubelet = facts.kubelet_config()?;
     let name = &runtime.name;
@@ -99,7 +99,7 @@ mod tests {
     use crate::facts::runtime::CriSocket;
     use crate::host::cri::{CriReply, RuntimeInfo};
 
-    fn check_with_cri_o(kubernetes_version: &str, driver: &'static str) -> Fact<Verdict> {
+    fn check_with_cri_o(kubernetes_version: &str, driver: &'static str) -> FactResult<Verdict> {
         let runtime = RuntimeInfo {
             name: "cri-o".into(),
             reported_cgroup_driver: Some(driver),

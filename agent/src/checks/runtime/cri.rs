@@ -7,7 +7,7 @@ use crate::host::cri::{CriReply, RuntimeInfo};
 
 pub const CHECK: Check = Check {
     id: "runtime.cri",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "One container runtime answers CRI requests, now and after a reboot",
     why: "The kubelet starts nothing without a container runtime. Docker's containerd package comes with the CRI \
@@ -23,7 +23,7 @@ pub const CHECK: Check = Check {
 /// From this minor version of Kubernetes, the check warns that support for containerd 1 is ending.
 const FIRST_MINOR_WARNING_OF_CONTAINERD_1: u32 = 35;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let sockets = facts.cri_sockets()?;
     let Ok(runtime) = facts.runtime() else {
         return no_runtime_answers(facts, sockets);
@@ -44,7 +44,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// The failure for a host on which no runtime answers, with everything that may explain it.
-fn no_runtime_answers(facts: &Facts, sockets: &[CriSocket]) -> Fact<Verdict> {
+fn no_runtime_answers(facts: &Facts, sockets: &[CriSocket]) -> FactResult<Verdict> {
     let units = facts.units()?;
     let runtime_unit = units.get("containerd.service").or_else(|| units.get("crio.service"));
     let config_problem = find_containerd_config_problem(facts)?;
@@ -86,7 +86,7 @@ fn no_runtime_answers(facts: &Facts, sockets: &[CriSocket]) -> Fact<Verdict> {
 }
 
 /// Finds what in containerd's config would keep it from serving CRI at its next start.
-fn find_containerd_config_problem(facts: &Facts) -> Fact<Option<String>> {
+fn find_containerd_config_problem(facts: &Facts) -> FactResult<Option<String>> {
     let Some(containerd) = facts.containerd_config()? else {
         return Ok(None);
     };
@@ -103,7 +103,7 @@ fn find_containerd_config_problem(facts: &Facts) -> Fact<Option<String>> {
     }
 }
 
-fn check_starts_at_boot(facts: &Facts, runtime: &RuntimeInfo) -> Fact<Option<Verdict>> {
+fn check_starts_at_boot(facts: &Facts, runtime: &RuntimeInfo) -> FactResult<Option<Verdict>> {
     let unit_name = match runtime.name.as_str() {
         "containerd" => "containerd.service",
         "cri-o" => "crio.service",
@@ -123,7 +123,7 @@ fn check_starts_at_boot(facts: &Facts, runtime: &RuntimeInfo) -> Fact<Option<Ver
 }
 
 /// Finds the problems that a running containerd will have later: at its next start, or with newer Kubernetes versions.
-fn check_containerd(facts: &Facts, runtime: &RuntimeInfo) -> Fact<Vec<Verdict>> {
+fn check_containerd(facts: &Facts, runtime: &RuntimeInfo) -> FactResult<Vec<Verdict>> {
     let mut problems = Vec::new();
     if let Some(config_problem) = find_containerd_config_problem(facts)? {
         let summary = "containerd answers CRI requests now, but will not after a restart";
@@ -166,7 +166,7 @@ mod tests {
     use crate::facts::units::Units;
 
     /// Checks a host that runs CRI-O, and also has a socket of containerd.
-    fn check_with(containerd_reply: CriReply) -> Fact<Verdict> {
+    fn check_with(containerd_reply: CriReply) -> FactResult<Verdict> {
         let containerd = CriSocket {
             path: "containerd.sock".into(),
             reply: containerd_reply,

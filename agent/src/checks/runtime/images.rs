@@ -5,7 +5,7 @@ use crate::facts::images::image_base_name;
 
 pub const CHECK: Check = Check {
     id: "runtime.images",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The images that this node needs are present, or will come from the configured repository",
     why: "kubeadm looks for images by their full names. If you have pulled the images by hand from a mirror, kubeadm \
@@ -17,7 +17,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let Some(local_images) = &facts.runtime()?.images else {
         return Err(FactError::new("the container runtime did not list its images"));
     };
@@ -81,7 +81,7 @@ mod tests {
 
     const REQUIRED: &str = "registry.k8s.io/kube-proxy:v1.34.3";
 
-    fn check_with_image(image: &str) -> Fact<Verdict> {
+    fn check_with_image(image: &str) -> FactResult<Verdict> {
         let runtime = RuntimeInfo {
             images: Some(vec![image.into()]),
             ..RuntimeInfo::default()

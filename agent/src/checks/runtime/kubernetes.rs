@@ -5,7 +5,7 @@ use crate::host::systemd::{Unit, flag_value};
 
 pub const CHECK: Check = Check {
     id: "runtime.kubernetes",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "kubeadm and the kubelet are installed, and the kubelet starts at boot",
     why: "kubeadm starts the kubelet but does not enable it, so the node goes down at its first reboot. Without \
@@ -15,7 +15,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let mut problems = Vec::new();
     if facts.kubeadm_version()?.is_none() {
         let is_failure = !facts.expected.has_joined();
@@ -37,7 +37,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Finds the first problem with kubelet.service.
-fn check_kubelet_unit(facts: &Facts) -> Fact<Option<Verdict>> {
+fn check_kubelet_unit(facts: &Facts) -> FactResult<Option<Verdict>> {
     let units = facts.units()?;
     if units.0.is_empty() {
         return Err(FactError::new(
@@ -66,7 +66,7 @@ fn check_kubelet_unit(facts: &Facts) -> Fact<Option<Verdict>> {
 }
 
 /// Checks that the unit passes `--kubeconfig`, which kubeadm's drop-in adds.
-fn check_kubeadm_drop_in(facts: &Facts, unit: &Unit) -> Fact<Option<Verdict>> {
+fn check_kubeadm_drop_in(facts: &Facts, unit: &Unit) -> FactResult<Option<Verdict>> {
     let command = &facts.kubelet_config()?.command;
     // A wrapper script may add the flags itself.
     let runs_kubelet_directly = command.first().is_some_and(|program| program.ends_with("/kubelet"));

@@ -8,7 +8,7 @@ use crate::host::cri::RuntimeInfo;
 
 pub const CHECK: Check = Check {
     id: "runtime.pause-image",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "The container runtime's pause image is the one that kubeadm pulls",
     why: "The runtime chooses the pause image itself, and ignores kubeadm's image repository. On a host that reaches \
@@ -20,7 +20,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let runtime = facts.runtime()?;
     let name = &runtime.name;
     let containerd = config_if_containerd(facts, runtime)?;

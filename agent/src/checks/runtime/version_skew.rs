@@ -6,7 +6,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "runtime.version-skew",
-    gates: Gate::FROM_HOST,
+    bootstrap_gates: Gate::HOST_AND_LATER,
     schedule: Schedule::Slow,
     title: "kubeadm and the kubelet are within the allowed version skew of the cluster",
     why: "A node must join with the minor version of kubeadm that last created or upgraded the cluster. The kubelet \
@@ -22,7 +22,7 @@ pub const CHECK: Check = Check {
 /// How many minor versions the kubelet may be behind the API server.
 const MAX_KUBELET_LAG: u32 = 3;
 
-fn evaluate(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let not_installed = || FactError::caused_by_check("runtime.kubernetes", "kubeadm or the kubelet is not installed");
     let kubelet = facts.kubelet_version()?.ok_or_else(not_installed)?;
     // kubeadm's version matters only for the join.
@@ -60,7 +60,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 
 /// Returns the cluster's version, and the name of its source for messages. It prefers the API server's version. Before
 /// the join, it falls back on the bundle's and then on kubeadm's.
-fn find_cluster_version(facts: &Facts, kubeadm: Option<Version>) -> Fact<(Version, &'static str)> {
+fn find_cluster_version(facts: &Facts, kubeadm: Option<Version>) -> FactResult<(Version, &'static str)> {
     let expected = &facts.expected;
     if expected.endpoint.is_some()
         && let Ok(server) = facts.require_api_server()
@@ -89,7 +89,7 @@ mod tests {
     use crate::facts::expected::Expected;
     use crate::kube::api::ApiServerInfo;
 
-    fn check_with(expected: Expected, kubeadm: &str, kubelet: &str, api_server: Option<&str>) -> Fact<Verdict> {
+    fn check_with(expected: Expected, kubeadm: &str, kubelet: &str, api_server: Option<&str>) -> FactResult<Verdict> {
         let server = ApiServerInfo {
             version: api_server.map(|version| version.parse().unwrap()),
             clock_lead: None,

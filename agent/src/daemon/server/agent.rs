@@ -11,7 +11,7 @@ use super::refusal::Refusal;
 use super::state::ServerState;
 use crate::bundle::Bundle;
 use crate::facts::expected::Expected;
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 use crate::peer::identity::PeerIdentity;
 use crate::peer::tls::AgentTls;
 
@@ -90,7 +90,7 @@ impl AgentServer {
     /// Calls `read` with fresh `Facts` about this host, on a blocking thread so that other requests are still served.
     pub(super) async fn read_host<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&Facts) -> Fact<T> + Send + 'static,
+        read: impl FnOnce(&Facts) -> FactResult<T> + Send + 'static,
     ) -> Result<T, Refusal> {
         let bundle = self.bundle.clone();
         let task = tokio::task::spawn_blocking(move || read(&Facts::new(Expected::from_bundle(bundle, None))));

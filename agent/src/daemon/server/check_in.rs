@@ -13,7 +13,7 @@ use joinwright_model::plan::ClusterNode;
 use super::agent::AgentServer;
 use super::state::ServerMode;
 use crate::facts::peer_probes::sample_peers;
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 use crate::peer::client::PeerClient;
 use crate::peer::protocol::{HelloRequest, IdentityConflict};
 
@@ -94,7 +94,7 @@ async fn check_in_once(server: &AgentServer, peer: &ClusterNode) -> Option<Check
 }
 
 /// Builds a check-in. Fails if this host lacks the bundle's address, as the bundle may then be another host's.
-fn build_request(facts: &Facts, recipient: &ClusterNode, mode: ServerMode) -> Fact<HelloRequest> {
+fn build_request(facts: &Facts, recipient: &ClusterNode, mode: ServerMode) -> FactResult<HelloRequest> {
     facts.ensure_may_send_packets()?;
 
     // Once kube-proxy runs, the firewall has too many rules to read at every check-in.

@@ -7,7 +7,7 @@ use joinwright_model::text_file::{FileLocation, LocatedText};
 use serde_json::Value as Json;
 
 use crate::etcd::parse_urls;
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 use crate::host::files;
 use crate::host::network::cni_files;
 use crate::kube::kubeadm::read_static_pod;
@@ -32,7 +32,7 @@ impl EtcdClient {
 }
 
 /// Finds every etcd client that is configured on this host.
-pub fn find_clients(facts: &Facts) -> Fact<Vec<EtcdClient>> {
+pub fn find_clients(facts: &Facts) -> FactResult<Vec<EtcdClient>> {
     let mut found = Vec::new();
 
     if let Some(pod) = read_static_pod("kube-apiserver")? {
@@ -57,14 +57,14 @@ fn api_server_client(command: &[LocatedText]) -> Option<EtcdClient> {
 }
 
 /// Reads `ETCD_ENDPOINTS` from Calico's environment file.
-fn calico_node_client() -> Fact<Option<EtcdClient>> {
+fn calico_node_client() -> FactResult<Option<EtcdClient>> {
     let variables = parse_environment_file(&files::read_text(CALICO_ENV)?.unwrap_or_default());
     let endpoints = last_variable(&variables, "ETCD_ENDPOINTS").filter(|variable| !variable.value.is_empty());
     Ok(endpoints.map(|variable| EtcdClient::new("Calico", variable.location.clone(), &variable.value)))
 }
 
 /// Reads `etcd_endpoints` from the CNI config, which is either a list of plugins or a single plugin.
-fn calico_plugin_clients() -> Fact<Vec<EtcdClient>> {
+fn calico_plugin_clients() -> FactResult<Vec<EtcdClient>> {
     let Some(file) = cni_files::read_active_config()? else {
         return Ok(Vec::new());
     };

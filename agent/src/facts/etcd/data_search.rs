@@ -12,12 +12,12 @@ use super::known_dirs::{DEFAULT_DATA_DIRS, earlier_data_dirs};
 use crate::etcd::data_dir::DataDirs;
 use crate::etcd::data_report::{DataLocation, EtcdDataReport};
 use crate::etcd::local::{self, LocalMember};
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 use crate::host::{exec, files, mounts, systemd};
 use crate::kube::kubeadm;
 
 /// Searches the configured data directories, the default ones, and those of earlier bundles.
-pub fn search_for_etcd_data(facts: &Facts) -> Fact<EtcdDataReport> {
+pub fn search_for_etcd_data(facts: &Facts) -> FactResult<EtcdDataReport> {
     let mut report = EtcdDataReport {
         is_joining: kubeadm::is_kubeadm_running(&["join"])?,
         ..EtcdDataReport::default()

@@ -7,7 +7,7 @@ use crate::etcd::cluster_status::{ClusterStatus, ClusterStatusError};
 use crate::etcd::endpoint_status::{EndpointReply, EndpointStatus, successful_replies};
 use crate::etcd::parse_urls;
 use crate::etcd::query::query_endpoints;
-use crate::facts::{Fact, FactError, Facts};
+use crate::facts::{FactError, FactResult, Facts};
 use crate::host::network::https::Credentials;
 
 /// The most members that are queried, so that a wrong member list cannot start a flood of connections.
@@ -15,7 +15,7 @@ const MAX_MEMBERS: usize = 64;
 
 /// Returns the reply of each endpoint. While none answers, the agent's service asks less often, and reuses the last
 /// result.
-pub fn endpoint_replies(facts: &Facts) -> Fact<Vec<EndpointReply>> {
+pub fn endpoint_replies(facts: &Facts) -> FactResult<Vec<EndpointReply>> {
     let is_down = |replies: &Vec<EndpointReply>| successful_replies(replies).is_empty();
     facts
         .cross_run
@@ -23,7 +23,7 @@ pub fn endpoint_replies(facts: &Facts) -> Fact<Vec<EndpointReply>> {
         .query_unless_paused(facts.cross_run.service_interval, is_down, || query_all_members(facts))
 }
 
-fn query_all_members(facts: &Facts) -> Fact<Vec<EndpointReply>> {
+fn query_all_members(facts: &Facts) -> FactResult<Vec<EndpointReply>> {
     facts.ensure_may_send_packets()?;
     let credentials = facts.etcd_credentials()?;
     let mut replies = query_endpoints(&facts.expected.etcd.endpoints, &credentials)?;
@@ -71,7 +71,7 @@ impl From<ClusterStatusError> for FactError {
 
 impl Facts {
     /// Reads the CA, the client certificate and the key with which this host connects to etcd.
-    pub fn etcd_credentials(&self) -> Fact<Credentials> {
+    pub fn etcd_credentials(&self) -> FactResult<Credentials> {
         let etcd = &self.expected.etcd;
         let read = |path: &Option<HostPath>| {
             path.as_ref()
@@ -110,7 +110,7 @@ impl Facts {
     }
 
     /// Returns the URL and the status of each endpoint that answered. Fails if none did.
-    pub fn etcd_endpoint_statuses(&self) -> Fact<Vec<(&EtcdUrl, &EndpointStatus)>> {
+    pub fn etcd_endpoint_statuses(&self) -> FactResult<Vec<(&EtcdUrl, &EndpointStatus)>> {
         let statuses = successful_replies(self.etcd_replies()?);
         if statuses.is_empty() {
             return Err(ClusterStatusError::NoReply.into());
@@ -119,7 +119,7 @@ impl Facts {
     }
 
     /// Returns the status of the etcd cluster as a whole.
-    pub fn etcd_cluster_status(&self) -> Fact<ClusterStatus> {
+    pub fn etcd_cluster_status(&self) -> FactResult<ClusterStatus> {
         Ok(ClusterStatus::from_replies(self.etcd_replies()?)?)
     }
 }

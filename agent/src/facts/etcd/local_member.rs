@@ -17,7 +17,7 @@ use crate::etcd::data_dir::DataDirs;
 use crate::etcd::local::{LocalMember, Supervisor};
 use crate::etcd::snapshot::SnapshotSeries;
 use crate::etcd::wal::StoredIds;
-use crate::facts::{Fact, FactError, Facts};
+use crate::facts::{FactError, FactResult, Facts};
 use crate::host::files;
 use crate::host::mounts::{self, Mount};
 
@@ -52,7 +52,7 @@ pub struct DataDirStorage {
 }
 
 /// Reads the member's settings. Returns `None` if etcd is external, or its unit or static pod is not installed yet.
-pub fn read_settings(facts: &Facts) -> Fact<Option<LocalMember>> {
+pub fn read_settings(facts: &Facts) -> FactResult<Option<LocalMember>> {
     Ok(match facts.expected.etcd.mode {
         EtcdMode::Stacked => LocalMember::from_static_pod()?,
         EtcdMode::Systemd => LocalMember::from_installed_unit()?,
@@ -76,7 +76,7 @@ pub fn expected_data_dirs(facts: &Facts) -> Option<DataDirs> {
 }
 
 /// Reads the expected data directory. The result is empty if this host is not expected to have one.
-pub fn read_data_dir(facts: &Facts) -> Fact<DataDirContents> {
+pub fn read_data_dir(facts: &Facts) -> FactResult<DataDirContents> {
     let Some(dirs) = expected_data_dirs(facts) else {
         return Ok(DataDirContents::default());
     };
@@ -88,7 +88,7 @@ pub fn read_data_dir(facts: &Facts) -> Fact<DataDirContents> {
 }
 
 /// Reads the data directory's permissions, and finds its disk.
-pub fn read_storage(facts: &Facts) -> Fact<DataDirStorage> {
+pub fn read_storage(facts: &Facts) -> FactResult<DataDirStorage> {
     let dirs = &facts.etcd_data()?.dirs;
     let user = etcd_user_name(facts);
     let account = User::from_name(&user).map_err(FactError::new)?;
@@ -162,7 +162,7 @@ fn may_write(user: &User, groups: &[Gid], file: &Metadata) -> bool {
 }
 
 /// Tests the disk of the write-ahead log with small appends like etcd's. Returns how long each sync took.
-pub fn measure_sync_times(facts: &Facts) -> Fact<Vec<Duration>> {
+pub fn measure_sync_times(facts: &Facts) -> FactResult<Vec<Duration>> {
     let wal_dir = Path::new(&facts.etcd_data()?.dirs.wal);
     let existing_dir = wal_dir.ancestors().find(|dir| dir.is_dir()).unwrap_or(Path::new("/"));
     let times = time_synced_appends(existing_dir)
@@ -187,7 +187,7 @@ fn time_synced_appends(dir: &Path) -> std::io::Result<Vec<Duration>> {
 /// Returns how long the snapshot timer has gone without saving a snapshot.
 ///
 /// This is the age of the newest snapshot, but no more than the uptime or the age of the timer's unit file.
-pub fn time_without_snapshot(facts: &Facts) -> Fact<Duration> {
+pub fn time_without_snapshot(facts: &Facts) -> FactResult<Duration> {
     let etcd = &facts.expected.etcd;
     let settings = etcd.snapshots.as_ref().context("no snapshots are scheduled")?;
     let series = SnapshotSeries::new(etcd, &facts.expected.name, "etcd");

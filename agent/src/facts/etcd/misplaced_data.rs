@@ -6,10 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use super::known_dirs::{DEFAULT_DATA_DIRS, earlier_data_dirs};
 use crate::etcd::data_dir::DataDirs;
 use crate::etcd::data_report::DataLocation;
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 
 /// Returns the first other directory that has this cluster's data, as after a change of `etcd.dataDir`.
-pub fn find_misplaced_data(facts: &Facts) -> Fact<Option<DataLocation>> {
+pub fn find_misplaced_data(facts: &Facts) -> FactResult<Option<DataLocation>> {
     let current = facts.etcd_data()?;
     let Some(plan) = facts.expected.plan() else {
         return Ok(None);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 
 /// How far back the rise of the term is measured.
 pub const TERM_WINDOW: Duration = Duration::from_secs(15 * 60);
@@ -52,7 +52,7 @@ impl TermHistory {
 /// Samples the current term, and returns its recent rise.
 ///
 /// Only members that have a leader count, because a member that is cut off may raise its own term for ever.
-pub fn measure_term_rise(facts: &Facts) -> Fact<TermRise> {
+pub fn measure_term_rise(facts: &Facts) -> FactResult<TermRise> {
     let highest_term = facts
         .etcd_endpoint_statuses()?
         .into_iter()

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use joinwright_model::net::Family;
 
-use crate::facts::{Fact, Facts};
+use crate::facts::{FactResult, Facts};
 use crate::firewall::rules::ruleset::{Backend, Ruleset};
 use crate::firewall::system::added_rules::mark_recorded_rules;
 use crate::firewall::system::boot_rules;
@@ -12,7 +12,7 @@ use crate::host::systemd::Unit;
 impl Facts {
     /// Whether this process can read the rules for the next boot. The agent's service cannot if nftables.service is
     /// enabled: reading that unit's rules needs a new network namespace, which the service's sandbox forbids.
-    pub fn can_read_boot_rules(&self) -> Fact<bool> {
+    pub fn can_read_boot_rules(&self) -> FactResult<bool> {
         if !self.is_read_by_service() {
             return Ok(true);
         }
@@ -20,13 +20,13 @@ impl Facts {
     }
 
     /// Whether ufw will load its rules at the next boot. Both its unit and ufw itself have to be enabled.
-    pub fn ufw_starts_at_boot(&self) -> Fact<bool> {
+    pub fn ufw_starts_at_boot(&self) -> FactResult<bool> {
         Ok(self.units()?.is("ufw.service", Unit::is_enabled) && boot_rules::is_ufw_enabled()?)
     }
 }
 
 /// Reads the rules of every firewall that is enabled, and marks those that joinwright added.
-pub fn read_rules(facts: &Facts) -> Fact<Ruleset> {
+pub fn read_rules(facts: &Facts) -> FactResult<Ruleset> {
     let units = facts.units()?;
     let iptables_backend = || require_iptables_backend(facts);
     let mut tables = Vec::new();

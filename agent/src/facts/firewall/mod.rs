@@ -9,7 +9,7 @@ pub mod required_traffic;
 
 use joinwright_model::cni::CniName;
 
-use super::{Fact, FactError, Facts};
+use super::{FactError, FactResult, Facts};
 use crate::firewall::evaluate::required_traffic::{BlockingRule, RequiredTraffic};
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::ruleset::{Backend, Ruleset, TableOrigin};
@@ -18,7 +18,7 @@ use crate::host::network::cni_files;
 impl Facts {
     /// The rules of `ruleset` that block `traffic`, or may block it. It takes into account the accept rules that the
     /// CNI will add to iptables' FORWARD chain.
-    pub fn blocking_rules(&self, traffic: &RequiredTraffic, ruleset: &Ruleset) -> Fact<Vec<BlockingRule>> {
+    pub fn blocking_rules(&self, traffic: &RequiredTraffic, ruleset: &Ruleset) -> FactResult<Vec<BlockingRule>> {
         let mut traffic = traffic.clone();
         let has_iptables_tables = ruleset.tables.iter().any(|table| table.backend != Backend::Nftables);
         if traffic.rule_template.direction == Direction::Forward && has_iptables_tables {
@@ -32,7 +32,7 @@ impl Facts {
 
     /// Returns the iptables backend to which the CNI adds its rules for accepting forwarded packets. Returns `None` if
     /// there is no CNI, or if `ruleset` already shows the effect of those rules.
-    fn backend_with_unseen_cni_rules(&self, ruleset: &Ruleset) -> Fact<Option<Backend>> {
+    fn backend_with_unseen_cni_rules(&self, ruleset: &Ruleset) -> FactResult<Option<Backend>> {
         let cni = self.expected.cni.map_or(CniName::None, |cni| cni.name);
         let is_live = ruleset.tables.iter().all(|table| table.origin == TableOrigin::Kernel);
         // Calico's rules never count as shown. Its accept rule depends on marks from chains that are not evaluated.
@@ -47,6 +47,6 @@ impl Facts {
 }
 
 /// Whether the node has joined, and a CNI has installed its configuration there.
-pub fn cni_has_started(facts: &Facts) -> Fact<bool> {
+pub fn cni_has_started(facts: &Facts) -> FactResult<bool> {
     Ok(facts.expected.has_joined() && cni_files::detect_plugin()?.is_some())
 }

@@ -105,9 +105,9 @@ impl PlacedRule {
 
     /// This rule without its position, for use as a key. The firewall cannot tell two rules with the same key apart, so
     /// adding one of them moves the other.
-    pub fn identity(&self) -> Self {
-        let mut identity = self.clone();
-        match &mut identity.location {
+    pub fn without_position(&self) -> Self {
+        let mut rule = self.clone();
+        match &mut rule.location {
             // A rich rule's priority is part of its text, so firewalld can tell the last position from the first.
             RuleLocation::Firewalld {
                 position: RulePosition::Last,
@@ -118,7 +118,7 @@ impl PlacedRule {
             | RuleLocation::Nftables { position, .. }
             | RuleLocation::Iptables { position, .. } => *position = RulePosition::Unchecked,
         }
-        identity
+        rule
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Each port and direction gets one probe: one agent sends test packets while the other watches for them.
 
-/// Which probes to make between two nodes, and sending them.
+/// Chooses the probes between two nodes, and sends them.
 mod probe_list;
 /// The results, and how the sender's and the receiver's reports combine into the status of a path.
 mod result;

@@ -50,14 +50,14 @@ fn build_node(mut host: Host, etcd_mode: &str, has_node_list: bool, findings: &m
     node.set("roles", roles.names(), None);
 
     report_guesses(&mut node, &host.guesses, &key_prefix, findings);
-    node.require_with_prefix(&key_prefix, "name", "the node's host name", findings);
+    node.require_with_owner(&key_prefix, "name", "the node's host name", findings);
     let address_note = "the IP address at which the other nodes reach this one";
-    node.require_with_prefix(&key_prefix, "address", address_note, findings);
+    node.require_with_owner(&key_prefix, "address", address_note, findings);
     simplify_addresses(&mut node);
 
     if roles.etcd {
-        node.require_with_prefix(&key_prefix, "etcd.name", &etcd_name_note, findings);
-        node.require_with_prefix(&key_prefix, "etcd.dataDir", &data_dir_note, findings);
+        node.require_with_owner(&key_prefix, "etcd.name", &etcd_name_note, findings);
+        node.require_with_owner(&key_prefix, "etcd.dataDir", &data_dir_note, findings);
     } else {
         node.remove_subtree("etcd");
     }

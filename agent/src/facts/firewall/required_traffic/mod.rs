@@ -12,14 +12,14 @@ use std::net::SocketAddr;
 use joinwright_model::names::Role;
 use joinwright_model::net::describe_unusable_address;
 
-use crate::facts::{Fact, FactError, Facts};
+use crate::facts::{FactError, FactResult, Facts};
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
 use crate::host::block_on;
 use crate::host::network::tcp;
 pub use builder::{FlowBuilder, FlowEnd};
 
 /// Lists all the traffic that the cluster requires on this host.
-pub fn list_required_traffic(facts: &Facts) -> Fact<Vec<RequiredTraffic>> {
+pub fn list_required_traffic(facts: &Facts) -> FactResult<Vec<RequiredTraffic>> {
     let expected = &facts.expected;
     let links = facts.links()?;
     if expected.has_bundle()
@@ -74,7 +74,7 @@ pub struct ExternalEtcd {
 }
 
 /// Looks up the addresses of an external etcd's members. There are none if this host uses no external etcd.
-pub fn resolve_external_etcd(facts: &Facts) -> Fact<ExternalEtcd> {
+pub fn resolve_external_etcd(facts: &Facts) -> FactResult<ExternalEtcd> {
     let expected = &facts.expected;
     let mut etcd = ExternalEtcd::default();
     if !expected.etcd.members.is_empty() || !expected.roles.has(Role::ControlPlane) {
