@@ -44,8 +44,8 @@ fn a_dual_stack_cluster_forms_on_an_external_etcd() {
     let admin = lab.boot_load_balancer(&[11]);
     let cp1 = lab.boot("cp1", 11);
     let w1 = lab.boot("w1", 21);
-    assert!(cp1.apply(), "apply changed nothing on cp1");
-    assert!(w1.apply(), "apply changed nothing on w1");
+    assert!(cp1.apply().changed, "apply changed nothing on cp1");
+    assert!(w1.apply().changed, "apply changed nothing on w1");
     cp1.start_service();
     w1.start_service();
 

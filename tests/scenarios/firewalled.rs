@@ -37,8 +37,8 @@ fn form_cluster_and_reboot(firewalls: [&str; 3]) {
         host.enable_firewall(firewall);
         assert_reaches_ssh_but_not_the_kubelet(&outsider, host);
         assert_check_names_the_blocking_rule(host, firewall);
-        assert!(host.apply(), "apply changed nothing on {}", host.name);
-        assert!(!host.apply(), "a second apply changed {}", host.name);
+        assert!(host.apply().changed, "apply changed nothing on {}", host.name);
+        assert!(!host.apply().changed, "a second apply changed {}", host.name);
         host.start_service();
     }
 
@@ -95,6 +95,6 @@ fn assert_cluster_works(hosts: &[Host<'_>; 3], admin: &Host<'_>, outsider: &Host
             .allowing(MACHINE_DEPENDENT_CHECKS)
             .assert_clean();
         assert_reaches_ssh_but_not_the_kubelet(outsider, host);
-        assert!(!host.apply(), "apply changed {}", host.name);
+        assert!(!host.apply().changed, "apply changed {}", host.name);
     }
 }

@@ -28,8 +28,8 @@ fn a_cluster_forms_and_outlives_any_one_member() {
 
     // Prepare the hosts, start etcd, and run kubeadm.
     for host in [&cp1, &cp2, &cp3, &w1] {
-        assert!(host.apply(), "apply changed nothing on {}", host.name);
-        assert!(!host.apply(), "a second apply changed {}", host.name);
+        assert!(host.apply().changed, "apply changed nothing on {}", host.name);
+        assert!(!host.apply().changed, "a second apply changed {}", host.name);
         host.start_service();
     }
     etcd_starts_as_the_check_advises([&cp1, &cp2, &cp3]);
@@ -49,7 +49,7 @@ fn a_cluster_forms_and_outlives_any_one_member() {
         &["is this machine"],
     );
     assert_eq!(checked.report.phase, Phase::PostJoin);
-    assert!(!cp2.apply(), "applying to a joined node changed it");
+    assert!(!cp2.apply().changed, "applying to a joined node changed it");
 
     // Disturb etcd in four ways.
     for (stopped, observer) in [(&cp1, &cp2), (&cp2, &cp3), (&cp3, &cp1)] {
@@ -160,7 +160,7 @@ fn kubeadm_reset_leaves_etcd_working(host: &Host<'_>) {
         .allowing(MACHINE_DEPENDENT_CHECKS)
         .assert_only_problems(&["drift.files"]);
 
-    assert!(host.apply(), "apply restored no files");
+    assert!(host.apply().changed, "apply restored no files");
     host.check("--only drift,etcd")
         .allowing(MACHINE_DEPENDENT_CHECKS)
         .assert_clean();

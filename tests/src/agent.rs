@@ -3,6 +3,11 @@
 use crate::host::WAIT_TIMEOUT;
 use crate::{CheckRun, CommandOutput, Host};
 
+/// What `joinwright-agent apply` reported.
+pub struct Applied {
+    pub changed: bool,
+}
+
 impl Host<'_> {
     /// Returns the path, on the host, of its *bundle*: the configs and keys that `joinwright render` made for it.
     pub fn bundle(&self) -> String {
@@ -14,11 +19,12 @@ impl Host<'_> {
         self.run(&format!("joinwright-agent {arguments}"))
     }
 
-    /// Applies this host's bundle, and returns whether that changed anything.
+    /// Applies this host's bundle, which must succeed.
     #[track_caller]
-    pub fn apply(&self) -> bool {
+    pub fn apply(&self) -> Applied {
         let output = self.agent(&format!("apply {} -o json", self.bundle())).exits(0);
-        output.json()["changed"].as_bool().unwrap()
+        let changed = output.json()["changed"].as_bool().unwrap();
+        Applied { changed }
     }
 
     /// Runs `joinwright-agent bootstrap` on this host's bundle, with these further arguments.

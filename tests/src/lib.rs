@@ -23,6 +23,7 @@ mod lab;
 /// Sets up a pod network, and tests it with pods.
 mod pod_network;
 
+pub use agent::Applied;
 pub use check_run::{CheckRun, INCOMPLETE_CLUSTER_CHECKS, MACHINE_DEPENDENT_CHECKS};
 pub use cluster::{ENDPOINT, KUBERNETES_VERSION, cluster_file, with_bootstrap_token, with_external_etcd};
 pub use command::CommandOutput;

@@ -51,8 +51,8 @@ impl RestoreProcedure {
 #[test]
 fn the_documented_procedure_restores_every_key_after_a_lost_quorum() {
     let lab = Lab::with_cluster_file(&file_with_members(3));
-    let [e1, e2, e3] = start_cluster(&lab, "current");
-    let writer = EtcdWriter::start(&e1, &[1]);
+    let [e1, e2, e3] = start_cluster(&lab, CURRENT_ETCD);
+    let writer = EtcdWriter::start(&e1, &[e1.number]);
     // Add 8 MB of random data.
     let put = etcdctl(&e1, "put /big/$key");
     e1.sh(&format!(
@@ -65,7 +65,7 @@ fn the_documented_procedure_restores_every_key_after_a_lost_quorum() {
 
     // With e2 off and e3 wiped, there is no quorum, so `repair` cannot help.
     e2.cut_power();
-    let e3 = install_member(&lab, e3.number, "current");
+    let e3 = install_member(&lab, e3.number, CURRENT_ETCD);
     e1.agent("etcd repair --yes").exits(1).prints("no quorum");
 
     // Follow the procedure: restore e1 from its own snapshot, and let the others join it.
@@ -119,7 +119,7 @@ fn hash_of_all_keys(host: &Host<'_>) -> String {
 #[test]
 fn etcd_3_4_restores_its_snapshot() {
     let lab = Lab::with_cluster_file(&file_with_members(1));
-    let [e1] = start_cluster(&lab, "3.4");
+    let [e1] = start_cluster(&lab, ETCD_3_4);
     e1.sh(&etcdctl(&e1, "put key kept"));
     e1.agent("etcd snapshot").exits(0);
 
@@ -152,13 +152,13 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
     let without_snapshots = format!("{file}etcd: {{snapshots: false}}");
 
     let lab = Lab::with_cluster_file(&without_snapshots);
-    let [e1] = start_cluster(&lab, "current");
+    let [e1] = start_cluster(&lab, CURRENT_ETCD);
     let state_before = e1.dump_state();
 
     // `apply` starts the timer, a second `apply` changes nothing, and `rollback` stops the timer again.
     lab.render(&with_snapshots);
-    assert!(e1.apply());
-    assert!(!e1.apply());
+    assert!(e1.apply().changed);
+    assert!(!e1.apply().changed);
     assert!(is_timer_active(&e1));
     e1.agent("rollback").exits(0);
     assert_eq!(e1.dump_state(), state_before);
@@ -185,7 +185,7 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
 
     // Turning snapshots off removes the units.
     lab.render(&without_snapshots);
-    assert!(e1.apply());
+    assert!(e1.apply().changed);
     assert!(!is_timer_active(&e1));
     assert_eq!(e1.sh("find /etc/systemd -name 'joinwright-etcd-*'"), "");
 }
@@ -195,7 +195,7 @@ fn snapshots_are_taken_by_default_once_there_is_data_and_never_make_the_kubelet_
     let file = cluster_file(&[("e1", 1, "roles: [control-plane, etcd]")]);
     let lab = Lab::with_cluster_file(&file);
     // This only runs `apply`, so the timer has to work although the agent is not installed on the host.
-    let e1 = install_member(&lab, 1, "current");
+    let e1 = install_member(&lab, 1, CURRENT_ETCD);
     // Put the snapshots on the kubelet's file system, where they are on most real hosts.
     e1.sh("mkdir -m 700 /var/lib/kubelet/shared
            mount --bind --mkdir /var/lib/kubelet/shared /var/lib/joinwright/snapshots");

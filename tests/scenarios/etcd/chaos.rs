@@ -225,19 +225,21 @@ fn assert_cluster_survives(release: &str, seeds: Range<u64>) {
 
 #[test]
 fn no_live_member_and_no_quorum_is_lost() {
-    assert_cluster_survives("current", 0..3);
+    assert_cluster_survives(CURRENT_ETCD, 0..3);
 }
 
 #[cfg(feature = "full")]
 #[test]
 fn many_more_seeds_on_the_current_etcd() {
     in_parallel(&[3..20, 20..38], |seeds| {
-        assert_cluster_survives("current", seeds.clone())
+        assert_cluster_survives(CURRENT_ETCD, seeds.clone())
     });
 }
 
 #[cfg(feature = "full")]
 #[test]
 fn many_more_seeds_on_etcd_3_4() {
-    in_parallel(&[38..49, 49..60], |seeds| assert_cluster_survives("3.4", seeds.clone()));
+    in_parallel(&[38..49, 49..60], |seeds| {
+        assert_cluster_survives(ETCD_3_4, seeds.clone())
+    });
 }

@@ -31,7 +31,7 @@ fn assert_original_data_is_in_use(host: &Host<'_>) {
 #[test]
 fn another_data_directory_is_refused_until_the_data_is_there() {
     let lab = Lab::with_cluster_file(&file_with_members(1));
-    let [e1] = start_cluster(&lab, "current");
+    let [e1] = start_cluster(&lab, CURRENT_ETCD);
     write_test_key(&e1);
     lab.render(&file_with_data_dir("/srv/etcd"));
 
@@ -51,7 +51,7 @@ fn another_data_directory_is_refused_until_the_data_is_there() {
 
     // Once the data has moved, the change is accepted, and going back is refused.
     e1.sh(&format!("mv {DATA_DIR} /srv/etcd"));
-    assert!(e1.apply());
+    assert!(e1.apply().changed);
     e1.agent("rollback").exits(1).prints("nothing was changed");
     e1.reboot();
     assert_original_data_is_in_use(&e1);
@@ -60,7 +60,7 @@ fn another_data_directory_is_refused_until_the_data_is_there() {
 #[test]
 fn after_a_forced_change_of_the_data_directory_the_agent_says_where_the_data_is() {
     let lab = Lab::with_cluster_file(&file_with_data_dir("/opt/first"));
-    let [e1] = start_cluster(&lab, "current");
+    let [e1] = start_cluster(&lab, CURRENT_ETCD);
     write_test_key(&e1);
     lab.render(&file_with_data_dir("/srv/etcd"));
     try_apply(&e1, "--force").exits(0);
@@ -86,7 +86,7 @@ fn after_a_forced_change_of_the_data_directory_the_agent_says_where_the_data_is(
     // Following the advice brings the data back.
     e1.sh("systemctl stop etcd; mv /srv/etcd/member /srv/etcd/empty");
     lab.render(&file_with_data_dir("/opt/first"));
-    assert!(e1.apply());
+    assert!(e1.apply().changed);
     start_etcd(&[&e1]);
     assert_original_data_is_in_use(&e1);
 }
@@ -94,7 +94,7 @@ fn after_a_forced_change_of_the_data_directory_the_agent_says_where_the_data_is(
 #[test]
 fn a_live_voter_is_dropped_only_after_its_removal() {
     let lab = Lab::with_cluster_file(&file_with_members(3));
-    let [e1, e2, e3] = start_cluster(&lab, "current");
+    let [e1, e2, e3] = start_cluster(&lab, CURRENT_ETCD);
     e1.enable_firewall("nftables");
     e1.apply();
     let state_before = e1.dump_state();
@@ -121,7 +121,7 @@ fn a_live_voter_is_dropped_only_after_its_removal() {
     e1.wait_until("joinwright-agent etcd remove e3 --yes");
     e3.sh("systemctl disable --now etcd");
     for host in [&e1, &e2, &e3] {
-        assert!(host.apply(), "apply changed nothing on {}", host.name);
+        assert!(host.apply().changed, "apply changed nothing on {}", host.name);
     }
     let keys = e3.sh("find /etc/etcd /etc/joinwright -name '*.key'");
     assert_eq!(keys, "/etc/joinwright/agent/node.key");

@@ -16,7 +16,7 @@ fn etcd_3_4_starts_with_special_characters_in_its_settings_and_survives_a_reboot
         file_with_members(3)
     ));
 
-    let [e1, e2, e3] = [1, 2, 3].map(|number| install_member(&lab, number, "3.4"));
+    let [e1, e2, e3] = [1, 2, 3].map(|number| install_member(&lab, number, ETCD_3_4));
     e1.check("--skip peer")
         .assert_finding("etcd.reachable", Skip, &["not been started"])
         .assert_finding("kernel.swap", Skip, &["no kubelet"])
@@ -41,7 +41,7 @@ fn etcd_3_4_starts_with_special_characters_in_its_settings_and_survives_a_reboot
 #[test]
 fn each_way_in_which_a_member_goes_wrong_is_named() {
     let lab = Lab::with_cluster_file(&file_with_members(3));
-    let [e1, e2, e3] = [1, 2, 3].map(|number| install_member(&lab, number, "current"));
+    let [e1, e2, e3] = [1, 2, 3].map(|number| install_member(&lab, number, CURRENT_ETCD));
     // Imitate Debian's package, which starts an etcd with default settings when it is installed.
     e3.sh("systemd-run --unit packaged -p Type=notify -p User=etcd etcd --data-dir /var/lib/etcd-data");
     start_etcd(&[&e1, &e2]);

@@ -8,7 +8,7 @@ use crate::setup::*;
 #[test]
 fn forced_elections_are_churn_and_a_high_term_alone_is_not() {
     let lab = Lab::with_cluster_file(&file_with_members(3));
-    let hosts = start_cluster::<3>(&lab, "current");
+    let hosts = start_cluster::<3>(&lab, CURRENT_ETCD);
     let e1 = &hosts[0];
     let client = install_client(&lab);
     let writer = EtcdWriter::start(&client, &[1, 2, 3]);
@@ -81,7 +81,7 @@ fn a_full_database_is_named_and_the_advice_clears_it() {
         "{}etcd: {{settings: {{quota-backend-bytes: 4000000}}}}",
         file_with_members(1)
     ));
-    let [e1] = start_cluster(&lab, "current");
+    let [e1] = start_cluster(&lab, CURRENT_ETCD);
     let put_100_kb = format!("head -c 100000 /dev/zero | tr '\\0' x | {}", etcdctl(&e1, "put big"));
 
     // Write until the check warns, which `--strict` turns into a failure. etcd must still accept writes by then.
@@ -114,8 +114,8 @@ fn a_full_database_is_named_and_the_advice_clears_it() {
 
 #[test]
 fn without_the_json_gateway_the_checks_use_etcds_other_endpoints() {
-    assert_checks_work_without_the_gateway("3.4");
-    assert_checks_work_without_the_gateway("current");
+    assert_checks_work_without_the_gateway(ETCD_3_4);
+    assert_checks_work_without_the_gateway(CURRENT_ETCD);
 }
 
 /// Turns off etcd's gRPC gateway, which offers the gRPC API as JSON over HTTP, and which the agent normally uses.
@@ -150,14 +150,14 @@ fn assert_checks_work_without_the_gateway(release: &str) {
         .assert_finding("etcd.members", Unknown, &["gateway is off"]);
 
     // Unknown results give exit code 3. On etcd 3.4, which kubeadm refuses, a check also fails, so the code is 1.
-    let exit_code = if release == "3.4" { 1 } else { 3 };
+    let exit_code = if release == ETCD_3_4 { 1 } else { 3 };
     client.agent("etcd status").exits(exit_code).prints(&member_id(e1, e2));
 }
 
 #[test]
 fn each_reason_why_an_endpoint_is_unreachable_has_its_own_message() {
     let lab = Lab::with_cluster_file(&file_with_members(1));
-    let [e1] = start_cluster(&lab, "current");
+    let [e1] = start_cluster(&lab, CURRENT_ETCD);
     // Start a second etcd without TLS, and give e1 a name that its certificate does not list.
     e1.sh(
         "systemd-run -p Type=notify etcd --data-dir /root/plain --listen-peer-urls http://127.0.0.1:3380 \
@@ -201,7 +201,7 @@ fn each_reason_why_an_endpoint_is_unreachable_has_its_own_message() {
 #[test]
 fn a_host_without_a_bundle_finds_the_cluster_through_its_own_member() {
     let lab = Lab::with_cluster_file(&file_with_members(3));
-    let [e1, _e2, e3] = start_cluster(&lab, "current");
+    let [e1, _e2, e3] = start_cluster(&lab, CURRENT_ETCD);
 
     // node.json describes the host's bundle (its rendered config). Without it, the agent has only etcd's own settings.
     e1.sh("rm /var/lib/joinwright/node.json");

@@ -9,13 +9,13 @@ use crate::setup::*;
 
 #[test]
 fn a_cluster_grows_to_five_and_shrinks_again() {
-    assert_cluster_grows_and_shrinks("current");
+    assert_cluster_grows_and_shrinks(CURRENT_ETCD);
 }
 
 #[cfg(feature = "full")]
 #[test]
 fn a_cluster_of_3_4_grows_to_five_and_shrinks_again() {
-    assert_cluster_grows_and_shrinks("3.4");
+    assert_cluster_grows_and_shrinks(ETCD_3_4);
 }
 
 /// Grows a cluster from one member to five, shrinks it to one, and adds a member again, while a client keeps writing.
@@ -66,7 +66,7 @@ fn add_two_members_at_once<'a>(lab: &'a Lab, hosts: &mut Vec<Host<'a>>, release:
     let size = hosts.len() as u8 + 2;
     lab.render(&file_with_members(size));
     for host in hosts.iter() {
-        assert!(host.apply());
+        assert!(host.apply().changed);
     }
 
     let new_hosts = [size - 1, size].map(|number| install_member(lab, number, release));
@@ -90,7 +90,7 @@ fn add_two_members_at_once<'a>(lab: &'a Lab, hosts: &mut Vec<Host<'a>>, release:
 
 fn a_new_member_needs_no_further_change_and_survives_a_reboot(host: &Host<'_>) {
     assert_eq!(host.agent("etcd join -o json").exits(0).json()["changed"], false);
-    assert!(!host.apply());
+    assert!(!host.apply().changed);
 
     host.reboot();
     host.check("--only etcd,drift --skip etcd.version --wait 120s")
@@ -121,9 +121,9 @@ fn a_removed_member_joins_again_and_keeps_its_old_data(e3: &Host<'_>) {
 #[test]
 fn a_join_that_loses_power_after_each_step_resumes() {
     let lab = Lab::with_cluster_file(&file_with_members(1));
-    let [e1] = start_cluster(&lab, "3.4");
+    let [e1] = start_cluster(&lab, ETCD_3_4);
     lab.render(&file_with_members(2));
-    let e2 = install_member(&lab, 2, "3.4");
+    let e2 = install_member(&lab, 2, ETCD_3_4);
     let writer = EtcdWriter::start(&e1, &[1]);
     // Imitate Debian's package, which starts an etcd with default settings when it is installed, and leaves its data.
     e2.sh(&format!(
@@ -179,7 +179,7 @@ fn a_member_that_lost_its_data_does_not_start(host: &Host<'_>) {
 #[test]
 fn a_join_never_initialises_a_cluster_and_leaves_no_learner_that_cannot_start() {
     let lab = Lab::with_cluster_file(&file_with_members(1));
-    let e1 = install_member(&lab, 1, "current");
+    let e1 = install_member(&lab, 1, CURRENT_ETCD);
 
     // There is no cluster to join yet, and the join does not start one.
     e1.agent("etcd join --timeout 1s")
@@ -189,11 +189,11 @@ fn a_join_never_initialises_a_cluster_and_leaves_no_learner_that_cannot_start() 
     start_etcd(&[&e1]);
 
     lab.render(&file_with_members(2));
-    let e2 = install_member(&lab, 2, "current");
+    let e2 = install_member(&lab, 2, CURRENT_ETCD);
     a_host_joins_only_once_its_etcd_can_start(&e2, &e1);
 
     lab.render(&file_with_members(3));
-    let e3 = install_member(&lab, 3, "current");
+    let e3 = install_member(&lab, 3, CURRENT_ETCD);
     e3.agent("etcd join").exits(0);
 
     two_clusters_with_the_same_id_are_told_apart(&lab, &e3);
@@ -222,7 +222,7 @@ fn a_host_joins_only_once_its_etcd_can_start(host: &Host<'_>, member: &Host<'_>)
 /// Reinstalls e1 and starts its etcd by hand. e1 was the only initial member, so it asks no peer whether the cluster
 /// exists, and initialises a second one with the same id.
 fn two_clusters_with_the_same_id_are_told_apart(lab: &Lab, e3: &Host<'_>) {
-    let e1 = install_member(lab, 1, "current");
+    let e1 = install_member(lab, 1, CURRENT_ETCD);
     // Keep e2 and e3 from reaching the new etcd.
     block_input(&e1, 0, "tcp dport 2380 drop");
     start_etcd(&[&e1]);

@@ -34,7 +34,7 @@ fn repair_on_a_terminal(host: &Host<'_>, answer: &str) -> CommandOutput {
 #[test]
 fn a_member_is_removed_only_if_its_own_host_reports_that_the_data_is_gone() {
     let lab = Lab::with_cluster_file(&file_with_members(3));
-    let [e1, e2, e3] = start_cluster(&lab, "current");
+    let [e1, e2, e3] = start_cluster(&lab, CURRENT_ETCD);
     let writer = EtcdWriter::start(&e2, &[2]);
     let e3_id = member_id(&e1, &e3);
     e3.start_service();
@@ -53,7 +53,7 @@ fn a_member_is_removed_only_if_its_own_host_reports_that_the_data_is_gone() {
     assert_repair_keeps_member(&e1, "looks-gone", &format!("etcd remove {e3_id}"));
 
     // After a reinstall the data is gone, but e1 can learn that only from e3's agent, which does not run yet.
-    let e3 = install_member(&lab, 3, "current");
+    let e3 = install_member(&lab, 3, CURRENT_ETCD);
     e3.check("--skip peer")
         .assert_finding("etcd.members", Fail, &[&format!("e3 ({e3_id})"), "etcd join --repair"])
         .allowing(MACHINE_DEPENDENT_CHECKS)
@@ -134,7 +134,7 @@ fn a_removal_needs_a_snapshot(e1: &Host<'_>, e3_id: &str) {
 #[test]
 fn nothing_is_removed_during_a_join_or_without_a_quorum() {
     let lab = Lab::with_cluster_file(&file_with_members(3));
-    let [e1, e2, e3] = start_cluster(&lab, "3.4");
+    let [e1, e2, e3] = start_cluster(&lab, ETCD_3_4);
     e3.sh(&format!("systemctl stop etcd; rm -r {DATA_DIR}/member"));
 
     nothing_is_removed_while_a_join_holds_the_lock(&e1, &e3);
@@ -226,7 +226,7 @@ fn an_abandoned_learner_blocks_changes_until_it_is_repaired(e1: &Host<'_>, e3: &
 #[test]
 fn an_external_etcd_is_shown_and_saved_but_never_changed() {
     let lab = Lab::with_cluster_file(&file_with_members(1));
-    let [e1] = start_cluster(&lab, "current");
+    let [e1] = start_cluster(&lab, CURRENT_ETCD);
 
     // Render a second cluster in the folder `user`, with e1 as its external etcd.
     for name in ["ca.crt", "client.crt", "client.key"] {

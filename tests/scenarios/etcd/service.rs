@@ -15,7 +15,7 @@ fn joinwright_status(workstation: &Host<'_>, arguments: &str) -> CommandOutput {
 #[test]
 fn the_service_starts_on_a_member_that_lost_its_data_and_reports_the_loss() {
     let lab = Lab::with_cluster_file(&file_with_members(3));
-    let [e1, _e2, e3] = start_cluster(&lab, "current");
+    let [e1, _e2, e3] = start_cluster(&lab, CURRENT_ETCD);
     let old_id = member_id(&e1, &e3);
     e3.start_service();
 
@@ -38,7 +38,7 @@ fn the_service_starts_on_a_member_that_lost_its_data_and_reports_the_loss() {
 fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
     // With this interval, the service runs the checks by itself only once, while the key's mode is wrong.
     let lab = Lab::with_cluster_file(&(file_with_members(3) + "agent: {interval: 1h}"));
-    let [e1, e2, e3] = start_cluster(&lab, "current");
+    let [e1, e2, e3] = start_cluster(&lab, CURRENT_ETCD);
     e1.sh("chmod 644 /etc/etcd/pki/peer.key");
     e1.start_service();
     // A round is one run of the checks.
@@ -72,8 +72,8 @@ fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
 
 #[test]
 fn checks_leave_no_warning_in_etcds_log() {
-    assert_checks_are_not_logged("current");
-    assert_checks_are_not_logged("3.4");
+    assert_checks_are_not_logged(CURRENT_ETCD);
+    assert_checks_are_not_logged(ETCD_3_4);
 }
 
 fn assert_checks_are_not_logged(release: &str) {

@@ -118,8 +118,8 @@ const CASES: &[Case] = &[
 
 #[test]
 fn a_setting_fails_exactly_if_etcd_does_not_start_with_it() {
-    assert_check_agrees_with_etcd("3.4");
-    assert_check_agrees_with_etcd("current");
+    assert_check_agrees_with_etcd(ETCD_3_4);
+    assert_check_agrees_with_etcd(CURRENT_ETCD);
 }
 
 fn assert_check_agrees_with_etcd(release: &str) {

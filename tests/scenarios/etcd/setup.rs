@@ -9,6 +9,10 @@ use serde_json::Value as Json;
 /// The host numbers of e1 to e5. No test has more members.
 pub const ALL_MEMBERS: [u8; 5] = [1, 2, 3, 4, 5];
 
+/// The lab's two etcd releases. The current one is a release that the lab's kubeadm accepts.
+pub const CURRENT_ETCD: &str = "current";
+pub const ETCD_3_4: &str = "3.4";
+
 /// The default data directory of etcd under systemd.
 pub const DATA_DIR: &str = "/var/lib/etcd-data";
 
@@ -26,7 +30,7 @@ pub fn file_with_members(count: u8) -> String {
 
 /// Boots a newly installed host, installs etcd and applies the bundle. It does not start etcd.
 ///
-/// `release` is "3.4", or "current" for an etcd that the lab's kubeadm accepts. An existing host is wiped first.
+/// `release` is `ETCD_3_4` or `CURRENT_ETCD`. An existing host is wiped first.
 pub fn install_member<'a>(lab: &'a Lab, number: u8, release: &str) -> Host<'a> {
     let host = lab.boot(&format!("e{number}"), number);
     host.sh("systemctl disable --now kubelet containerd");

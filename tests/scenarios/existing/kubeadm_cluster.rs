@@ -50,8 +50,8 @@ fn a_plain_kubeadm_cluster_is_adopted_undisturbed_and_gains_a_worker() {
         "nodes:\n",
         "nodes:\n  - {name: w2, address: 10.77.0.22, roles: worker}\n",
     ));
-    assert!(cp1.apply());
-    assert!(w1.apply());
+    assert!(cp1.apply().changed);
+    assert!(w1.apply().changed);
     w2.bootstrap("").exits(0);
     assert_eq!(list_processes([&cp1, &w1]), processes_before);
 

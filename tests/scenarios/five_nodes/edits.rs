@@ -142,7 +142,7 @@ fn apply_removes_keys_that_were_copied_by_hand(cp1: &Host<'_>, w2: &Host<'_>) {
     w2.check("--only pki")
         .assert_finding("pki.unneeded", Fail, &["pki/ca.key", "etcd/peer.key"]);
 
-    let has_changed = w2.apply();
+    let has_changed = w2.apply().changed;
     assert!(has_changed);
     assert_has_only_the_agents_key(w2);
 

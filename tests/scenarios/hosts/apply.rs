@@ -48,7 +48,7 @@ fn assert_another_apply_writes_nothing(host: &Host<'_>) {
     let state_before = host.dump_state();
     let files_before = inodes_and_change_times();
 
-    let has_changed = host.apply();
+    let has_changed = host.apply().changed;
 
     assert!(!has_changed);
     assert_eq!(host.dump_state(), state_before);

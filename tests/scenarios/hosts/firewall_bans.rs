@@ -2,7 +2,6 @@
 //!
 //! A *ban* is an administrator's rule that drops packets because of the remote address. In most tests, cp1 has the
 //! firewall, the host `banned` (10.77.0.66) must stay out, and the worker w1 (10.77.0.21) must get in.
-//! `host.apply()` returns whether it changed anything.
 
 use joinwright_model::report::Status::{Fail, Warn};
 use joinwright_tests::Host;
@@ -57,7 +56,7 @@ fn a_ban_holds(firewall: &str) {
     // `apply` leaves that ban in force although it covers a node, and `check` reports it.
     run_apply(&cp1, "").exits(0).prints("That rule bans an address");
     assert!(!w1.reaches(&cp1, API_SERVER_PORT));
-    assert!(!cp1.apply());
+    assert!(!cp1.apply().changed);
     cp1.check(RULE_CHECKS).assert_finding(
         "firewall.inbound",
         Fail,
@@ -245,7 +244,7 @@ fn an_address_added_to_a_banned_set_later_stays_out_of_a_chain_that_ends_with_a_
         // joinwright's rules also come before the counter, so that it does not count accepted packets as rejected.
         cp1.sh("nft list chain inet filter input | grep 'packets 0 .*about to be rejected'");
         cp1.check(RULE_CHECKS).assert_clean();
-        assert!(!cp1.apply(), "{ruleset}");
+        assert!(!cp1.apply().changed, "{ruleset}");
         cp1.reboot();
     }
 
@@ -282,7 +281,7 @@ fn pods_do_not_reach_an_address_that_the_forward_chain_bans() {
     edit_and_load_iptables_file(&cp1, "/COMMIT/i -A FORWARD -d 10.77.0.66 -j DROP");
 
     cp1.apply();
-    assert!(!cp1.apply());
+    assert!(!cp1.apply().changed);
     cp1.check(RULE_CHECKS).assert_clean();
 
     add_pod(&cp1);
@@ -320,8 +319,8 @@ fn an_address_that_the_input_chain_bans_does_not_reach_a_pod_through_a_node_port
         ban(&cp1, firewall, BANNED_ADDRESS);
         cp1.check(RULE_CHECKS)
             .assert_finding("firewall.forward", Warn, &["to pods through NodePorts", BANNED_ADDRESS]);
-        assert!(cp1.apply(), "{firewall}");
-        assert!(!cp1.apply(), "{firewall}");
+        assert!(cp1.apply().changed, "{firewall}");
+        assert!(!cp1.apply().changed, "{firewall}");
 
         add_pod_behind_node_port(&cp1);
         assert!(!banned.reaches(&cp1, NODE_PORT), "{firewall}");

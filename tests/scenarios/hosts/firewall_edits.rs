@@ -2,7 +2,6 @@
 //!
 //! A *ban* is an administrator's rule that drops packets because of the remote address. In most tests, cp1 has the
 //! firewall, the host `banned` (10.77.0.66) must stay out, and the worker w1 (10.77.0.21) must get in.
-//! `host.apply()` returns whether it changed anything.
 
 use joinwright_model::report::Status::Warn;
 use joinwright_tests::five_nodes::pretend_to_have_joined;
@@ -64,7 +63,7 @@ fn assert_later_entry_in_banned_set_holds(chains: &str) {
         cp1.sh("nft add element inet filter banned { 10.77.0.66 }");
         assert!(!banned.reaches(&cp1, API_SERVER_PORT), "{ruleset}: {chains}");
         assert!(w1.reaches(&cp1, API_SERVER_PORT), "{ruleset}: {chains}");
-        assert!(!cp1.apply(), "{ruleset}: {chains}");
+        assert!(!cp1.apply().changed, "{ruleset}: {chains}");
         cp1.reboot();
     }
 
@@ -118,7 +117,7 @@ fn rules_that_the_administrator_saves_together_with_joinwrights_keep_their_order
         "iptables -A INPUT -j REJECT
          iptables-save >{IPTABLES_FILE}"
     ));
-    assert!(!cp1.apply());
+    assert!(!cp1.apply().changed);
     assert_ban_holds(&cp1, &banned, &w1);
 }
 

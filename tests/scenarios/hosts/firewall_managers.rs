@@ -2,7 +2,6 @@
 //!
 //! Rules are *live* if they are in the kernel now, and *saved* if they are loaded at boot. A *ban* is an
 //! administrator's rule that drops packets because of the remote address.
-//! `host.apply()` returns whether it changed anything.
 
 use joinwright_model::report::Status::{Fail, Pass, Warn};
 use joinwright_tests::{Host, Lab};
@@ -81,8 +80,8 @@ fn open_and_roll_back(firewall: &str) {
 
     // An `apply` is killed. The next one finishes its work, and does not reload the firewall.
     interrupt_apply_before_it_records_its_rules(&cp1);
-    assert!(cp1.apply());
-    assert!(!cp1.apply());
+    assert!(cp1.apply().changed);
+    assert!(!cp1.apply().changed);
     cp1.check(RULE_CHECKS)
         .assert_finding("firewall.etcd-exposure", Pass, &[])
         .assert_clean();
@@ -101,7 +100,7 @@ fn open_and_roll_back(firewall: &str) {
     cp1.reboot();
     cp1.check(RULE_CHECKS).assert_clean();
     assert!(w1.reaches(&cp1, API_SERVER_PORT));
-    assert!(!cp1.apply());
+    assert!(!cp1.apply().changed);
 }
 
 /// Runs an `apply` that is killed after it has added the firewall's rules, and before it records them in
@@ -199,11 +198,11 @@ fn every_chain_that_drops_is_opened_also_for_replies_and_loopback() {
     assert!(cp1.reaches(&w1, KUBELET_PORT));
     assert!(w1.reaches(&cp1, API_SERVER_PORT));
     assert!(!cp1.reaches(&w1, SSH_PORT));
-    assert!(!w1.apply());
+    assert!(!w1.apply().changed);
 
     // The administrator inserts a drop before joinwright's rule. `apply` moves its own rule up, and leaves no copy.
     w1.sh("nft insert rule inet one input tcp dport 10250 drop");
-    assert!(w1.apply());
+    assert!(w1.apply().changed);
     assert!(cp1.reaches(&w1, KUBELET_PORT));
     let copies = w1.sh("nft list chain inet one input | grep -c '10.77.0.11 tcp dport 10250 accept'");
     assert_eq!(copies, "1");
@@ -257,7 +256,7 @@ fn a_firewalld_policy_that_blocks_traffic_is_reported_and_left_alone() {
         .exits(0)
         .prints("dropped by firewalld policy strict")
         .prints("Allow it by hand");
-    assert!(!host.apply());
+    assert!(!host.apply().changed);
     host.check(RULE_CHECKS)
         .assert_finding("firewall.inbound", Fail, &["firewalld policy strict"])
         .assert_finding("firewall.etcd-exposure", Warn, &["2379 is open to everyone"]);

@@ -63,8 +63,8 @@ fn uniqueness_is_unknown_until_every_node_has_been_compared() {
     let lab = three_node_lab();
     let cp1 = lab.boot("cp1", 11);
     let w1 = lab.boot("w1", 21);
-    assert!(cp1.apply());
-    assert!(w1.apply());
+    assert!(cp1.apply().changed);
+    assert!(w1.apply().changed);
     cp1.start_service();
 
     // w2 has never been booted.

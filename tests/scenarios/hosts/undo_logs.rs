@@ -1,7 +1,7 @@
 //! Tests how many undo logs a host keeps, and for how long they keep copies of keys.
 //!
 //! Each `apply` that changes the host writes an undo log, from which `rollback` restores the earlier state. The log has
-//! a copy of each file that was replaced. `host.apply()` returns whether it changed anything.
+//! a copy of each file that was replaced.
 
 use joinwright_tests::{Host, Lab, cluster_file};
 
@@ -22,7 +22,7 @@ fn is_in_an_undo_log(host: &Host<'_>, base64_content: &str) -> bool {
 /// Makes the undo logs `days` days old, and runs `apply`, whose only effect is to delete the expired logs.
 fn prune_after_days(host: &Host<'_>, days: u32) {
     host.sh(&format!("touch -d '{days} days ago' {UNDO_FOLDER}/*"));
-    let has_changed = host.apply();
+    let has_changed = host.apply().changed;
     assert!(!has_changed);
 }
 
@@ -32,7 +32,7 @@ fn only_the_last_ten_applies_can_be_undone() {
     let host = lab.boot("cp1", 11);
     // There are 13 applies. Each edit gives the next one something to change.
     for number in 0..13 {
-        assert!(host.apply());
+        assert!(host.apply().changed);
         host.sh(&format!("echo '# {number}' >>/etc/etcd/etcd.conf"));
     }
     assert_eq!(undo_log_count(&host), 10);
@@ -55,9 +55,9 @@ fn a_replaced_key_is_kept_for_a_week() {
     // The second apply replaces a key, and the third replaces a file that is not secret.
     host.sh("cp /etc/etcd/pki/server.key /etc/etcd/pki/peer.key");
     let replaced_key = host.sh("base64 -w0 /etc/etcd/pki/peer.key");
-    assert!(host.apply());
+    assert!(host.apply().changed);
     host.sh("echo '# edited' >>/etc/etcd/etcd.conf");
-    assert!(host.apply());
+    assert!(host.apply().changed);
 
     prune_after_days(&host, 6);
     assert!(is_in_an_undo_log(&host, &replaced_key));
@@ -79,7 +79,7 @@ fn a_key_that_apply_removes_from_the_host_is_not_kept() {
 
     // Fixing the key's mode puts a copy of the key into an undo log.
     host.sh("chmod 644 /etc/kubernetes/pki/ca.key");
-    assert!(host.apply());
+    assert!(host.apply().changed);
     assert!(is_in_an_undo_log(&host, &ca_key));
 
     // A worker must not have the CA's key, not even in an earlier log.

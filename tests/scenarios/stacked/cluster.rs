@@ -50,7 +50,7 @@ fn build_cluster() -> Lab {
 
     // No agent's service runs in this cluster, so the checks before and after kubeadm skip the peer checks.
     for node in &nodes {
-        assert!(node.apply(), "apply changed nothing on {}", node.name);
+        assert!(node.apply().changed, "apply changed nothing on {}", node.name);
         if node.name == "cp1" {
             node.kubeadm_init("--skip peer");
         } else {

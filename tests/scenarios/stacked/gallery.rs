@@ -33,15 +33,15 @@ fn test_fault(fault_script: &str, check_ids: &[&str], status: Status, texts: &[&
     let state_before = host.dump_state();
     match effect {
         Fixes => {
-            assert!(host.apply(), "apply changed nothing");
+            assert!(host.apply().changed, "apply changed nothing");
             assert_checks_pass(&host);
 
             host.reboot();
             assert_checks_pass(&host);
-            assert!(!host.apply(), "apply had more to change after the reboot");
+            assert!(!host.apply().changed, "apply had more to change after the reboot");
         }
         ChangesNothing => {
-            assert!(!host.apply(), "apply changed something");
+            assert!(!host.apply().changed, "apply changed something");
             assert_eq!(host.dump_state(), state_before);
         }
     }
