@@ -104,15 +104,15 @@ fn build_findings(results: &[CheckResult]) -> Vec<Finding> {
 }
 
 /// Follows `caused_by_check` from `verdict`, and returns the id of the check at the end of the chain. Returns `None` if
-/// nothing blocks `verdict`, or if the chain is a cycle.
+/// no other check reports the cause of `verdict`, or if the chain is a cycle.
 fn find_root_cause(results: &[CheckResult], verdict: &Verdict) -> Option<&'static str> {
-    let mut blocker = find_blocker(results, verdict)?;
+    let mut cause = find_direct_cause(results, verdict)?;
     // A chain that is longer than the list of results is a cycle.
     for _ in 0..results.len() {
-        let (blocker_id, blocker_verdict) = blocker;
-        match find_blocker(results, blocker_verdict) {
-            Some(next) => blocker = next,
-            None => return Some(blocker_id),
+        let (cause_id, cause_verdict) = cause;
+        match find_direct_cause(results, cause_verdict) {
+            Some(next) => cause = next,
+            None => return Some(cause_id),
         }
     }
     None
@@ -122,7 +122,7 @@ fn find_root_cause(results: &[CheckResult], verdict: &Verdict) -> Option<&'stati
 ///
 /// That check counts only if it was run, and its own status is at least `unknown` and at least as severe as that of
 /// `verdict`. So a problem is never skipped in favour of a milder finding, or of one that is not in the report.
-fn find_blocker<'a>(results: &'a [CheckResult], verdict: &Verdict) -> Option<&'a CheckResult> {
+fn find_direct_cause<'a>(results: &'a [CheckResult], verdict: &Verdict) -> Option<&'a CheckResult> {
     let id_or_family = verdict.caused_by_check?;
     let min_status = verdict.status.max(Status::Unknown);
     results
@@ -151,7 +151,7 @@ mod tests {
     }
 
     #[test]
-    fn a_chain_of_blocked_checks_names_the_root_cause() {
+    fn a_chain_of_causes_names_the_root_cause() {
         let results = [
             ("a", Verdict::fail("broken", "Fix.")),
             ("b", caused_by_check("a")),

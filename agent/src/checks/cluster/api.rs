@@ -86,7 +86,7 @@ fn failure_with_advice(error: &RequestError) -> Verdict {
     let fail = |advice: &str| Verdict::fail("the API server does not answer at the endpoint", advice);
     match error {
         RequestError::Dns(_) => fail("Add the name to DNS.").caused_by_check("network.endpoint"),
-        RequestError::Connection(reach) if reach.is_blocked() => {
+        RequestError::Connection(reachability) if reachability.is_blocked() => {
             fail("Open the endpoint's port to this node.").caused_by_check("firewall.reachable")
         }
         RequestError::Connection(_) => fail("Start the first control plane, and the load balancer if there is one."),
@@ -126,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn a_worker_and_a_joined_founder_need_the_api_server() {
+    fn a_worker_and_a_joined_first_control_plane_need_the_api_server() {
         assert_verdict(
             check_with(worker(), Ok(running_server())),
             Pass,
@@ -145,7 +145,7 @@ mod tests {
     }
 
     #[test]
-    fn before_kubeadm_init_the_founder_expects_a_load_balancer_but_no_cluster() {
+    fn before_kubeadm_init_the_first_control_plane_expects_a_load_balancer_but_no_cluster() {
         assert_verdict(
             check_with(founder(), Ok(running_server())),
             Warn,

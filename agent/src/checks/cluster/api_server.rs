@@ -25,7 +25,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
             Ok(not_ready.with_evidence_lines(failed_checks).caused_by_check("etcd"))
         }
         Ok(failed_checks) => Ok(not_ready.with_evidence_lines(failed_checks)),
-        // These errors do not show whether the API server is ready.
+        // The attempt to connect failed on this host, or access was denied. Neither shows whether the server is ready.
         Err(error @ (RequestError::Connection(Reachability::Failed(_)) | RequestError::Status(401 | 403, _))) => {
             let reason = format!("cannot query this host's API server: {error}");
             Err(FactError::caused_by_check("pki.validity", reason))

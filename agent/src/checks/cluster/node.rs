@@ -56,14 +56,14 @@ fn check_not_ready(facts: &Facts, node: &Node) -> Verdict {
         return Verdict::skip("the Node is only waiting for its network plugin, which cluster.cni reports");
     }
 
-    let blocker = if only_network_is_missing {
+    let cause_check_id = if only_network_is_missing {
         "cluster.cni"
     } else {
         "cluster.kubelet"
     };
     Verdict::fail(format!("the Node {} is not Ready", node.name), CHECK.fix)
         .with_evidence(format!("{}: {}", ready.reason, ready.message))
-        .caused_by_check(blocker)
+        .caused_by_check(cause_check_id)
         .retryable()
 }
 

@@ -55,6 +55,7 @@ fn is_ignored(DriftedFile { file, drift }: &DriftedFile, has_joined: bool) -> bo
     }
 
     let is_leaf_certificate_or_key = matches!(file.kind, FileKind::Certificate | FileKind::Key);
+    // The kind `Authority` covers the CAs' certificates and keys, and the service-account key pair.
     let is_ca_key = file.kind == FileKind::Authority && path.ends_with("ca.key");
     match drift {
         Drift::Missing => false,

@@ -52,11 +52,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 
 /// Compares one client's list of endpoints with etcd's members.
 fn check_client(facts: &Facts, matcher: &MemberMatcher<'_>, client: &EtcdClient) -> Option<Verdict> {
-    let EtcdClient {
-        name,
-        location: place,
-        urls,
-    } = client;
+    let EtcdClient { name, location, urls } = client;
     if lists_only_local_stacked_member(facts, urls) || !matcher.can_compare(urls) {
         return None;
     }
@@ -91,10 +87,10 @@ fn check_client(facts: &Facts, matcher: &MemberMatcher<'_>, client: &EtcdClient)
         )
     };
     for url in unknown_urls {
-        verdict = verdict.with_evidence(format!("{place} has {url}, which is not a member"));
+        verdict = verdict.with_evidence(format!("{location} has {url}, which is not a member"));
     }
     for member in missing_members {
-        verdict = verdict.with_evidence(format!("{place} lacks {}", member.label()));
+        verdict = verdict.with_evidence(format!("{location} lacks {}", member.label()));
     }
     Some(verdict)
 }

@@ -43,7 +43,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     }
     problems.extend(check_data_is_on_host(etcd));
     if is_first_start {
-        problems.extend(check_join_override(etcd));
+        problems.extend(check_initial_cluster_left_by_join(etcd));
     }
 
     let mut pass = Verdict::pass(format!("the settings of {} are valid", etcd.source_file));
@@ -107,7 +107,7 @@ fn check_data_is_on_host(etcd: &LocalMember) -> Option<Verdict> {
 
 /// Reports a member without data that still has the `initial-cluster` which `joinwright-agent etcd join` leaves behind.
 /// That value lists only this member, on purpose: it keeps an etcd that has lost its data from starting.
-fn check_join_override(etcd: &LocalMember) -> Option<Verdict> {
+fn check_initial_cluster_left_by_join(etcd: &LocalMember) -> Option<Verdict> {
     let initial_cluster = etcd.config.get("initial-cluster")?;
     let lists_one_member = !initial_cluster.text.contains(',');
     if initial_cluster.location.path != ETCD_JOIN_CONF || !lists_one_member {

@@ -113,8 +113,9 @@ fn check_data_in_other_dir(facts: &Facts) -> Option<Verdict> {
     } = facts.misplaced_etcd_data().ok()?.as_ref()?;
     let data = facts.etcd_data().ok()?;
     let bundle_dir = &data.dirs.data;
-    let key = facts.expected.plan()?.data_dir_key();
-    let revert_setting = format!("set {key} to {old_dir} in the cluster file, render, and deliver the new bundles");
+    let data_dir_key = facts.expected.plan()?.data_dir_key();
+    let revert_setting =
+        format!("set {data_dir_key} to {old_dir} in the cluster file, render, and deliver the new bundles");
 
     let verdict = if data.stored_ids.is_none() {
         Verdict::fail(

@@ -37,8 +37,8 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let local_disk =
         check_local_disk(facts).map_err(|error| FactError::caused_by_check("etcd.data-dir", error.reason))?;
 
-    // A verdict has advice if it found a slow disk. One that is only `unknown`, as when the other members cannot be
-    // reached, has none and is ignored.
+    // Keep only the verdicts with advice, as for a slow disk. This leaves out the `unknown` that results if the other
+    // members cannot be reached.
     let mut problems = Vec::new();
     if let Ok(other_members) = check_running_members(facts)
         && other_members.advice.is_some()

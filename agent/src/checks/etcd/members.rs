@@ -70,6 +70,7 @@ fn check_stale_local_member(facts: &Facts, cluster: &ClusterStatus) -> FactResul
     if has_its_data {
         return Ok(None);
     }
+    // The search may have missed the data, for example on a disk that is not mounted.
     if let Some(reason) = data_report.uncertainties.first() {
         return Err(FactError::caused_by_check(
             "etcd.data-dir",

@@ -107,7 +107,8 @@ fn check_failed_endpoint(facts: &Facts, url: &EtcdUrl, error: &RequestError) -> 
     if cluster.is_some() && is_left_to_members_check(facts, &endpoint) {
         return None;
     }
-    // These errors do not show whether the member is healthy.
+    // These errors do not show whether the member is healthy: the attempt to connect failed on this host, or the
+    // member does not serve the HTTP API that the agent uses.
     if let RequestError::Connection(Reachability::Failed(_)) | RequestError::Status(404, _) | RequestError::OnlyGrpc =
         error
     {
@@ -177,7 +178,7 @@ fn failure_with_advice(facts: &Facts, endpoint: &FailedEndpoint<'_>) -> Verdict 
     let fail = |advice: &str| Verdict::fail(format!("etcd on {name} does not answer"), advice);
 
     match endpoint.error {
-        RequestError::Connection(reach) if reach.is_blocked() => {
+        RequestError::Connection(reachability) if reachability.is_blocked() => {
             let port = endpoint.url.endpoint.port;
             let advice = format!("If {name} is down, start or replace it. Otherwise open port {port} to this node.");
             fail(&advice).caused_by_check("firewall.reachable")

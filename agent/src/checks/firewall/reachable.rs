@@ -122,6 +122,7 @@ fn problem_from_probes(probes: &[PortProbe], probe: &PortProbe) -> Option<Verdic
             format!("{host} is down, so its ports cannot be tested"),
             format!("Start {host}, and check again."),
         ),
+        // The attempt failed on this host, which says nothing about the other one.
         Reachability::Failed(_) => Verdict::problem(
             Status::Unknown,
             format!("the connection to {host} could not be attempted"),
@@ -177,7 +178,7 @@ fn adjust_for_state_of_peer(facts: &Facts, probes: &[PortProbe], probe: &PortPro
             problem
         }
         Err(error) => {
-            let is_agent_blocked = matches!(error, RequestError::Connection(reach) if reach.is_blocked());
+            let is_agent_blocked = matches!(error, RequestError::Connection(reachability) if reachability.is_blocked());
             // A new peer keeps its ports closed until `apply` has run there. A control plane can look for the peer's
             // Node. A worker cannot, so it assumes a new peer only if the port of the peer's agent is blocked too.
             if facts.peer_may_be_new(peer) && (expected.is_control_plane() || is_agent_blocked) {
@@ -225,7 +226,7 @@ fn check_that_reports_cause(facts: &Facts, probe: &PortProbe) -> Option<&'static
                 None
             }
         }
-        Err(RequestError::Connection(reach)) if *reach == probe.reachability => Some("peer.agents"),
+        Err(RequestError::Connection(reachability)) if *reachability == probe.reachability => Some("peer.agents"),
         Err(_) => None,
     }
 }
@@ -258,13 +259,13 @@ mod tests {
     /// Runs the check on a control plane that got these results for the ports of cp1, from 2379 upwards.
     fn evaluate_results(target: ProbeTarget, results: &[Reachability]) -> FactResult<Verdict> {
         let mut probes = Vec::new();
-        for (reach, port) in results.iter().zip(2379..) {
+        for (reachability, port) in results.iter().zip(2379..) {
             probes.push(PortProbe {
                 host: "cp1".into(),
                 target,
                 purpose: "etcd",
                 address: ([192, 0, 2, 11], port).into(),
-                reachability: reach.clone(),
+                reachability: reachability.clone(),
             });
         }
         evaluate(&given!(control_plane(); port_probes = probes))

@@ -72,7 +72,7 @@ enum BlockedWhen {
     /// or no known systemd unit loads any.
     Now,
     /// It is blocked now, and the rules for the next boot allow it.
-    OnlyNow,
+    OnlyUntilReboot,
     OnlyAfterReboot,
 }
 
@@ -94,7 +94,7 @@ struct BlockedTraffic {
     /// Whether the cluster's current nodes cannot work without some of this traffic.
     is_essential: bool,
     /// Whether the rule is a ban.
-    is_banned: bool,
+    is_blocked_by_ban: bool,
 }
 
 impl BlockedTraffic {
@@ -107,7 +107,7 @@ impl BlockedTraffic {
             self.descriptions.push(description);
         }
         self.is_essential |= is_essential;
-        self.is_banned |= blocking.stop.is_ban;
+        self.is_blocked_by_ban |= blocking.stop.is_ban;
     }
 }
 
@@ -152,7 +152,7 @@ impl BlockedTrafficByRule {
         let when = if is_blocked_after_reboot {
             BlockedWhen::NowAndAfterReboot
         } else if has_any_rule(boot_rules) {
-            BlockedWhen::OnlyNow
+            BlockedWhen::OnlyUntilReboot
         } else {
             BlockedWhen::Now
         };
@@ -238,7 +238,7 @@ fn problem_for_rule(facts: &Facts, rule: &ReportedRule, blocked: &BlockedTraffic
     let summary = match rule.when {
         BlockedWhen::NowAndAfterReboot => format!("{subject} {verb} {stopped_by}, now and after a reboot"),
         BlockedWhen::Now => format!("{subject} {verb} {stopped_by}"),
-        BlockedWhen::OnlyNow => format!("{subject} {verb} {stopped_by}; only the permanent rules allow it"),
+        BlockedWhen::OnlyUntilReboot => format!("{subject} {verb} {stopped_by}; only the permanent rules allow it"),
         BlockedWhen::OnlyAfterReboot => {
             format!("{subject} {verb} allowed only at runtime, and after a reboot will be {stopped_by}")
         }
@@ -247,12 +247,13 @@ fn problem_for_rule(facts: &Facts, rule: &ReportedRule, blocked: &BlockedTraffic
 }
 
 fn advice_for(facts: &Facts, blocked: &BlockedTraffic) -> String {
-    if blocked.is_banned {
+    if blocked.is_blocked_by_ban {
         return "That rule bans an address, and `apply` leaves bans in force. Lift the ban, or allow the cluster's \
                 addresses before it, at runtime and permanently."
             .to_owned();
     }
     match facts.expected.plan().map(|plan| plan.firewall.mode) {
+        // In this mode, `apply` opens the ports that the cluster needs.
         Some(FirewallMode::Open) => facts
             .expected
             .advise_manual_fix_or_apply("Allow the traffic in that firewall"),

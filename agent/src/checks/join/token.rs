@@ -37,6 +37,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 
 /// Checks that the API server accepts the bundle's bootstrap token.
 fn check_token(facts: &Facts) -> FactResult<Verdict> {
+    // This is the result of a request that authenticates with the token.
     match facts.token_access()? {
         Ok(()) => Ok(Verdict::pass("the cluster accepts the bootstrap token")),
         Err(RequestError::Status(401, _)) => {

@@ -21,6 +21,7 @@ const ALSO_REQUIRED_WITH_V1: [&str; 3] = ["cpuacct", "devices", "freezer"];
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let cgroups = facts.cgroups()?;
+    // The unified hierarchy is cgroup v2.
     let is_v1 = !cgroups.unified;
 
     let mut required = REQUIRED_CONTROLLERS.to_vec();

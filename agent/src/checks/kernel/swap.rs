@@ -46,7 +46,7 @@ fn turn_off_advice(expected: &Expected, swap: &Swap) -> String {
     let mut steps = Vec::new();
     for source in &swap.at_boot {
         steps.push(match source {
-            SwapSource::Fstab { location: place, .. } => format!("Add the option `noauto` at {place}."),
+            SwapSource::Fstab { location, .. } => format!("Add the option `noauto` at {location}."),
             SwapSource::Unit { name, .. } => format!("Run `systemctl mask '{name}'`."),
         });
     }

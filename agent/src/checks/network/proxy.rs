@@ -179,16 +179,16 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::proxy::find_proxy;
 
-    fn check_with_variables(expected: Expected, user: ProxyUser, variables: &str) -> FactResult<Verdict> {
+    fn check_with_variables(expected: Expected, program: ProxyUser, variables: &str) -> FactResult<Verdict> {
         let file = TextFile::new("proxy.conf", variables);
-        let proxy = find_proxy(user, &parse_environment_file(&file)).unwrap();
+        let proxy = find_proxy(program, &parse_environment_file(&file)).unwrap();
         evaluate(&given!(expected; proxies = vec![proxy]))
     }
 
     /// Evaluates the check with this NO_PROXY, and asserts that the result does not show the proxy's password.
-    fn check_with_no_proxy(cni: &str, user: ProxyUser, no_proxy: &str) -> FactResult<Verdict> {
+    fn check_with_no_proxy(cni: &str, program: ProxyUser, no_proxy: &str) -> FactResult<Verdict> {
         let variables = format!("https_proxy=http://me:hunter2@proxy:3128\nNO_PROXY={no_proxy}");
-        let result = check_with_variables(worker_with_cni(cni), user, &variables);
+        let result = check_with_variables(worker_with_cni(cni), program, &variables);
         assert!(!format!("{result:?}").contains("hunter2"));
         result
     }

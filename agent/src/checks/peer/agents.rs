@@ -67,7 +67,9 @@ fn explain_failed_probe(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
     let name = &peer.name;
     let port = agent_port(facts);
     match error {
-        RequestError::Connection(reach) if reach.is_blocked() => explain_blocked_port(facts, probes, peer, reach),
+        RequestError::Connection(reachability) if reachability.is_blocked() => {
+            explain_blocked_port(facts, probes, peer, reachability)
+        }
         RequestError::Status(403, _) => Verdict::fail(
             format!("{name} says that this host's certificate has been revoked"),
             "Deliver this node's latest bundle to this host.",
@@ -94,7 +96,12 @@ fn explain_failed_probe(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
 }
 
 /// Explains why the connection to a peer's agent is blocked. It names the firewall rule if either host has found one.
-fn explain_blocked_port(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, reach: &Reachability) -> Verdict {
+fn explain_blocked_port(
+    facts: &Facts,
+    probes: &PeerProbes,
+    peer: &ClusterNode,
+    reachability: &Reachability,
+) -> Verdict {
     let name = &peer.name;
     let port = agent_port(facts);
     let advice = format!(
@@ -110,11 +117,11 @@ fn explain_blocked_port(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
         return Verdict::fail(summary, advice).caused_by_check("firewall.outbound");
     }
 
-    let summary = format!("the agent's port {port} on {name} is {reach}");
-    let has_route = *reach != Reachability::NoRoute;
+    let summary = format!("the agent's port {port} on {name} is {reachability}");
+    let has_route = *reachability != Reachability::NoRoute;
     let verdict = if let Some(verdict) = check_rules_reported_by_peer(probes, peer, port) {
         verdict
-    } else if *reach == Reachability::Filtered {
+    } else if *reachability == Reachability::Filtered {
         // No answer need not mean a firewall: a host that is off and behind a router looks the same.
         let summary = format!("{name} is off, or its agent's port {port} is filtered");
         Verdict::problem(Status::Unknown, summary, advice)

@@ -26,11 +26,11 @@ const WARN_ABOVE: Duration = Duration::seconds(1);
 const FAIL_ABOVE: Duration = Duration::minutes(1);
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
-    let wording = Wording {
+    let phrases = Wording {
         activity: "comparing clocks",
         pass_prefix: "the clock agrees to within a second with",
     };
-    check_each_peer(facts, wording, |peer, result| {
+    check_each_peer(facts, phrases, |peer, result| {
         Vec::from_iter(check_clock(facts, peer, result))
     })
 }

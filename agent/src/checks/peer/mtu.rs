@@ -23,11 +23,11 @@ pub const CHECK: Check = Check {
 };
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
-    let wording = Wording {
+    let phrases = Wording {
         activity: "sending full-size packets",
         pass_prefix: "full-size packets pass, to and from",
     };
-    check_each_peer(facts, wording, |peer, result| check_peer(&facts.expected, peer, result))
+    check_each_peer(facts, phrases, |peer, result| check_peer(&facts.expected, peer, result))
 }
 
 fn check_peer(expected: &Expected, peer: &ClusterNode, result: &ProbeResult) -> Vec<Verdict> {

@@ -29,11 +29,11 @@ pub const CHECK: Check = Check {
 };
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
-    let wording = Wording {
+    let phrases = Wording {
         activity: "sending packets",
         pass_prefix: "every path is open, to and from",
     };
-    check_each_peer(facts, wording, |peer, result| {
+    check_each_peer(facts, phrases, |peer, result| {
         let paths = result.paths.iter();
         paths.filter_map(|path| check_path(facts, peer, result, path)).collect()
     })
@@ -58,7 +58,7 @@ fn check_path(facts: &Facts, peer: &ClusterNode, result: &ProbeResult, path: &Pa
         }
         PathStatus::Refused => format!("refused: a reset came back, and {receiver} never saw the connection"),
         PathStatus::Filtered(Reachability::Filtered) => "filtered: nothing arrived".to_owned(),
-        PathStatus::Filtered(reach) => reach.to_string(),
+        PathStatus::Filtered(reachability) => reachability.to_string(),
         PathStatus::RepliesLost => format!("filtered: it arrived, and {receiver}'s answer did not"),
     };
 

@@ -25,11 +25,11 @@ pub const CHECK: Check = Check {
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let local_settings = facts.expected.plan().map(Plan::shared_settings).unwrap_or_default();
-    let wording = Wording {
+    let phrases = Wording {
         activity: "comparing settings",
         pass_prefix: "the settings match those of",
     };
-    check_each_peer(facts, wording, |peer, result| {
+    check_each_peer(facts, phrases, |peer, result| {
         compare_settings(facts, &local_settings, peer, result)
     })
 }

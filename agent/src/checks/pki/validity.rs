@@ -39,8 +39,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
             problems.push(Verdict::fail(summary, reissue_advice(file)));
         }
     }
-    // `or_worst_of` drops `dates_verdict` if there are `problems`. So add it to them if it is a problem itself, which
-    // is the case if it has advice.
+    // A verdict with advice is a problem. Add it to `problems`, or `or_worst_of` would drop it in favour of the others.
     if dates_verdict.advice.is_some() {
         problems.push(dates_verdict.clone());
     }

@@ -31,29 +31,29 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     } else {
         Some(facts.kubeadm_version()?.ok_or_else(not_installed)?)
     };
-    let (cluster, source) = find_cluster_version(facts, kubeadm)?;
+    let (cluster, version_source) = find_cluster_version(facts, kubeadm)?;
 
     let advice = format!("Install kubeadm and the kubelet {cluster}.");
     let mut problems = Vec::new();
     if let Some(kubeadm) = kubeadm
         && kubeadm.minor != cluster.minor
     {
-        let summary = format!("kubeadm is {kubeadm}, but {source}'s version is {cluster}");
+        let summary = format!("kubeadm is {kubeadm}, but {version_source}'s version is {cluster}");
         problems.push(Verdict::fail(summary, &advice));
     }
     if kubelet.minor > cluster.minor {
-        let summary = format!("the kubelet is {kubelet}, which is newer than {source}'s {cluster}");
+        let summary = format!("the kubelet is {kubelet}, which is newer than {version_source}'s {cluster}");
         problems.push(Verdict::fail(summary, &advice));
     } else if kubelet.minor + MAX_KUBELET_LAG < cluster.minor {
-        let summary = format!("the kubelet is {kubelet}, which is too far behind {source}'s {cluster}");
+        let summary = format!("the kubelet is {kubelet}, which is too far behind {version_source}'s {cluster}");
         problems.push(Verdict::fail(summary, &advice));
     }
 
     let summary = match kubeadm {
         Some(kubeadm) => {
-            format!("kubeadm {kubeadm} and the kubelet {kubelet} are compatible with {source}'s {cluster}")
+            format!("kubeadm {kubeadm} and the kubelet {kubelet} are compatible with {version_source}'s {cluster}")
         }
-        None => format!("the kubelet {kubelet} is compatible with {source}'s {cluster}"),
+        None => format!("the kubelet {kubelet} is compatible with {version_source}'s {cluster}"),
     };
     Ok(Verdict::pass(summary).or_worst_of(problems))
 }
