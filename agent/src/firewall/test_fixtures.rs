@@ -85,11 +85,11 @@ pub fn inbound_verdict(ruleset: &Ruleset, port: u128) -> String {
         Ok(result) => result,
         Err(error) => return error.to_string(),
     };
-    if let Some(stop) = result.blocked.first() {
-        return ruleset.describe_stop(stop);
+    if let Some(blocked) = result.blocked.first() {
+        return ruleset.describe_stop(blocked);
     }
-    if let Some(stop) = result.uncertain.first() {
-        return format!("uncertain: {}", ruleset.describe_rule(stop.uncertain_rule.unwrap()));
+    if let Some(blocked) = result.uncertain.first() {
+        return format!("uncertain: {}", ruleset.describe_rule(blocked.uncertain_rule.unwrap()));
     }
     "open".to_owned()
 }

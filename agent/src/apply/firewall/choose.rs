@@ -36,22 +36,22 @@ pub enum FirewallFix {
     TrustPods(Vec<PlacedRule>),
 }
 
-/// Chooses how to add `rule` so that it takes effect before the rule or policy that blocks the packets in `stop`.
+/// Chooses how to add `rule` so that it takes effect before the rule or policy that blocks the `blocked` packets.
 ///
 /// Returns `None` if joinwright cannot add it, and the administrator has to.
 pub fn choose_fix(
     facts: &Facts,
     ruleset: &Ruleset,
-    stop: &StoppedPackets,
+    blocked: &StoppedPackets,
     rule: &AllowRule,
 ) -> FactResult<Option<FirewallFix>> {
-    let table = &ruleset.tables[stop.stopped_at.table];
-    let fix = match ruleset.manager_of(stop) {
-        FirewallManager::Firewalld { zone: Some(zone) } => choose_firewalld_fix(facts, table, zone, stop, rule),
+    let table = &ruleset.tables[blocked.stopped_at.table];
+    let fix = match ruleset.manager_of(blocked) {
+        FirewallManager::Firewalld { zone: Some(zone) } => choose_firewalld_fix(facts, table, zone, blocked, rule),
         FirewallManager::Firewalld { zone: None } => None,
-        FirewallManager::Ufw => insertion_point::in_ufw(table, stop, rule)?.map(FirewallFix::InsertRule),
-        FirewallManager::Unmanaged if may_edit_unmanaged_table(table, stop) => {
-            let point = insertion_point::in_unmanaged_table(table, stop, rule);
+        FirewallManager::Ufw => insertion_point::in_ufw(table, blocked, rule)?.map(FirewallFix::InsertRule),
+        FirewallManager::Unmanaged if may_edit_unmanaged_table(table, blocked) => {
+            let point = insertion_point::in_unmanaged_table(table, blocked, rule);
             Some(FirewallFix::InsertRule(point))
         }
         FirewallManager::Unmanaged => None,
@@ -59,13 +59,13 @@ pub fn choose_fix(
     Ok(fix)
 }
 
-fn may_edit_unmanaged_table(table: &Table, stop: &StoppedPackets) -> bool {
+fn may_edit_unmanaged_table(table: &Table, blocked: &StoppedPackets) -> bool {
     // A program that generates the chain would wipe joinwright's rule when it next regenerates it.
-    if is_generated_by_program(table, &table.chains[stop.stopped_at.chain]) {
+    if is_generated_by_program(table, &table.chains[blocked.stopped_at.chain]) {
         return false;
     }
     // An accept in a NAT chain would skip the translations that follow it.
-    let base_chain = &table.chains[stop.base_chain];
+    let base_chain = &table.chains[blocked.base_chain];
     if base_chain.base.as_ref().is_some_and(|base| base.is_nat) {
         return false;
     }
@@ -86,7 +86,7 @@ fn choose_firewalld_fix(
     facts: &Facts,
     table: &Table,
     zone: &str,
-    stop: &StoppedPackets,
+    blocked: &StoppedPackets,
     rule: &AllowRule,
 ) -> Option<FirewallFix> {
     let clients = rule.clients?;
@@ -96,7 +96,7 @@ fn choose_firewalld_fix(
     }
 
     if rule.direction == Direction::In {
-        insertion_point::in_firewalld_zone(table, zone, stop, rule).map(FirewallFix::InsertRule)
+        insertion_point::in_firewalld_zone(table, zone, blocked, rule).map(FirewallFix::InsertRule)
     } else {
         // The only other kind of rule that firewalld can express allows forwarding from the pod subnet.
         trust_pods(facts, table, clients, rule)
@@ -113,6 +113,7 @@ fn trust_pods(facts: &Facts, table: &Table, pods: IpNet, rule: &AllowRule) -> Op
         return None;
     }
 
+    // A table that is not from the kernel was built from firewalld's permanent configuration, so the fix goes there.
     let permanent = table.origin != TableOrigin::Kernel;
     let mut rules = Vec::new();
     if let Some(etcd_rule) = rule_blocking_pods_from_etcd(&facts.expected, pods) {

@@ -5,8 +5,7 @@
 //! shows which rules have to be added.
 //!
 //! A rule is *obsolete* if the bundle does not need it any more. A *ban* is a rule of the administrator's that blocks a
-//! host by its address, and joinwright's rules must not bypass it. A rule is *unchecked* if it was put first without a
-//! search for bans.
+//! host by its address, and joinwright's rules must not bypass it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -67,7 +66,7 @@ impl EditPlanner<'_> {
         copy.mark_added_by_joinwright(present.values().flatten());
 
         let misplaced = self.find_misplaced(&copy, &present, removed_elsewhere)?;
-        let unchecked = select(&present, has_unchecked_position);
+        let placed_without_ban_check = select(&present, may_move_after_ban_check);
         let obsolete = select(&present, |placed| {
             self.recorded.contains(placed) && self.needed.is_obsolete(placed)
         });
@@ -75,7 +74,7 @@ impl EditPlanner<'_> {
         // First simulate with the obsolete rules still in force. If that chooses one of them again, the rule does not
         // work where it is now.
         disable(&mut copy, &present, &misplaced);
-        disable(&mut copy, &present, &unchecked);
+        disable(&mut copy, &present, &placed_without_ban_check);
         let needed_despite_obsolete = if obsolete.is_empty() {
             BTreeSet::new()
         } else {
@@ -94,8 +93,9 @@ impl EditPlanner<'_> {
         let added: BTreeSet<_> = chosen.difference(&untouched).cloned().collect();
         let mut removed: BTreeSet<_> = misplaced.union(&obsolete).cloned().collect();
         removed.retain(|placed| !untouched.contains(placed));
-        // An unchecked rule that bypasses no ban is removed only if an added rule takes its place.
-        for old in unchecked {
+        // A rule that was put first without checking the bans, but bypasses none, is removed only if an added rule
+        // takes its place.
+        for old in placed_without_ban_check {
             if added.iter().any(|new| new.rule.overlaps(&old.rule)) {
                 removed.insert(old);
             }
@@ -149,7 +149,7 @@ fn disable(ruleset: &mut Ruleset, present: &PresentRules, rules: &BTreeSet<Place
 /// Whether the rule was put first without checking the bans, and could have a better position.
 ///
 /// Moving a rule in ufw would gain nothing, because ufw appends the administrator's later rules after it anyway.
-fn has_unchecked_position(placed: &PlacedRule) -> bool {
+fn may_move_after_ban_check(placed: &PlacedRule) -> bool {
     *placed.location.position() == RulePosition::Unchecked && !matches!(placed.location, RuleLocation::Ufw { .. })
 }
 

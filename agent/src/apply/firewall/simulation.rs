@@ -106,22 +106,22 @@ impl<'a> Simulation<'a> {
         blocking: &BlockingRule,
         tried: &mut BTreeSet<PlacedRule>,
     ) -> FactResult<bool> {
-        let stop = &blocking.stop;
+        let blocked = &blocking.stop;
         let mut rules_by_point = BTreeMap::<InsertionPoint, Vec<AllowRule>>::new();
         let mut fix = None;
         for &remote in &blocking.remotes {
-            let rule = traffic.allow_rule_for(remote, stop.phase);
+            let rule = traffic.allow_rule_for(remote, blocked.phase);
             // Choosing a fix reads the saved files. Without firewalld or ufw, the fix is the same for every address, so
             // it is reused.
-            if fix.is_none() || !matches!(self.ruleset.manager_of(stop), FirewallManager::Unmanaged) {
-                fix = choose_fix(self.facts, &self.ruleset, stop, &rule)?;
+            if fix.is_none() || !matches!(self.ruleset.manager_of(blocked), FirewallManager::Unmanaged) {
+                fix = choose_fix(self.facts, &self.ruleset, blocked, &rule)?;
             }
 
             match fix.clone() {
                 Some(FirewallFix::InsertRule(point)) => rules_by_point.entry(point).or_default().push(rule),
                 Some(FirewallFix::TrustPods(rules)) if rules.iter().any(|placed| !tried.contains(placed)) => {
                     // The zone `trusted` accepts everything, which is like an accept at the start of the base chain.
-                    self.chain_rules_mut(stop.stopped_at.table, stop.base_chain)
+                    self.chain_rules_mut(blocked.stopped_at.table, blocked.base_chain)
                         .insert(0, rule.to_ruleset_rule());
                     self.record_as_chosen(rules, tried);
                     return Ok(true);

@@ -161,7 +161,7 @@ mod tests {
                 .expect(example);
 
             assert!(!result.blocked.is_empty(), "{example}");
-            assert!(result.blocked.iter().all(|stop| stop.is_ban), "{example}");
+            assert!(result.blocked.iter().all(|blocked| blocked.is_ban), "{example}");
             assert!(!result.passing.is_empty(), "{example}");
             assert!(result.uncertain.is_empty(), "{example}");
         }

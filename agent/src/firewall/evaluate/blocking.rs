@@ -2,8 +2,6 @@
 //!
 //! They are of three kinds. A ban drops packets because of the other host's address. A default deny, such as a chain's
 //! policy, drops whatever no rule has accepted. An uncertain rule, such as a rate limit, may or may not match.
-//!
-//! Here, a `stop` is a set of packets together with the rule that stops them, and `remotes` are the other hosts.
 
 use ipnet::IpNet;
 
@@ -20,7 +18,7 @@ const MAX_BLOCKING_RULES: usize = 32;
 const LARGE_ADDRESS_COUNT: u128 = 128;
 
 impl RequiredTraffic {
-    /// The rules that block this traffic. If a result has a `stop.uncertain_rule`, it may or may not block the traffic.
+    /// The rules that block this traffic. If a result has a `blocked.uncertain_rule`, it only may block it.
     pub fn blocking_rules(&self, ruleset: &Ruleset) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
         if self.remotes.is_empty() {
             self.rule_blocking_everyone(ruleset)
@@ -32,29 +30,29 @@ impl RequiredTraffic {
     /// Finds the blocking rule for traffic whose other hosts are not known. Returns nothing if any address gets through
     /// for certain. Otherwise, returns the one rule that stops the most addresses.
     fn rule_blocking_everyone(&self, ruleset: &Ruleset) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
-        let remote_axis = self.remote_axis();
-        let mut blocked = Vec::new();
+        let remote_field = self.remote_axis();
+        let mut certain = Vec::new();
         let mut uncertain = Vec::new();
         for flow in &self.flows {
             let budget = &StepBudget::default();
             let result = ruleset.evaluate(flow, budget)?;
-            if !result.certainly_passing(remote_axis, budget)?.is_empty() {
+            if !result.certainly_passing(remote_field, budget)?.is_empty() {
                 return Ok(Vec::new());
             }
-            blocked.extend(result.blocked);
+            certain.extend(result.blocked);
             uncertain.extend(result.uncertain);
         }
 
         // If some packets may get through, it is not certain that everyone is blocked.
-        let stops = if uncertain.is_empty() { blocked } else { uncertain };
-        let Some(widest) = stops
+        let blocked_sets = if uncertain.is_empty() { certain } else { uncertain };
+        let Some(widest) = blocked_sets
             .iter()
-            .max_by_key(|stop| stop.packets.values_on(remote_axis).size())
+            .max_by_key(|blocked| blocked.packets.values_on(remote_field).size())
         else {
             return Ok(Vec::new());
         };
-        // One stop can stand for several consecutive rules. Only the first of them is reported.
-        let Some(stop) = widest
+        // Several consecutive rules may each block some of these packets. Only the first of them is reported.
+        let Some(blocked) = widest
             .split_by_rule(&PacketSet::All, &StepBudget::default())?
             .into_iter()
             .next()
@@ -62,8 +60,8 @@ impl RequiredTraffic {
             return Ok(Vec::new());
         };
         Ok(vec![BlockingRule {
-            bounds: stop.packets.bounds(),
-            stop,
+            bounds: blocked.packets.bounds(),
+            stop: blocked,
             remotes: Vec::new(),
             affects_no_node: false,
         }])
@@ -72,77 +70,77 @@ impl RequiredTraffic {
     /// Finds the blocking rules for traffic whose other hosts are known. Returns the bans, then the default denies, and
     /// then the uncertain rules.
     fn rules_blocking_remotes(&self, ruleset: &Ruleset) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
-        let mut blocked = Vec::new();
+        let mut certain = Vec::new();
         let mut uncertain = Vec::new();
         for flow in &self.flows {
             let budget = &StepBudget::default();
             let result = ruleset.evaluate(flow, budget)?;
-            blocked.extend(self.reveal_hidden_bans(result.blocked, flow, ruleset, budget)?);
+            certain.extend(self.reveal_hidden_bans(result.blocked, flow, ruleset, budget)?);
             if !self.is_optional {
                 uncertain.extend(result.uncertain);
             }
         }
 
-        let blocked = self.ignore_blocks_of_few_pods(blocked);
+        let certain = self.ignore_blocks_of_few_pods(certain);
         let uncertain = self.ignore_blocks_of_few_pods(uncertain);
-        let (bans, default_denies) = blocked.into_iter().partition(|stop| stop.is_ban);
+        let (bans, default_denies) = certain.into_iter().partition(|blocked| blocked.is_ban);
         let mut rules = Vec::new();
-        for stops in [bans, default_denies, uncertain] {
-            rules.extend(self.select_significant(stops)?);
+        for blocked_sets in [bans, default_denies, uncertain] {
+            rules.extend(self.select_significant(blocked_sets)?);
         }
         Ok(rules)
     }
 
-    /// Removes from `stops` the clients that are only kept from reaching a few pods.
-    fn ignore_blocks_of_few_pods(&self, mut stops: Vec<StoppedPackets>) -> Vec<StoppedPackets> {
+    /// Removes from `blocked_sets` the clients that are only kept from reaching a few pods.
+    fn ignore_blocks_of_few_pods(&self, mut blocked_sets: Vec<StoppedPackets>) -> Vec<StoppedPackets> {
         let Some(pod_subnet) = self.pod_subnet else {
-            return stops;
+            return blocked_sets;
         };
         let pods = Ranges::from_subnets([pod_subnet]);
         let is_significant = |servers: &Ranges| !pods.is_superset(servers) || covers_large_part(servers, &pods);
-        for stop in &mut stops {
-            stop.packets = stop.packets.filter_clients(is_significant);
+        for blocked in &mut blocked_sets {
+            blocked.packets = blocked.packets.filter_clients(is_significant);
         }
-        stops.retain(|stop| !stop.packets.is_empty());
-        stops
+        blocked_sets.retain(|blocked| !blocked.packets.is_empty());
+        blocked_sets
     }
 
-    /// The rules in `stops` that block a node or a large part of a remote subnet. Each is listed once, and those that
-    /// block a node come first.
-    fn select_significant(&self, stops: Vec<StoppedPackets>) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
+    /// The rules in `blocked_sets` that block a node or a large part of a remote subnet. Each is listed once, and
+    /// those that block a node come first.
+    fn select_significant(&self, blocked_sets: Vec<StoppedPackets>) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
         let budget = &StepBudget::default();
-        let remote_axis = self.remote_axis();
+        let remote_field = self.remote_axis();
         let nodes = Ranges::from_subnets(self.nodes.iter().copied());
-        let stopped_addresses = all_stopped_packets(&stops, budget)?.values_on(remote_axis);
+        let blocked_addresses = all_stopped_packets(&blocked_sets, budget)?.values_on(remote_field);
 
         let mut blocked_remotes = self.remotes.clone();
-        blocked_remotes.retain(|remote| is_significantly_blocked(*remote, &stopped_addresses, &nodes));
+        blocked_remotes.retain(|remote| is_significantly_blocked(*remote, &blocked_addresses, &nodes));
         let remote_addresses = Ranges::from_subnets(blocked_remotes.iter().copied());
         let node_addresses = remote_addresses.intersection(&nodes);
 
-        let mut stops_by_rule = Vec::new();
+        let mut blocked_by_rule = Vec::new();
         // The list has a limit, so the nodes go first.
         for addresses in [node_addresses, remote_addresses] {
-            let relevant = PacketSet::with_values_on(remote_axis, &addresses);
-            for stop in &stops {
-                for single_rule_stop in stop.split_by_rule(&relevant, budget)? {
-                    merge_by_rule(&mut stops_by_rule, single_rule_stop, budget)?;
+            let relevant = PacketSet::with_values_on(remote_field, &addresses);
+            for blocked in &blocked_sets {
+                for blocked_by_one_rule in blocked.split_by_rule(&relevant, budget)? {
+                    merge_by_rule(&mut blocked_by_rule, blocked_by_one_rule, budget)?;
                 }
             }
         }
 
-        let to_blocking_rule = |stop| self.to_blocking_rule(stop, &blocked_remotes, &nodes);
-        Ok(stops_by_rule.into_iter().map(to_blocking_rule).collect())
+        let to_blocking_rule = |blocked| self.to_blocking_rule(blocked, &blocked_remotes, &nodes);
+        Ok(blocked_by_rule.into_iter().map(to_blocking_rule).collect())
     }
 
-    fn to_blocking_rule(&self, stop: StoppedPackets, blocked_remotes: &[IpNet], nodes: &Ranges) -> BlockingRule {
-        let bounds = stop.packets.bounds();
-        let stopped_addresses = &bounds.0[self.remote_axis()];
+    fn to_blocking_rule(&self, blocked: StoppedPackets, blocked_remotes: &[IpNet], nodes: &Ranges) -> BlockingRule {
+        let bounds = blocked.packets.bounds();
+        let blocked_addresses = &bounds.0[self.remote_axis()];
         let mut remotes = blocked_remotes.to_vec();
-        remotes.retain(|remote| Ranges::from_subnets([*remote]).overlaps(stopped_addresses));
-        let affects_no_node = !nodes.is_empty() && !stopped_addresses.overlaps(nodes);
+        remotes.retain(|remote| Ranges::from_subnets([*remote]).overlaps(blocked_addresses));
+        let affects_no_node = !nodes.is_empty() && !blocked_addresses.overlaps(nodes);
         BlockingRule {
-            stop,
+            stop: blocked,
             bounds,
             remotes,
             affects_no_node,
@@ -157,26 +155,26 @@ fn covers_large_part(addresses: &Ranges, whole: &Ranges) -> bool {
     addresses.intersection(whole).size() >= half.min(LARGE_ADDRESS_COUNT)
 }
 
-/// Whether `stopped_addresses` has a node in `remote`, or a large part of `remote`.
-fn is_significantly_blocked(remote: IpNet, stopped_addresses: &Ranges, nodes: &Ranges) -> bool {
+/// Whether `blocked_addresses` has a node in `remote`, or a large part of `remote`.
+fn is_significantly_blocked(remote: IpNet, blocked_addresses: &Ranges, nodes: &Ranges) -> bool {
     let remote = Ranges::from_subnets([remote]);
-    remote.intersection(stopped_addresses).overlaps(nodes) || covers_large_part(stopped_addresses, &remote)
+    remote.intersection(blocked_addresses).overlaps(nodes) || covers_large_part(blocked_addresses, &remote)
 }
 
-/// Adds the packets of `stop` to the entry of `stops` that has the same rule, phase and zone. If there is no such
-/// entry, appends `stop`, unless the list is full.
+/// Adds the packets of `blocked` to the entry of `blocked_sets` that has the same rule, phase and zone. If there is
+/// no such entry, appends `blocked`, unless the list is full.
 fn merge_by_rule(
-    stops: &mut Vec<StoppedPackets>,
-    stop: StoppedPackets,
+    blocked_sets: &mut Vec<StoppedPackets>,
+    blocked: StoppedPackets,
     budget: &StepBudget,
 ) -> Result<(), RulesetTooComplex> {
     let is_same_rule = |other: &StoppedPackets| {
-        other.stopped_at == stop.stopped_at && other.phase == stop.phase && other.zone_chain == stop.zone_chain
+        other.stopped_at == blocked.stopped_at && other.phase == blocked.phase && other.zone_chain == blocked.zone_chain
     };
-    if let Some(existing) = stops.iter_mut().find(|other| is_same_rule(other)) {
-        existing.packets = existing.packets.union(&stop.packets, budget)?;
-    } else if stops.len() < MAX_BLOCKING_RULES {
-        stops.push(stop);
+    if let Some(existing) = blocked_sets.iter_mut().find(|other| is_same_rule(other)) {
+        existing.packets = existing.packets.union(&blocked.packets, budget)?;
+    } else if blocked_sets.len() < MAX_BLOCKING_RULES {
+        blocked_sets.push(blocked);
     }
     Ok(())
 }

@@ -17,16 +17,15 @@ use crate::firewall::rules::ruleset::StopReason;
 const MAX_REPORTED_RULES: usize = 8;
 
 /// Packets of a flow that are dropped, rejected or diverted (sent elsewhere, as by DNAT), and where that happens.
-/// Variables of this type are called `stop`.
 #[derive(Debug, Clone)]
 pub struct StoppedPackets {
     pub packets: PacketSet,
-    /// Which packet of each connection is stopped.
+    /// Which packet of each connection is blocked.
     pub phase: FlowPhase,
     pub reason: StopReason,
-    /// The rule or the policy that stops them.
+    /// The rule or the policy that blocks them.
     pub stopped_at: RuleRef,
-    /// The rules that stop them, if several were evaluated together. `stopped_at` and `reason` then describe the first
+    /// The rules that block them, if several were evaluated together. `blocked_by` and `reason` then describe the first
     /// of these rules.
     pub batch: Option<Rc<[BatchedRule]>>,
     /// The index of the base chain that they came through.
@@ -37,7 +36,7 @@ pub struct StoppedPackets {
     pub zone_chain: Option<usize>,
     /// If they may get through after all: the rule whose unknown effect makes that possible.
     pub uncertain_rule: Option<RuleRef>,
-    /// Whether they are stopped by a ban: a rule that blocks packets because of the other host's address.
+    /// Whether they are blocked by a ban: a rule that blocks packets because of the other host's address.
     pub is_ban: bool,
     /// Whether a rule of joinwright's accepts them first, so that they never really reach this rule. Only
     /// `EvaluationMode::FindBans` follows such packets.
@@ -73,29 +72,29 @@ impl StoppedPackets {
             return Ok(vec![self.clone()]);
         };
 
-        let mut stops = Vec::new();
+        let mut blocked_sets = Vec::new();
         for rule in batch.iter() {
-            if remaining.is_empty() || stops.len() == MAX_REPORTED_RULES {
+            if remaining.is_empty() || blocked_sets.len() == MAX_REPORTED_RULES {
                 break;
             }
             if remaining.overlaps(&rule.matches, budget)? {
                 remaining = remaining.difference(&rule.matches, budget)?;
-                stops.push(self.narrow_to_rule(rule, budget)?);
+                blocked_sets.push(self.narrow_to_rule(rule, budget)?);
             }
         }
-        Ok(stops)
+        Ok(blocked_sets)
     }
 
     /// The packets that one rule of the batch stops.
     fn narrow_to_rule(&self, rule: &BatchedRule, budget: &StepBudget) -> Result<Self, RulesetTooComplex> {
-        let mut stop = self.with_packets(self.packets.intersection(&rule.matches, budget)?);
-        stop.stopped_at = rule.rule_ref;
-        stop.reason = rule.reason;
-        stop.batch = None;
+        let mut blocked = self.with_packets(self.packets.intersection(&rule.matches, budget)?);
+        blocked.stopped_at = rule.rule_ref;
+        blocked.reason = rule.reason;
+        blocked.batch = None;
         if self.is_at_uncertain_rule() {
-            stop.uncertain_rule = Some(rule.rule_ref);
+            blocked.uncertain_rule = Some(rule.rule_ref);
         }
-        Ok(stop)
+        Ok(blocked)
     }
 
     /// Whether the rule that stops the packets is itself the one whose effect is not known.
@@ -104,12 +103,15 @@ impl StoppedPackets {
     }
 }
 
-/// The packets of all of `stops` together.
+/// The packets of all of `blocked_sets` together.
 pub fn all_stopped_packets<'a>(
-    stops: impl IntoIterator<Item = &'a StoppedPackets>,
+    blocked_sets: impl IntoIterator<Item = &'a StoppedPackets>,
     budget: &StepBudget,
 ) -> Result<PacketSet, RulesetTooComplex> {
-    let sets: Vec<_> = stops.into_iter().map(|stop| stop.packets.clone()).collect();
+    let sets: Vec<_> = blocked_sets
+        .into_iter()
+        .map(|blocked| blocked.packets.clone())
+        .collect();
     PacketSet::union_all(&sets, budget)
 }
 
@@ -125,43 +127,45 @@ pub struct FlowResult {
 }
 
 /// Packets that are not dropped or rejected in at least one of the possible cases.
-struct NotBlocked {
+struct PossiblyPassing {
     packets: PacketSet,
     uncertain_rule: Option<RuleRef>,
 }
 
 impl FlowResult {
-    /// Sorts `stops` into certain and uncertain ones. Where a rule may or may not match, both cases were followed, so a
-    /// packet can be both in `passing` and in `stops`. It is blocked for certain only if no case lets it through.
+    /// Sorts `blocked_sets` into certain and uncertain ones. Where a rule may or may not match, both cases were
+    /// followed, so a packet can be both in `passing` and in `blocked_sets`. It is blocked for certain only if no case
+    /// lets it through.
     pub(super) fn new(
         passing: Vec<PacketGroup>,
-        stops: Vec<StoppedPackets>,
+        blocked_sets: Vec<StoppedPackets>,
         budget: &StepBudget,
     ) -> Result<Self, RulesetTooComplex> {
         let mut result = Self::default();
-        let mut not_blocked = Vec::new();
+        let mut possibly_passing = Vec::new();
         for group in &passing {
-            not_blocked.push(NotBlocked {
+            possibly_passing.push(PossiblyPassing {
                 packets: group.packets.clone(),
                 uncertain_rule: group.uncertain_rule,
             });
         }
 
-        let (diverted, mut dropped): (Vec<_>, Vec<_>) =
-            stops.into_iter().partition(|stop| stop.reason == StopReason::Diverted);
-        for mut stop in diverted {
-            stop.uncertain_rule = Some(stop.stopped_at);
-            not_blocked.push(NotBlocked {
-                packets: stop.packets.clone(),
-                uncertain_rule: stop.uncertain_rule,
+        let (diverted, mut dropped): (Vec<_>, Vec<_>) = blocked_sets
+            .into_iter()
+            .partition(|blocked| blocked.reason == StopReason::Diverted);
+        for mut blocked in diverted {
+            blocked.uncertain_rule = Some(blocked.stopped_at);
+            possibly_passing.push(PossiblyPassing {
+                packets: blocked.packets.clone(),
+                uncertain_rule: blocked.uncertain_rule,
             });
-            result.uncertain.push(stop);
+            result.uncertain.push(blocked);
         }
 
         // Of two rules that stop the same packets, the one that does so for certain is reported first.
         dropped.sort_by_key(StoppedPackets::is_at_uncertain_rule);
-        for stop in dropped {
-            result.add_dropped(stop, &not_blocked, budget)?;
+        for blocked in dropped {
+            result.add_dropped(blocked, &possibly_passing, budget)?;
         }
 
         let passing_sets: Vec<_> = passing.into_iter().map(|group| group.packets).collect();
@@ -169,40 +173,40 @@ impl FlowResult {
         Ok(result)
     }
 
-    /// Adds packets that are dropped or rejected. Those that are also in `not_blocked` go to `uncertain`, and the rest
-    /// to `blocked`.
+    /// Adds packets that are dropped or rejected. Those that are also in `possibly_passing` go to `uncertain`, and the
+    /// rest to `self.blocked`.
     fn add_dropped(
         &mut self,
-        mut stop: StoppedPackets,
-        not_blocked: &[NotBlocked],
+        mut blocked: StoppedPackets,
+        possibly_passing: &[PossiblyPassing],
         budget: &StepBudget,
     ) -> Result<(), RulesetTooComplex> {
-        budget.spend(not_blocked.len())?;
-        for other_case in not_blocked {
-            let in_both = stop.packets.intersection(&other_case.packets, budget)?;
+        budget.spend(possibly_passing.len())?;
+        for other_case in possibly_passing {
+            let in_both = blocked.packets.intersection(&other_case.packets, budget)?;
             if in_both.is_empty() {
                 continue;
             }
-            stop.packets = stop.packets.difference(&in_both, budget)?;
-            let mut uncertain = stop.with_packets(in_both);
-            uncertain.uncertain_rule = stop
+            blocked.packets = blocked.packets.difference(&in_both, budget)?;
+            let mut uncertain = blocked.with_packets(in_both);
+            uncertain.uncertain_rule = blocked
                 .uncertain_rule
                 .or(other_case.uncertain_rule)
-                .or(Some(stop.stopped_at));
+                .or(Some(blocked.stopped_at));
             self.uncertain.push(uncertain);
         }
-        if !stop.packets.is_empty() {
-            stop.uncertain_rule = None;
-            self.blocked.push(stop);
+        if !blocked.packets.is_empty() {
+            blocked.uncertain_rule = None;
+            self.blocked.push(blocked);
         }
         Ok(())
     }
 
-    /// The addresses that have passing packets and no uncertain ones. `axis` is `CLIENT_AXIS` for the clients'
-    /// addresses, or `SERVER_AXIS` for the servers'.
-    pub fn certainly_passing(&self, axis: usize, budget: &StepBudget) -> Result<Ranges, RulesetTooComplex> {
-        let uncertain = all_stopped_packets(&self.uncertain, budget)?.values_on(axis);
-        Ok(self.passing.values_on(axis).difference(&uncertain))
+    /// The addresses that have passing packets and no uncertain ones. `address_field` is `CLIENT_ADDRESS_FIELD` or
+    /// `SERVER_ADDRESS_FIELD`.
+    pub fn certainly_passing(&self, address_field: usize, budget: &StepBudget) -> Result<Ranges, RulesetTooComplex> {
+        let uncertain = all_stopped_packets(&self.uncertain, budget)?.values_on(address_field);
+        Ok(self.passing.values_on(address_field).difference(&uncertain))
     }
 }
 

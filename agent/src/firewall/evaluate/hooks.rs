@@ -28,7 +28,7 @@ impl Ruleset {
     /// Works out what the kernel would do with each packet of `flow`.
     pub fn evaluate(&self, flow: &Flow, budget: &StepBudget) -> Result<FlowResult, RulesetTooComplex> {
         let evaluation = Evaluation::run(self, flow, EvaluationMode::LikeKernel, budget)?;
-        FlowResult::new(evaluation.passing, evaluation.stops, budget)
+        FlowResult::new(evaluation.passing, evaluation.blocked_sets, budget)
     }
 
     /// Finds the bans on `flow`: the rules that drop its packets because of the other host's address.
@@ -36,9 +36,9 @@ impl Ruleset {
     /// This includes the bans that the packets never reach, because a default deny (such as a final reject) drops them
     /// first, or because a rule of joinwright's accepts them first.
     pub(super) fn find_bans(&self, flow: &Flow, budget: &StepBudget) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
-        let mut stops = Evaluation::run(self, flow, EvaluationMode::FindBans, budget)?.stops;
-        stops.retain(|stop| stop.is_ban);
-        Ok(stops)
+        let mut blocked_sets = Evaluation::run(self, flow, EvaluationMode::FindBans, budget)?.blocked_sets;
+        blocked_sets.retain(|blocked| blocked.is_ban);
+        Ok(blocked_sets)
     }
 }
 
@@ -57,8 +57,8 @@ struct Evaluation<'a> {
     budget: &'a StepBudget,
     /// The packets that have got through every chain so far.
     passing: Vec<PacketGroup>,
-    /// Where the other packets were stopped.
-    stops: Vec<StoppedPackets>,
+    /// The other packets, with the rules that blocked them.
+    blocked_sets: Vec<StoppedPackets>,
 }
 
 impl<'a> Evaluation<'a> {
@@ -75,7 +75,7 @@ impl<'a> Evaluation<'a> {
             mode,
             budget,
             passing: vec![PacketGroup::new(PacketSet::from_ranges(&flow.ranges))],
-            stops: Vec::new(),
+            blocked_sets: Vec::new(),
         };
         for &phase in flow.phases() {
             evaluation.reset_packet_marks(phase);
@@ -134,7 +134,7 @@ impl<'a> Evaluation<'a> {
             chain.chain_index,
             matcher,
             self.mode,
-            &mut self.stops,
+            &mut self.blocked_sets,
         );
         let mut accepted = traversal.run(entering, policy_drops)?;
 

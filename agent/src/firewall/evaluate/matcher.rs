@@ -1,6 +1,6 @@
 //! Works out which packets of a flow match the conditions of a rule, at one point on their path.
 //!
-//! A flow is a set of connections that take the same path through the host. Its packets differ on three axes: the
+//! A flow is a set of connections that take the same path through the host. Its packets differ in three fields: the
 //! client's address, the server's address and the server's port.
 
 use joinwright_model::net::Family;
@@ -64,8 +64,8 @@ pub struct SplitGroup {
 enum ExpressionValue {
     /// The value is this number for all of them.
     Fixed(u128),
-    /// The value is what each packet has on this axis: its client address, its server address or its server port.
-    Axis(usize),
+    /// The value is each packet's field with this index: its client address, server address or server port.
+    PerPacket(usize),
     Unknown,
 }
 
@@ -95,7 +95,7 @@ impl Matcher<'_> {
     pub fn fixed_value(&self, expression: &Expression, group: &PacketGroup) -> Option<u128> {
         match self.value_of(expression, group) {
             ExpressionValue::Fixed(number) => Some(number),
-            ExpressionValue::Axis(axis) => self.flow.ranges.0[axis].single_value(),
+            ExpressionValue::PerPacket(field_index) => self.flow.ranges.0[field_index].single_value(),
             ExpressionValue::Unknown => None,
         }
     }
@@ -117,7 +117,7 @@ impl Matcher<'_> {
     }
 
     fn field_value(&self, field: PacketField, marks: &Marks) -> ExpressionValue {
-        use ExpressionValue::{Axis, Fixed, Unknown};
+        use ExpressionValue::{Fixed, PerPacket, Unknown};
 
         let flow = self.flow;
         let is_reply = self.phase == FlowPhase::Reply;
@@ -126,8 +126,8 @@ impl Matcher<'_> {
         match field {
             PacketField::IpVersion => Fixed(if flow.family == Family::V4 { 4 } else { 6 }),
             PacketField::Protocol => Fixed(flow.protocol.into()),
-            PacketField::Source => Axis(if is_reply { SERVER_AXIS } else { CLIENT_AXIS }),
-            PacketField::Destination => Axis(if is_reply { CLIENT_AXIS } else { SERVER_AXIS }),
+            PacketField::Source => PerPacket(if is_reply { SERVER_AXIS } else { CLIENT_AXIS }),
+            PacketField::Destination => PerPacket(if is_reply { CLIENT_AXIS } else { SERVER_AXIS }),
             PacketField::SourcePort => self.port_of(source),
             PacketField::DestinationPort => self.port_of(destination),
             PacketField::SourceType => Fixed(self.address_type_of(source)),
@@ -142,9 +142,9 @@ impl Matcher<'_> {
             PacketField::ConnectionMark => marks.connection.map_or(Unknown, Fixed),
             PacketField::IsTranslated => Fixed(flow.is_translated.into()),
             PacketField::IsReply => Fixed(is_reply.into()),
-            PacketField::OriginalSource => Axis(CLIENT_AXIS),
+            PacketField::OriginalSource => PerPacket(CLIENT_AXIS),
             PacketField::OriginalDestination | PacketField::OriginalDestinationPort if flow.is_translated => Unknown,
-            PacketField::OriginalDestination => Axis(SERVER_AXIS),
+            PacketField::OriginalDestination => PerPacket(SERVER_AXIS),
             PacketField::OriginalDestinationPort => self.port_of(Endpoint::Server),
         }
     }
@@ -155,7 +155,7 @@ impl Matcher<'_> {
         }
         match endpoint {
             Endpoint::Client => ExpressionValue::Fixed(CLIENT_PORT),
-            Endpoint::Server => ExpressionValue::Axis(PORT_AXIS),
+            Endpoint::Server => ExpressionValue::PerPacket(PORT_AXIS),
         }
     }
 
@@ -249,8 +249,8 @@ impl Matcher<'_> {
         }
         match self.value_of(expression, group) {
             ExpressionValue::Fixed(number) => Some(values.contains(number)),
-            ExpressionValue::Axis(axis) => {
-                let flow_values = &self.flow.ranges.0[axis];
+            ExpressionValue::PerPacket(field_index) => {
+                let flow_values = &self.flow.ranges.0[field_index];
                 if !values.overlaps(flow_values) {
                     Some(false)
                 } else if values.is_superset(flow_values) {
@@ -325,9 +325,11 @@ impl Matcher<'_> {
             Condition::All(parts) => self.match_all(parts, group),
             Condition::Any(parts) => self.match_any(parts, group),
             Condition::Not(inner) => self.match_not(inner, group),
-            Condition::In(expression, values) if let ExpressionValue::Axis(axis) = self.value_of(expression, group) => {
+            Condition::In(expression, values)
+                if let ExpressionValue::PerPacket(field_index) = self.value_of(expression, group) =>
+            {
                 self.budget.spend(values.spans().len())?;
-                Ok(Matches::exactly(PacketSet::with_values_on(axis, values)))
+                Ok(Matches::exactly(PacketSet::with_values_on(field_index, values)))
             }
             _ => Ok(Matches::UNKNOWN),
         }
@@ -389,9 +391,9 @@ impl Matcher<'_> {
             return operands.iter().any(|operand| self.reads_remote_address(operand, group));
         }
         match self.value_of(expression, group) {
-            ExpressionValue::Axis(PORT_AXIS) | ExpressionValue::Fixed(_) | ExpressionValue::Unknown => false,
-            ExpressionValue::Axis(axis) => {
-                self.flow.direction == Direction::Forward || axis == self.flow.direction.remote_axis()
+            ExpressionValue::PerPacket(PORT_AXIS) | ExpressionValue::Fixed(_) | ExpressionValue::Unknown => false,
+            ExpressionValue::PerPacket(field_index) => {
+                self.flow.direction == Direction::Forward || field_index == self.flow.direction.remote_axis()
             }
         }
     }

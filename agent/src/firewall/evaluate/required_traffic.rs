@@ -50,7 +50,7 @@ pub struct BlockingRule {
 }
 
 impl RequiredTraffic {
-    /// The index in a `PacketRanges` of the other hosts' addresses: `CLIENT_AXIS` or `SERVER_AXIS`.
+    /// The index in a `PacketRanges` of the other hosts' addresses: `CLIENT_ADDRESS_FIELD` or `SERVER_ADDRESS_FIELD`.
     pub fn remote_axis(&self) -> usize {
         self.rule_template.direction.remote_axis()
     }

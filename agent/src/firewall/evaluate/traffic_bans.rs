@@ -21,32 +21,32 @@ const CLUSTER_CHAIN_PREFIXES: &[&str] = &["KUBE-", "kube-proxy", "cali-"];
 const STEPS_PER_PACKET_SET: usize = 20;
 
 impl RequiredTraffic {
-    /// Reassigns `blocked` packets from a default deny to a later ban that would drop them too. The ban is the rule to
+    /// Reassigns blocked packets from a default deny to a later ban that would drop them too. The ban is the rule to
     /// report, because opening the port would not let those packets in.
     pub(super) fn reveal_hidden_bans(
         &self,
-        mut blocked: Vec<StoppedPackets>,
+        mut blocked_sets: Vec<StoppedPackets>,
         flow: &Flow,
         ruleset: &Ruleset,
         budget: &StepBudget,
     ) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
-        if blocked.iter().all(|stop| stop.is_ban) {
-            return Ok(blocked);
+        if blocked_sets.iter().all(|blocked| blocked.is_ban) {
+            return Ok(blocked_sets);
         }
-        let denied_by_default = all_stopped_packets(blocked.iter().filter(|stop| !stop.is_ban), budget)?;
+        let denied_by_default = all_stopped_packets(blocked_sets.iter().filter(|blocked| !blocked.is_ban), budget)?;
         let mut bans = self.bans_on_flow(flow, ruleset, budget)?;
         bans.retain(|ban| ban.uncertain_rule.is_none());
         let banned = all_stopped_packets(&bans, budget)?;
 
-        for stop in blocked.iter_mut().filter(|stop| !stop.is_ban) {
-            stop.packets = stop.packets.difference(&banned, budget)?;
+        for blocked in blocked_sets.iter_mut().filter(|blocked| !blocked.is_ban) {
+            blocked.packets = blocked.packets.difference(&banned, budget)?;
         }
         for mut ban in bans {
             ban.packets = ban.packets.intersection(&denied_by_default, budget)?;
-            blocked.push(ban);
+            blocked_sets.push(ban);
         }
-        blocked.retain(|stop| !stop.packets.is_empty());
-        Ok(blocked)
+        blocked_sets.retain(|blocked| !blocked.packets.is_empty());
+        Ok(blocked_sets)
     }
 
     /// The bans that have no effect on this traffic, because a rule of joinwright's accepts it first.
@@ -101,14 +101,14 @@ impl RequiredTraffic {
         }
 
         // The rules are only split by address, so an address that is banned from any port is left out altogether.
-        let axis = self.remote_axis();
+        let remote_field = self.remote_axis();
         let excluded = if rule.direction == Direction::Forward {
             widen_to_all_ports(&banned, budget)?
         } else {
-            PacketSet::with_values_on(axis, &banned.values_on(axis))
+            PacketSet::with_values_on(remote_field, &banned.values_on(remote_field))
         };
         let allowed = rule.packets_on_any_port().difference(&excluded, budget)?;
-        let nodes = PacketSet::with_values_on(axis, &Ranges::from_subnets(self.nodes.iter().copied()));
+        let nodes = PacketSet::with_values_on(remote_field, &Ranges::from_subnets(self.nodes.iter().copied()));
         let allowed_nodes = allowed.intersection(&nodes, budget)?;
 
         for packets in [allowed, allowed_nodes] {

@@ -46,7 +46,7 @@ pub struct Traversal<'a> {
     matcher: Matcher<'a>,
     mode: EvaluationMode,
     /// Receives the packets that are dropped, rejected or diverted.
-    stops: &'a mut Vec<StoppedPackets>,
+    blocked_sets: &'a mut Vec<StoppedPackets>,
     accepted: Vec<PacketGroup>,
     /// Packets that left the base chain before its end and so go to its policy, each with the rule at which they left.
     left_early: Vec<(RuleRef, PacketGroup)>,
@@ -66,7 +66,7 @@ impl<'a> Traversal<'a> {
         base_chain: usize,
         matcher: Matcher<'a>,
         mode: EvaluationMode,
-        stops: &'a mut Vec<StoppedPackets>,
+        blocked_sets: &'a mut Vec<StoppedPackets>,
     ) -> Self {
         Self {
             table,
@@ -74,7 +74,7 @@ impl<'a> Traversal<'a> {
             base_chain,
             matcher,
             mode,
-            stops,
+            blocked_sets,
             accepted: Vec::new(),
             left_early: Vec::new(),
             jumps: Vec::new(),
@@ -106,13 +106,13 @@ impl<'a> Traversal<'a> {
             chain: self.base_chain,
             rule: None,
         };
-        let mut stop = self.new_stop(group, StopReason::Dropped, policy);
-        stop.jumps = jumps;
-        self.stops.push(stop);
+        let mut blocked = self.new_blocked_packets(group, StopReason::Dropped, policy);
+        blocked.jumps = jumps;
+        self.blocked_sets.push(blocked);
     }
 
-    /// Builds the record that `group` is stopped at `rule_ref`. The caller sets `is_ban` if that rule is a ban.
-    fn new_stop(&self, group: PacketGroup, reason: StopReason, rule_ref: RuleRef) -> StoppedPackets {
+    /// Builds the record that `group` is blocked by `rule_ref`. The caller sets `is_ban` if that rule is a ban.
+    fn new_blocked_packets(&self, group: PacketGroup, reason: StopReason, rule_ref: RuleRef) -> StoppedPackets {
         StoppedPackets {
             packets: group.packets,
             phase: self.matcher.phase,
@@ -264,10 +264,10 @@ impl<'a> Traversal<'a> {
                 }
                 BatchEffect::Return => self.leave_chain(first_rule.rule_ref, vec![matched], undecided)?,
                 BatchEffect::Ban | BatchEffect::Divert => {
-                    let mut stop = self.new_stop(matched, first_rule.reason, first_rule.rule_ref);
-                    stop.is_ban = effect == BatchEffect::Ban;
-                    stop.batch = Some(rules.into());
-                    self.stops.push(stop);
+                    let mut blocked = self.new_blocked_packets(matched, first_rule.reason, first_rule.rule_ref);
+                    blocked.is_ban = effect == BatchEffect::Ban;
+                    blocked.batch = Some(rules.into());
+                    self.blocked_sets.push(blocked);
                 }
             }
         }
@@ -307,7 +307,7 @@ impl<'a> Traversal<'a> {
 
     /// How many groups have reached a verdict or the policy so far.
     fn decided_count(&self) -> usize {
-        self.stops.len() + self.accepted.len() + self.left_early.len()
+        self.blocked_sets.len() + self.accepted.len() + self.left_early.len()
     }
 
     /// Applies one statement to `group`. Packets that go on to the rule's next statement are added to `within_rule`,
@@ -412,8 +412,8 @@ impl<'a> Traversal<'a> {
             }
             Action::Accept => self.accepted.push(group),
             Action::Stop(StopReason::Diverted) => {
-                let stop = self.new_stop(group, StopReason::Diverted, rule.rule_ref);
-                self.stops.push(stop);
+                let blocked = self.new_blocked_packets(group, StopReason::Diverted, rule.rule_ref);
+                self.blocked_sets.push(blocked);
             }
             Action::Stop(reason) => self.drop_or_reject(reason, rule, group, after_rule)?,
             Action::Jump(chain) => {
@@ -453,9 +453,9 @@ impl<'a> Traversal<'a> {
         if self.mode == EvaluationMode::FindBans && !is_ban && !is_at_zone_target {
             return merge_into(&mut after_rule.continuing, [group], self.matcher.budget);
         }
-        let mut stop = self.new_stop(group, reason, rule.rule_ref);
-        stop.is_ban = is_ban;
-        self.stops.push(stop);
+        let mut blocked = self.new_blocked_packets(group, reason, rule.rule_ref);
+        blocked.is_ban = is_ban;
+        self.blocked_sets.push(blocked);
         Ok(())
     }
 

@@ -15,7 +15,8 @@ use super::ruleset::{Action, Rule, Statement, TCP, UDP};
 /// The comment that marks joinwright's rules, wherever a rule can have one.
 pub const RULE_COMMENT: &str = "joinwright";
 
-/// The traffic that a rule of joinwright's allows. A field that is `None` matches anything.
+/// A rule of joinwright's: the traffic that it matches, and what it does with it. A field that is `None` matches
+/// anything.
 ///
 /// It is stored as JSON on hosts, so a new field needs `#[serde(default)]`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,16 +35,18 @@ pub struct AllowRule {
     pub kind: AllowRuleKind,
 }
 
-/// What an `AllowRule` does with the traffic between its clients and servers.
+/// What a `TrafficRule` does with the traffic between its clients and servers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub enum AllowRuleKind {
     /// Rejects traffic that a wider rule of joinwright's would let through. Only firewalld needs this: trusting the pod
     /// subnet there would also open etcd's ports to the pods.
+    #[serde(rename = "exception")]
     Exception,
     /// Accepts the packets from the clients to the servers.
+    #[serde(rename = "requests")]
     Requests,
     /// Accepts the servers' replies on established connections.
+    #[serde(rename = "replies")]
     Replies,
 }
 

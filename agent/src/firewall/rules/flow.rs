@@ -29,8 +29,8 @@ impl Direction {
     }
 }
 
-/// Client addresses, server addresses and server ports, in that order. These are called the three axes. The value
-/// stands for every combination of them.
+/// Client addresses, server addresses and server ports, in that order: the three fields in which the packets of a
+/// flow differ. The value stands for every combination of them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PacketRanges(pub [Ranges; 3]);
 

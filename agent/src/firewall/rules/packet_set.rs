@@ -1,6 +1,6 @@
 //! Sets of packets, by client address, server address and server port.
 //!
-//! A set is a tree with one level for each of these three axes: ranges of clients, each with its ranges of servers,
+//! A set is a tree with one level for each of these three fields: ranges of clients, each with its ranges of servers,
 //! each with its ranges of ports. Subtrees are shared, so that a set stays small when many clients have the same
 //! servers.
 
@@ -15,7 +15,7 @@ use super::ranges::{Ranges, Span};
 const MAX_BRANCHES: usize = 1_000_000;
 /// A list of up to this many branches is quicker to process again than to look up in a cache.
 const MAX_UNCACHED_BRANCHES: usize = 4;
-/// The first axis of a tree or a subtree.
+/// The first field of a tree or a subtree.
 const TOP_LEVEL: usize = 0;
 
 /// A set of packets, or a subtree of one.
@@ -23,13 +23,13 @@ const TOP_LEVEL: usize = 0;
 pub enum PacketSet {
     #[default]
     Empty,
-    /// Every value on this axis and on the axes below it.
+    /// Every value of this field and of the fields below it.
     All,
     /// The branches are sorted. There is at least one, none is empty, and none overlaps another.
     Branches(Rc<[Branch]>),
 }
 
-/// A range of values on one axis, with the subtree that all of them have on the axes below.
+/// A range of values of one field, with the subtree that all of them have for the fields below.
 #[derive(Debug, Clone)]
 pub struct Branch {
     first: u128,
@@ -56,10 +56,10 @@ impl PacketSet {
         set
     }
 
-    /// Every packet that has one of `values` on `axis`.
-    pub fn with_values_on(axis: usize, values: &Ranges) -> Self {
+    /// Every packet whose `field`, such as `CLIENT_ADDRESS_FIELD`, has one of `values`.
+    pub fn with_values_on(field: usize, values: &Ranges) -> Self {
         let mut set = Self::All.nest_under(values.spans());
-        for _ in 0..axis {
+        for _ in 0..field {
             set = set.nest_under(&[(0, u128::MAX)]);
         }
         set
@@ -122,10 +122,10 @@ impl PacketSet {
         }
     }
 
-    /// The values that the set's packets have on `axis`.
-    pub fn values_on(&self, axis: usize) -> Ranges {
+    /// The values that the set's packets have in `field`, such as `CLIENT_ADDRESS_FIELD`.
+    pub fn values_on(&self, field: usize) -> Ranges {
         let mut spans = Vec::new();
-        self.collect_spans(axis, &mut HashSet::new(), &mut spans);
+        self.collect_spans(field, &mut HashSet::new(), &mut spans);
         spans.into_iter().collect()
     }
 
@@ -151,7 +151,7 @@ impl PacketSet {
 
     /// The smallest ranges of clients, servers and ports that hold the whole set.
     pub fn bounds(&self) -> PacketRanges {
-        PacketRanges(std::array::from_fn(|axis| self.values_on(axis)))
+        PacketRanges(std::array::from_fn(|field| self.values_on(field)))
     }
 
     /// Keeps only the clients that pass `keep`, which is given the addresses of a client's servers.
@@ -281,7 +281,7 @@ impl<'a> Merger<'a> {
         Ok(merged)
     }
 
-    /// Sweeps over one axis from its lowest value to its highest, in stretches within which neither side changes.
+    /// Sweeps over one field from its lowest value to its highest, in stretches within which neither side changes.
     fn merge_branches(&mut self, mut left: &[Branch], mut right: &[Branch]) -> Result<PacketSet, RulesetTooComplex> {
         let mut merged = Vec::new();
         let mut next_value = Some(0);
@@ -353,12 +353,12 @@ mod tests {
 
     use super::*;
 
-    /// The test uses this many consecutive values on each axis, so that it can list every packet.
+    /// The test uses this many consecutive values for each field, so that it can list every packet.
     const WIDTH: u128 = 12;
 
     /// A client, a server and a port.
     type Packet = [u128; 3];
-    /// For each axis, the offset of the first value and how many more follow it.
+    /// For each field, the offset of the first value and how many more follow it.
     type Cuboid = [(u128, u128); 3];
 
     fn any_cuboids() -> impl Strategy<Value = Vec<Cuboid>> {
@@ -382,7 +382,7 @@ mod tests {
 
     fn packets_in_ranges(all_ranges: &[PacketRanges], base: u128) -> BTreeSet<Packet> {
         let is_within =
-            |ranges: &PacketRanges, packet: &Packet| (0..3).all(|axis| ranges.0[axis].contains(packet[axis]));
+            |ranges: &PacketRanges, packet: &Packet| (0..3).all(|field| ranges.0[field].contains(packet[field]));
         all_packets(base)
             .filter(|packet| all_ranges.iter().any(|ranges| is_within(ranges, packet)))
             .collect()
@@ -447,9 +447,12 @@ mod tests {
             &all_packets(base).collect() - &left_packets
         );
 
-        for axis in 0..3 {
-            let expected: Ranges = left_packets.iter().map(|packet| (packet[axis], packet[axis])).collect();
-            assert_eq!(left.values_on(axis), expected);
+        for field in 0..3 {
+            let expected: Ranges = left_packets
+                .iter()
+                .map(|packet| (packet[field], packet[field]))
+                .collect();
+            assert_eq!(left.values_on(field), expected);
         }
     }
 }

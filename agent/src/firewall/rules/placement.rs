@@ -20,6 +20,7 @@ use super::ruleset::Backend;
 pub enum RulePosition {
     /// The rule was put first without checking the bans. `apply` looks for a better position for it.
     #[default]
+    #[serde(rename = "unchecked")]
     Unchecked,
     First,
     /// Just before the rule with this text.
@@ -107,6 +108,7 @@ impl PlacedRule {
     /// adding one of them moves the other.
     pub fn without_position(&self) -> Self {
         let mut rule = self.clone();
+        // The default position stands for any position.
         match &mut rule.location {
             // A rich rule's priority is part of its text, so firewalld can tell the last position from the first.
             RuleLocation::Firewalld {
@@ -116,7 +118,7 @@ impl PlacedRule {
             RuleLocation::Firewalld { position, .. }
             | RuleLocation::Ufw { position }
             | RuleLocation::Nftables { position, .. }
-            | RuleLocation::Iptables { position, .. } => *position = RulePosition::Unchecked,
+            | RuleLocation::Iptables { position, .. } => *position = RulePosition::default(),
         }
         rule
     }

@@ -1,4 +1,4 @@
-//! Writes an `AllowRule` in the syntax of nftables, iptables, ufw and firewalld.
+//! Writes a `TrafficRule` in the syntax of nftables, iptables, ufw and firewalld.
 //!
 //! The agent finds and removes its rules by this text, so a change to it would orphan the rules that hosts have.
 

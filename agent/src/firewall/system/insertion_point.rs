@@ -2,8 +2,6 @@
 //!
 //! The place is as late as possible, so that any ban still comes first. A ban is an administrator's rule that drops
 //! packets because of the other host's address.
-//!
-//! Throughout, `stop` has the blocked packets, the rule that blocks them, and the jumps that led to that rule.
 
 use anyhow::Result;
 
@@ -33,14 +31,20 @@ pub struct InsertionPoint {
 ///
 /// If they are blocked by the zone's target (its verdict on packets that no rule matches), the rule goes last. If
 /// another rule of the zone blocks them, it goes first.
-pub fn in_firewalld_zone(table: &Table, zone: &str, stop: &StoppedPackets, rule: &AllowRule) -> Option<InsertionPoint> {
-    let position = if is_zone_target(table, stop.stopped_at.chain, stop.zone_chain) {
+pub fn in_firewalld_zone(
+    table: &Table,
+    zone: &str,
+    blocked: &StoppedPackets,
+    rule: &AllowRule,
+) -> Option<InsertionPoint> {
+    let position = if is_zone_target(table, blocked.stopped_at.chain, blocked.zone_chain) {
         RulePosition::Last
     } else {
         RulePosition::First
     };
     let location = RuleLocation::Firewalld {
         zone: zone.to_owned(),
+        // A table that is not from the kernel was built from firewalld's permanent configuration.
         permanent: table.origin != TableOrigin::Kernel,
         position,
     };
@@ -50,9 +54,9 @@ pub fn in_firewalld_zone(table: &Table, zone: &str, stop: &StoppedPackets, rule:
 /// The place for `rule` when ufw blocks the packets.
 ///
 /// It is among ufw's user rules where that is possible, and otherwise in ufw's `before.rules` or `after.rules`.
-pub fn in_ufw(table: &Table, stop: &StoppedPackets, rule: &AllowRule) -> Result<Option<InsertionPoint>> {
+pub fn in_ufw(table: &Table, blocked: &StoppedPackets, rule: &AllowRule) -> Result<Option<InsertionPoint>> {
     let user_rules = files::read_required(&ufw::rules_path("user", rule.family))?.text;
-    let blocking_chain = &table.chains[stop.stopped_at.chain].name;
+    let blocking_chain = &table.chains[blocked.stopped_at.chain].name;
     let is_blocked_before_user_rules = blocking_chain.contains("-before-") || blocking_chain.ends_with("-not-local");
     let position = if is_blocked_before_user_rules || blocking_chain.contains("-user-") {
         RulePosition::First
@@ -71,7 +75,8 @@ pub fn in_ufw(table: &Table, stop: &StoppedPackets, rule: &AllowRule) -> Result<
     } else {
         "before"
     };
-    let direction = table.chains[stop.base_chain].name.to_lowercase();
+    let direction = table.chains[blocked.base_chain].name.to_lowercase();
+    // A live rule is added by a command, and so has no file.
     let file = if table.origin == TableOrigin::Kernel {
         None
     } else {
@@ -116,13 +121,13 @@ struct PlaceInChain {
 ///
 /// The first choice is just before the blocking rule, in that rule's own chain. The second is before one of the jumps
 /// that lead there. The last resort is the start or the end of the base chain.
-pub fn in_unmanaged_table(table: &Table, stop: &StoppedPackets, rule: &AllowRule) -> InsertionPoint {
-    let candidates = rules_to_insert_before(table, stop);
+pub fn in_unmanaged_table(table: &Table, blocked: &StoppedPackets, rule: &AllowRule) -> InsertionPoint {
+    let candidates = rules_to_insert_before(table, blocked);
     let place = candidates
         .iter()
         .rev()
         .find_map(|candidate| place_before(table, candidate))
-        .unwrap_or_else(|| fallback_place(table, stop.base_chain, &candidates[0]));
+        .unwrap_or_else(|| fallback_place(table, blocked.base_chain, &candidates[0]));
 
     let chain_name = table.chains[place.chain].name.clone();
     let location = match table.backend {
@@ -149,13 +154,13 @@ pub fn in_unmanaged_table(table: &Table, stop: &StoppedPackets, rule: &AllowRule
     }
 }
 
-/// The rules on the stopped packets' path that a new rule could be inserted before, starting in the base chain. There
+/// The rules on the blocked packets' path that a new rule could be inserted before, starting in the base chain. There
 /// is always at least one, which may be the base chain's policy.
-fn rules_to_insert_before(table: &Table, stop: &StoppedPackets) -> Vec<RuleRef> {
-    let mut path = stop.jumps.clone();
-    let is_stopped_by_rule = stop.stopped_at.rule.is_some();
-    if is_stopped_by_rule || path.is_empty() {
-        path.push(stop.stopped_at);
+fn rules_to_insert_before(table: &Table, blocked: &StoppedPackets) -> Vec<RuleRef> {
+    let mut path = blocked.jumps.clone();
+    let is_blocked_by_rule = blocked.stopped_at.rule.is_some();
+    if is_blocked_by_rule || path.is_empty() {
+        path.push(blocked.stopped_at);
     }
 
     let usable_subchains = path[1..]
