@@ -112,7 +112,7 @@ fn plan_bundle_files<'a>(
             .file_content(path)
             .with_context(|| format!("the bundle was opened without the content of {path}"))?;
         if file.kind == FileKind::Block {
-            plan_block(path, bundle_content, change_set)?;
+            plan_marked_block(path, bundle_content, change_set)?;
             continue;
         }
 
@@ -150,7 +150,7 @@ fn note_newer_file(file: &ManifestEntry, change_set: &mut ChangeSet) {
 }
 
 /// Plans to update joinwright's marked block of lines in a shared file, such as /etc/hosts. The other lines are kept.
-fn plan_block(path: &str, bundle_content: &[u8], change_set: &mut ChangeSet) -> Result<()> {
+fn plan_marked_block(path: &str, bundle_content: &[u8], change_set: &mut ChangeSet) -> Result<()> {
     let block = find_block(bundle_content)?.with_context(|| format!("the bundle's {path} has no joinwright block"))?;
     let real_path = files::resolve_symlink(path);
     let host_file = FileState::read(&real_path)?;

@@ -85,7 +85,7 @@ pub fn plan_unneeded_keys(facts: &Facts, change_set: &mut ChangeSet) -> Result<(
             continue;
         }
 
-        // The key may also have left the bundle. Drop the change or the note that `plan_dropped_files` made for it.
+        // If the key has also left the bundle, it has a change or a note already. Replace that.
         change_set
             .changes
             .retain(|change| !matches!(change, Change::File { path, .. } if *path == key.path));

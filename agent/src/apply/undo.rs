@@ -88,6 +88,7 @@ fn plan_files(undo_log: &UndoLog, change_set: &mut ChangeSet) -> Result<Vec<Stri
 /// Returns the file with the apply's changes undone, or `None` if that would also undo someone's later edit.
 fn restore_without_losing_edits(record: &FileRecord, current: &FileState) -> Option<FileState> {
     let fingerprint = current.fingerprint();
+    // `written` has the fingerprints of what the apply wrote.
     let is_unedited = record.written.contains(&fingerprint) || fingerprint == record.before.fingerprint();
     if is_unedited {
         return Some(record.before.clone());

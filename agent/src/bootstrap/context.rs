@@ -94,6 +94,7 @@ impl<'a> Bootstrap<'a> {
         self.result.stage = stage;
         self.result.save()?;
         print_stderr(&format!("== {}", stage.as_str()));
+        // Tests can kill the process here, to simulate a power cut.
         fail_point(stage.as_str());
         Ok(())
     }

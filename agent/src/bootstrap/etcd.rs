@@ -22,6 +22,7 @@ pub fn start_member(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     }
     bootstrap.enter_stage(Stage::Etcd)?;
 
+    // A member with data has its member id and cluster id stored on disk.
     let has_data = bootstrap.pre_join_facts().etcd_data()?.stored_ids.is_some();
     let operation = match bootstrap.in_progress.etcd {
         // The member was set up earlier, and nothing is left to finish.
@@ -40,6 +41,7 @@ pub fn start_member(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     if operation == Operation::Init {
         join.unit.enable_and_start()?;
         bootstrap.record_change("started etcd as an initial member of a new etcd cluster");
+        // Tests can kill the process here, to simulate a power cut.
         fail_point("etcd-started");
     }
 

@@ -34,7 +34,8 @@ pub fn should_run(bootstrap: &mut Bootstrap<'_>) -> Result<bool> {
     bootstrap.retry(|bootstrap| {
         let facts = bootstrap.pre_join_facts();
         if facts.api_server()?.is_ok() {
-            // The cluster exists. Remember that, in case it does not answer during a later run.
+            // The cluster exists. Store that as a veto against `kubeadm init`, in case the cluster does not answer
+            // during a later run.
             StoredVetoes::read(bootstrap.plan())?.record_running_cluster(bootstrap.plan())?;
             return Ok(false);
         }

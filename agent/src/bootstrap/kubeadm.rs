@@ -129,6 +129,7 @@ impl KubeadmOutput {
             self.is_in_preflight = false;
         }
         kubeadm_files::sync_to_disk();
+        // Tests can kill the process here, to simulate a power cut.
         fail_point(format!("[{phase}]"));
     }
 }

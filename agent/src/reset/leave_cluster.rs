@@ -28,7 +28,7 @@ pub fn plan_leaving(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
     let name = &expected.name;
     let kubelet_node_name = Kubeconfig::read_for_kubelet()?.and_then(|kubeconfig| kubeconfig.node_name());
 
-    // This fails if the host does not have the node's address, as on a clone.
+    // A cloned host, for example, lacks the node's address.
     if let Err(error) = facts.ensure_may_send_packets() {
         plan.notes.push(format!(
             "Nothing is changed in the cluster, since this host may not be {name}: {}.",
@@ -144,12 +144,12 @@ fn delete_node(facts: &Facts) -> Result<ChangeOutcome> {
     let retry = Retry::within(DELETE_NODE_TIMEOUT)
         .every(Duration::from_secs(1))
         .quietly();
-    let deleted = retry.run(|| {
+    let deletion = retry.run(|| {
         let replies = facts.expected.control_planes()?.request(LEAVE_ROUTE, &machine_id)?;
         lease_observer.evaluate_replies::<bool>(name, replies)
     });
 
-    Ok(match deleted {
+    Ok(match deletion {
         Ok(_) => ChangeOutcome::Done,
         Err(RetryError::Fatal(error)) => {
             ChangeOutcome::Skipped(format!("The Node {name} stays in the cluster, because {error:#}."))

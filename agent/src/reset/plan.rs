@@ -75,13 +75,13 @@ impl RemovalPlan {
             bail!("nothing was changed, because {reason}");
         }
         // The user has asked for this member to be removed, so no proof is needed that it is gone.
-        let needs_proof = false;
-        MemberRemover::new(&cluster, needs_proof).ensure_no_join_in_progress(status)?;
+        let needs_proof_that_member_is_gone = false;
+        MemberRemover::new(&cluster, needs_proof_that_member_is_gone).ensure_no_join_in_progress(status)?;
 
         let member = target.member.clone();
         let description = format!("save a snapshot, and remove {} from etcd", member.label_with_urls());
         self.add(description, move || {
-            MemberRemover::new(&cluster, needs_proof).remove(&[member])
+            MemberRemover::new(&cluster, needs_proof_that_member_is_gone).remove(&[member])
         });
         Ok(())
     }

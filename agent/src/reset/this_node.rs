@@ -23,12 +23,13 @@ use crate::state::pruning;
 /// The files in which `bootstrap` keeps its state.
 const BOOTSTRAP_STATE_FILES: [&str; 3] = [
     crate::state::bootstrap::IN_PROGRESS_PATH,
+    // Other nodes' reports that a cluster exists, which prevent `kubeadm init`.
     crate::peer::vetoes::VETOES_FILE,
     crate::state::bootstrap::RESULT_PATH,
 ];
 
-/// Builds the plan, and changes nothing. With `is_local`, the Node and the etcd member stay in the cluster.
-pub fn build_plan(expected: Expected, is_local: bool) -> Result<RemovalPlan> {
+/// Builds the plan, and changes nothing. With `cleans_host_only`, the Node and the etcd member stay in the cluster.
+pub fn build_plan(expected: Expected, cleans_host_only: bool) -> Result<RemovalPlan> {
     ensure!(
         !is_kubeadm_running(&["init", "join"])?,
         "nothing was changed, because kubeadm is running on this host"
@@ -41,7 +42,7 @@ pub fn build_plan(expected: Expected, is_local: bool) -> Result<RemovalPlan> {
 
     let mut plan = RemovalPlan::default();
     plan_disabling_boot_script(expected, &mut plan)?;
-    if !is_local {
+    if !cleans_host_only {
         leave_cluster::plan_leaving(&facts, &mut plan)?;
     }
     plan_disabling_unit(AGENT_UNIT, &mut plan)?;

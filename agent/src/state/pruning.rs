@@ -55,7 +55,7 @@ fn try_prune() -> Result<()> {
         FileState::Absent.write(&file.path())?;
     }
     for undo_log in &mut kept_logs {
-        forget_removed_keys(undo_log)?;
+        delete_copies_of_removed_keys(undo_log)?;
     }
     Ok(())
 }
@@ -65,15 +65,15 @@ fn try_prune() -> Result<()> {
 /// A date that far in the future also counts. Otherwise a log that was written under a wrong clock might never expire.
 fn is_too_old_for_secrets(file: UndoLogFile) -> Result<bool> {
     let modified = file.path().metadata()?.modified()?;
-    let distance = match SystemTime::now().duration_since(modified) {
+    let time_difference = match SystemTime::now().duration_since(modified) {
         Ok(age) => age,
         Err(in_future) => in_future.duration(),
     };
-    Ok(distance > MAX_SECRET_AGE)
+    Ok(time_difference > MAX_SECRET_AGE)
 }
 
 /// Rewrites a closed log without its copies of the private keys that have been removed from the host.
-fn forget_removed_keys(undo_log: &mut UndoLog) -> Result<()> {
+fn delete_copies_of_removed_keys(undo_log: &mut UndoLog) -> Result<()> {
     let removed_paths: Vec<_> = undo_log
         .files
         .extract_if(.., |record| is_removed_key(record))
@@ -91,6 +91,7 @@ fn is_removed_key(record: &FileRecord) -> bool {
     if !record.kind.is_credential() || !has_private_key(record) {
         return false;
     }
+    // `written` has the fingerprints of what the apply wrote, oldest first.
     let was_removed_by_apply = record.written.last() == Some(&FileState::Absent.fingerprint());
     was_removed_by_apply || matches!(files::exists(&record.path), Ok(false))
 }

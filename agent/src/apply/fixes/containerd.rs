@@ -64,6 +64,7 @@ pub fn plan(facts: &Facts, may_restart: bool, change_set: &mut ChangeSet) -> Fac
     let Some(config) = facts.containerd_config()? else {
         return Ok(());
     };
+    // The effective config is the file combined with its imports and with containerd's defaults.
     let Ok(effective) = &config.effective else {
         return Ok(());
     };
@@ -161,7 +162,11 @@ fn edit_mirrors(facts: &Facts, effective: &EffectiveConfig, editor: &mut ConfigE
 
 /// Returns the config with the new `config_path`. Fails if the administrator has configured registries in another way.
 fn set_config_path(config_text: &str, effective: &EffectiveConfig) -> Result<String> {
-    if !effective.registry_folders.iter().all(|folder| is_replaceable(folder)) {
+    if !effective
+        .registry_folders
+        .iter()
+        .all(|folder| is_replaceable_registry_folder(folder))
+    {
         bail!("its config_path names another folder");
     }
     if effective.has_inline_registries {
@@ -173,7 +178,7 @@ fn set_config_path(config_text: &str, effective: &EffectiveConfig) -> Result<Str
 /// Whether the bundle's folder can replace `folder` in `config_path` without losing any registry's settings.
 ///
 /// containerd's default `config_path` also names Docker's folder, which few hosts have.
-fn is_replaceable(folder: &str) -> bool {
+fn is_replaceable_registry_folder(folder: &str) -> bool {
     if folder == DOCKER_CERTS_FOLDER {
         return files::list_names(folder).is_ok_and(|names| names.is_empty());
     }

@@ -35,11 +35,11 @@ mod tests {
 
     #[test]
     fn a_blocked_module_is_not_loaded() {
-        let loadable_module = |name, blocked| KernelModule {
+        let loadable_module = |name, blocking_line| KernelModule {
             name,
             state: ModuleState::Loadable,
             boot_load_line: None,
-            blocking_line: blocked,
+            blocking_line,
         };
         let needed_modules = vec![
             loadable_module("overlay", None),

@@ -36,7 +36,7 @@ fn plan_off_at_boot(swap: &Swap, change_set: &mut ChangeSet) -> FactResult<()> {
     let mut fstab_line_numbers = Vec::new();
     for source in &swap.at_boot {
         match source {
-            SwapSource::Fstab { location: place, .. } => fstab_line_numbers.push(place.line),
+            SwapSource::Fstab { location, .. } => fstab_line_numbers.push(location.line),
             SwapSource::Unit { name, .. } => {
                 let mask = FileState::Link {
                     target: "/dev/null".into(),

@@ -74,12 +74,12 @@ fn find_overriding_lines(
     notes: &mut Vec<String>,
 ) -> Vec<SysctlLine> {
     let mut overriding_lines = Vec::new();
-    let mut left_alone = BTreeSet::new();
-    while let Some(line) = next_overriding_line(&sources, keys, interface, &left_alone) {
+    let mut uneditable_lines = BTreeSet::new();
+    while let Some(line) = next_overriding_line(&sources, keys, interface, &uneditable_lines) {
         if is_safe_to_comment_out(&line, &sources) {
             sources.ignored_lines.insert(line.location.clone());
             overriding_lines.push(line);
-        } else if left_alone.insert(line.location.clone()) {
+        } else if uneditable_lines.insert(line.location.clone()) {
             notes.push(format!(
                 "{line}, which joinwright cannot change safely. Change it by hand."
             ));
@@ -91,14 +91,14 @@ fn find_overriding_lines(
     overriding_lines
 }
 
-/// Returns a line that turns one of `keys` off and is not in `left_alone`.
+/// Returns a line that turns one of `keys` off and is not in `uneditable_lines`.
 ///
 /// Failing that, it returns a line that overrides a key with an invalid value, so that the key is never turned on.
 fn next_overriding_line(
     sources: &SysctlConfig,
     keys: &[String],
     interface: Option<&str>,
-    left_alone: &BTreeSet<FileLocation>,
+    uneditable_lines: &BTreeSet<FileLocation>,
 ) -> Option<SysctlLine> {
     for values in [
         sources.values_after_boot(interface),
@@ -108,7 +108,7 @@ fn next_overriding_line(
             let value = values.get(key);
             if !value.is_on
                 && let Some(line) = value.set_by
-                && !left_alone.contains(&line.location)
+                && !uneditable_lines.contains(&line.location)
             {
                 return Some(line);
             }

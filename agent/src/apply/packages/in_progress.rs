@@ -1,7 +1,7 @@
 //! The record of a package installation that has begun and not finished.
 //!
 //! An interrupted installation may leave programs that exist but are only half set up. With the record, the next
-//! `bootstrap` finishes the installation or gives it up.
+//! `bootstrap` finishes the installation or abandons it.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -11,7 +11,7 @@ use joinwright_common::durable;
 use joinwright_model::plan::Plan;
 use serde::{Deserialize, Serialize};
 
-use super::etcd_block;
+use super::etcd_start_blocker;
 use super::manager::write_file;
 use crate::apply::join_state::LocalJoinState;
 use crate::host::{files, versioned_json};
@@ -19,7 +19,7 @@ use crate::host::{files, versioned_json};
 const PATH: &str = "/var/lib/joinwright/packages.json";
 const FORMAT: u32 = 1;
 
-/// Describes `give_up` in the list of changes.
+/// Describes `abandon_unfinished_installation` in the list of changes.
 pub const GIVE_UP_DESCRIPTION: &str = "give up the installation of packages that an earlier run did not finish";
 
 #[derive(Serialize, Deserialize)]
@@ -50,7 +50,8 @@ pub fn clear() -> Result<()> {
 
 /// Whether an installation has begun and not finished.
 ///
-/// If so and `Installation::plan` returns `None`, nothing will finish the installation, so call `give_up`.
+/// If so and `Installation::plan` returns `None`, nothing will finish the installation, so call
+/// `abandon_unfinished_installation`.
 pub fn is_in_progress() -> Result<bool> {
     files::exists(PATH)
 }
@@ -60,8 +61,8 @@ pub fn is_in_progress() -> Result<bool> {
 /// It removes the drop-in that kept a new etcd package from starting. If that drop-in was there and the host has not
 /// joined, it also disables etcd.service.
 pub fn give_up(plan: &Plan) -> Result<()> {
-    let disable_unit = etcd_block::exists()? && !LocalJoinState::read(plan)?.has_joined();
-    etcd_block::remove(disable_unit)?;
+    let should_disable_etcd = etcd_start_blocker::exists()? && !LocalJoinState::read(plan)?.has_joined();
+    etcd_start_blocker::remove(should_disable_etcd)?;
     clear()
 }
 

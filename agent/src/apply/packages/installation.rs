@@ -16,7 +16,7 @@ use joinwright_model::text_file::TextFile;
 use super::manager::{PackageManager, write_file};
 use super::requirements::{self, ChosenPackage, Requirement};
 use super::runner::{CommandRunner, format_last_lines};
-use super::{etcd_block, host_state, in_progress};
+use super::{etcd_start_blocker, host_state, in_progress};
 use crate::apply::join_state::LocalJoinState;
 use crate::bundle::Bundle;
 use crate::host::progress::fail_point;
@@ -189,16 +189,17 @@ impl<'a> Installation<'a> {
             write_file(containerd::CONFIG_PATH, config)?;
         }
         if self.installs("etcd") {
-            etcd_block::create()?;
+            // etcd's package would otherwise start a new etcd cluster with one member.
+            etcd_start_blocker::create()?;
         }
         Ok(())
     }
 
     /// Leaves a newly installed etcd disabled, starts containerd, and records that the installation has finished.
     fn finish(&self) -> Result<()> {
-        // `prepare` only blocks etcd.service if etcd is being installed.
-        let was_etcd_blocked = etcd_block::exists()?;
-        etcd_block::remove(was_etcd_blocked)?;
+        // The drop-in exists only if etcd is among the new packages.
+        let should_disable_etcd = etcd_start_blocker::exists()?;
+        etcd_start_blocker::remove(should_disable_etcd)?;
         if self.installs("containerd") {
             exec::run("systemctl", &["enable", "--now", "containerd.service"])?;
         }

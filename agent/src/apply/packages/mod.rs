@@ -7,7 +7,7 @@ mod apt;
 /// The RHEL family and Fedora.
 mod dnf;
 /// Stops etcd's package from starting etcd.
-mod etcd_block;
+mod etcd_start_blocker;
 /// Finds the host's package manager, and the programs that the host lacks.
 mod host_state;
 /// The record of an installation that has begun and not finished.

@@ -31,8 +31,8 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     };
 
     // The user has named this member, so no proof is needed that it is gone.
-    let needs_proof = false;
-    let remover = MemberRemover::new(&cluster, needs_proof);
+    let needs_proof_that_member_is_gone = false;
+    let remover = MemberRemover::new(&cluster, needs_proof_that_member_is_gone);
     execute_plan(plan, &status, remover, &arguments.options.confirmation)
 }
 

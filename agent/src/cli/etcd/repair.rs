@@ -14,8 +14,8 @@ use crate::etcd::membership::removal_executor::MemberRemover;
 /// Assesses the members that do not answer, asks for confirmation, and removes those that are gone.
 pub fn run(options: &RemovalOptions) -> Result<Exit> {
     let cluster = options.connection.resolve_expected()?.etcd_cluster()?;
-    let needs_proof = true;
-    let mut remover = MemberRemover::new(&cluster, needs_proof);
+    let needs_proof_that_member_is_gone = true;
+    let mut remover = MemberRemover::new(&cluster, needs_proof_that_member_is_gone);
 
     let every_member = |_: &Member| true;
     let assessment = remover.assess(every_member)?;
@@ -56,8 +56,8 @@ fn plan_repair(unresponsive: Vec<(Member, Liveness)>) -> Result<RemovalPlan> {
                     evidence.join("; ")
                 );
             }
-            // This is a learner that still has time to start. It cannot occur here, because `assess` waits until that
-            // time is up.
+            // This is a learner that still has time to start. It cannot occur here, because the assessment waits until
+            // that time is up.
             Liveness::InGracePeriod => {}
         }
     }

@@ -49,16 +49,19 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let replies = facts.etcd_replies()?;
 
     // If the endpoints belong to different clusters, only the endpoint on this host is used.
-    let is_split = matches!(ClusterStatus::from_replies(replies), Err(ClusterStatusError::Split(_)));
+    let has_different_clusters = matches!(ClusterStatus::from_replies(replies), Err(ClusterStatusError::Split(_)));
     let mut usable_replies = replies.as_slice();
-    if is_split && let Some(local_reply) = replies.iter().find(|reply| facts.is_local_endpoint(&reply.url)) {
+    if has_different_clusters
+        && let Some(local_reply) = replies.iter().find(|reply| facts.is_local_endpoint(&reply.url))
+    {
         usable_replies = std::slice::from_ref(local_reply);
     }
     let status = ClusterStatus::from_replies_or_explain(usable_replies)?;
     let (url, endpoint) = choose_endpoint(&facts, &status)?;
     let has_quorum = endpoint.has_quorum();
 
-    let mut series = series_from_arguments(&facts, arguments)?;
+    // A series is this node's snapshots in one folder, of which only the newest are kept.
+    let mut series = snapshot_series_from_arguments(&facts, arguments)?;
     if has_quorum {
         // Leave enough free space that the kubelet evicts no pods. Without a quorum, rescuing the data matters more.
         series.reserved_bytes = facts.eviction_threshold(&series.folder);
@@ -68,13 +71,13 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
              deleted",
         );
     }
-    if is_split {
+    if has_different_clusters {
         print_stderr(
             "warning: the endpoints belong to different etcd clusters. The snapshot is of this host's cluster, and no \
              older snapshot is deleted",
         );
     }
-    if is_split || !has_quorum {
+    if has_different_clusters || !has_quorum {
         series.keep = KEEP_ALL;
     }
 
@@ -122,9 +125,9 @@ fn is_corrupt(endpoint: &EndpointStatus) -> bool {
 
 /// Returns where this node's regular snapshots go, and how many are kept. `--dir` and `--keep` override the cluster
 /// file.
-fn series_from_arguments(facts: &Facts, arguments: &Arguments) -> Result<SnapshotSeries> {
-    let purpose = "etcd";
-    let mut series = SnapshotSeries::new(&facts.expected.etcd, &facts.expected.name, purpose);
+fn snapshot_series_from_arguments(facts: &Facts, arguments: &Arguments) -> Result<SnapshotSeries> {
+    let file_name_prefix = "etcd";
+    let mut series = SnapshotSeries::new(&facts.expected.etcd, &facts.expected.name, file_name_prefix);
     if let Some(keep) = arguments.keep {
         series.keep = keep;
     }
