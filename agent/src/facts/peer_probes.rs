@@ -105,8 +105,9 @@ pub fn probe_peers(facts: &Facts) -> FactResult<PeerProbes> {
     }
 
     let all_probes = stream::iter(probes).buffered(MAX_CONCURRENT_PEERS).collect();
-    let local_client = client_for(&plan.node);
-    let (probed_peers, local_reply) = block_on(async { tokio::join!(all_probes, local_client.send_hello(&hello)) })?;
+    let own_agent_client = client_for(&plan.node);
+    let (probed_peers, local_reply) =
+        block_on(async { tokio::join!(all_probes, own_agent_client.send_hello(&hello)) })?;
     Ok(PeerProbes {
         peers: probed_peers,
         local_agent: local_reply.ok().map(|(_connection, reply)| reply),
@@ -129,8 +130,8 @@ async fn probe_peer(facts: &Facts, client: PeerClient<'_>, hello: HelloRequest, 
 
 /// The last successful probe of each peer, during one `check --wait`. Clones share the same results.
 ///
-/// A peer that does not run the agent's service replies only while its own `check --wait` runs. That command may finish
-/// before this host's does.
+/// A peer that does not run the agent's service replies only while its own `check --wait` runs, and then sets
+/// `is_waiting` in its reply. That command may finish before this host's does.
 #[derive(Clone, Default)]
 pub struct LastProbeResults(Arc<Mutex<BTreeMap<NodeName, ProbeResult>>>);
 

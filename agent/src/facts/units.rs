@@ -5,7 +5,7 @@ use crate::etcd::snapshot;
 use crate::host::systemd::{self, Unit};
 
 /// The units that are always read.
-const BASE_UNITS: &[&str] = &[
+const UNITS_ALWAYS_READ: &[&str] = &[
     "containerd.service",
     "crio.service",
     "kubelet.service",
@@ -19,7 +19,7 @@ const SNAPSHOT_UNITS: &[&str] = &[snapshot::SERVICE, snapshot::TIMER];
 
 /// The units that matter only while they are active or enabled. A unit that is certainly neither is not read, because
 /// every unit in the query costs systemd some milliseconds.
-const OPTIONAL_UNITS: &[&str] = &[
+const UNITS_READ_IF_IN_USE: &[&str] = &[
     "dphys-swapfile.service",
     "firewalld.service",
     "ip6tables.service",
@@ -44,7 +44,9 @@ impl Units {
     /// Returns the unit, if it exists. `name` must be in one of this file's lists.
     pub fn get(&self, name: &str) -> Option<&Unit> {
         debug_assert!(
-            [BASE_UNITS, SNAPSHOT_UNITS, OPTIONAL_UNITS].concat().contains(&name),
+            [UNITS_ALWAYS_READ, SNAPSHOT_UNITS, UNITS_READ_IF_IN_USE]
+                .concat()
+                .contains(&name),
             "{name} is not among the units that are read"
         );
         self.0.iter().find(|unit| unit.name == name && unit.exists())
@@ -60,10 +62,10 @@ pub fn read_units(facts: &Facts) -> FactResult<Units> {
     if !systemd::is_running() {
         return Ok(Units::default());
     }
-    let mut names = BASE_UNITS.to_vec();
+    let mut names = UNITS_ALWAYS_READ.to_vec();
     if facts.expected.etcd.snapshots.is_some() {
         names.extend(SNAPSHOT_UNITS);
     }
-    names.extend(systemd::filter_possibly_used(OPTIONAL_UNITS));
+    names.extend(systemd::filter_possibly_used(UNITS_READ_IF_IN_USE));
     Ok(Units(systemd::show_units(&names)?))
 }

@@ -36,7 +36,7 @@ pub struct UnneededKey {
 /// Whether an unneeded key is safe to delete, or why it is not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum KeyRemoval {
-    /// Nothing on this host uses it, and the provisioner has a copy or can issue another.
+    /// Nothing on this host uses it, and `joinwright` on the workstation has a copy or can issue another.
     Safe,
     ControlPlaneStillRuns,
     EtcdStillRuns,
@@ -91,7 +91,7 @@ fn former_control_plane_keys(expected: &Expected) -> Result<Vec<UnneededKey>> {
         let removal = if control_plane_still_runs {
             KeyRemoval::ControlPlaneStillRuns
         } else if name == "etcd/ca" {
-            etcd_ca_key_removal(expected, keys_belong_to_this_cluster, has_etcd_unit)
+            etcd_ca_key_removal_safety(expected, keys_belong_to_this_cluster, has_etcd_unit)
         } else if name.contains("etcd")
             && has_etcd_unit
             && (expected.roles.has(Role::Etcd) || etcd_unit_may_use_kubeadm_keys())
@@ -112,7 +112,7 @@ fn former_control_plane_keys(expected: &Expected) -> Result<Vec<UnneededKey>> {
 }
 
 /// Decides whether the key of etcd's CA in kubeadm's folder is safe to delete.
-fn etcd_ca_key_removal(
+fn etcd_ca_key_removal_safety(
     expected: &Expected,
     other_keys_belong_to_this_cluster: bool,
     has_etcd_unit: bool,

@@ -71,7 +71,7 @@ pub fn stream(name: &str, arguments: &[&str], deadline: Instant, on_line: impl F
     stream_with_env(&[], name, arguments, deadline, on_line)
 }
 
-/// Like `stream`, with additional environment variables.
+/// Like `run_streaming`, with additional environment variables.
 pub fn stream_with_env(
     variables: &[(String, String)],
     name: &str,

@@ -38,7 +38,7 @@ struct CachedOutput {
 ///
 /// The output must depend on nothing but the program, its arguments and `input_files`.
 pub fn output(name: &str, arguments: &[&str], input_files: &[String]) -> Result<String> {
-    let Some(executable) = exec::find_executable(name).filter(|path| is_real_binary(path)) else {
+    let Some(executable) = exec::find_executable(name).filter(|path| is_cacheable_binary(path)) else {
         return exec::output(name, arguments);
     };
     let mut stamps = vec![read_stamp(&executable)];
@@ -85,15 +85,15 @@ fn is_agent_service() -> bool {
 
 fn read_stamp(path: &Path) -> FileStamp {
     let metadata = path.metadata().ok();
-    let version = metadata.map(|file| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec()));
-    (path.display().to_string(), version)
+    let inode_and_ctime = metadata.map(|file| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec()));
+    (path.display().to_string(), inode_and_ctime)
 }
 
 /// Whether `path` is an ELF binary, and not a symlink to a binary with another name.
 ///
 /// Only such a binary's output is cached. A script, or a launcher such as snap's, stays the same when the program
 /// behind it changes.
-fn is_real_binary(path: &Path) -> bool {
+fn is_cacheable_binary(path: &Path) -> bool {
     let mut magic = [0; 4];
     let read_result = File::open(path).and_then(|mut file| file.read_exact(&mut magic));
     if read_result.is_err() || magic != *ELF_MAGIC {
@@ -129,14 +129,14 @@ mod tests {
 
         let script = folder.path().join("script");
         std::fs::write(&script, "#!/bin/sh\n").unwrap();
-        assert!(!is_real_binary(&script));
+        assert!(!is_cacheable_binary(&script));
 
         let launcher = folder.path().join("kubelet");
         symlink(&cat, &launcher).unwrap();
-        assert!(!is_real_binary(&launcher));
+        assert!(!is_cacheable_binary(&launcher));
 
         let link_with_same_name = folder.path().join("cat");
         symlink(&cat, &link_with_same_name).unwrap();
-        assert!(is_real_binary(&link_with_same_name));
+        assert!(is_cacheable_binary(&link_with_same_name));
     }
 }

@@ -153,7 +153,7 @@ pub fn show_units(names: &[&str]) -> Result<Vec<Unit>> {
 /// This only looks at the symlinks that systemd keeps, and does not run `systemctl`. If they cannot be read, all the
 /// services are returned.
 pub fn filter_possibly_used<'a>(services: &[&'a str]) -> Vec<&'a str> {
-    let Ok(linked_names) = list_linked_units(Path::new("/")) else {
+    let Ok(linked_names) = list_units_from_symlinks(Path::new("/")) else {
         return services.to_vec();
     };
     services
@@ -164,7 +164,7 @@ pub fn filter_possibly_used<'a>(services: &[&'a str]) -> Vec<&'a str> {
 }
 
 /// Returns a set of names that includes every running and every enabled service, and may include others.
-fn list_linked_units(root: &Path) -> io::Result<BTreeSet<OsString>> {
+fn list_units_from_symlinks(root: &Path) -> io::Result<BTreeSet<OsString>> {
     let mut names = list_running_units(root)?;
     // journald always runs, so an empty list means that this systemd does not keep the links.
     if names.is_empty() {
@@ -263,12 +263,12 @@ mod tests {
         );
         create_link("run/systemd/units/log-level-max:idle.service", "7");
         assert!(
-            list_linked_units(root.path()).is_err(),
+            list_units_from_symlinks(root.path()).is_err(),
             "without invocation links, systemd must be queried"
         );
 
         create_link("run/systemd/units/invocation:running.service", "1");
-        let names = Vec::from_iter(list_linked_units(root.path()).unwrap());
+        let names = Vec::from_iter(list_units_from_symlinks(root.path()).unwrap());
         assert_eq!(
             names,
             [

@@ -54,8 +54,10 @@ fn configured_dirs(facts: &Facts, report: &mut EtcdDataReport) -> Result<BTreeSe
 
     let local_members = [LocalMember::from_installed_unit(), LocalMember::from_static_pod()];
     if !facts.expected.has_bundle() {
-        let has_settings = local_members.iter().any(|member| matches!(member, Ok(Some(_))));
-        report.uncertainties.extend(find_sign_of_unknown_member(has_settings)?);
+        let has_etcd_settings = local_members.iter().any(|member| matches!(member, Ok(Some(_))));
+        report
+            .uncertainties
+            .extend(find_sign_of_unknown_member(has_etcd_settings)?);
     }
 
     for local_member in local_members {
@@ -85,12 +87,12 @@ fn search_dirs(dirs: &DataDirs, report: &mut EtcdDataReport) -> Result<()> {
 
 /// On a host without a bundle, describes any sign of a member whose data directory is not known.
 ///
-/// `has_settings` says whether the settings of etcd.service or of the static pod could be read.
-fn find_sign_of_unknown_member(has_settings: bool) -> Result<Option<String>> {
+/// `has_etcd_settings` says whether the settings of etcd.service or of the static pod could be read.
+fn find_sign_of_unknown_member(has_etcd_settings: bool) -> Result<Option<String>> {
     if let Some(unit_name) = find_unsupported_etcd_unit()? {
         return Ok(Some(format!("{unit_name} may keep its data anywhere")));
     }
-    if !has_settings && files::exists(KUBELET_KUBECONFIG)? {
+    if !has_etcd_settings && files::exists(KUBELET_KUBECONFIG)? {
         let reason = "the node has joined, but no unit or static pod names etcd's data directory";
         return Ok(Some(reason.to_owned()));
     }

@@ -99,7 +99,7 @@ pub fn read_storage(facts: &Facts) -> FactResult<DataDirStorage> {
         _ => Vec::new(),
     };
     let mount = mounts::find_mount(&dirs.data)?;
-    let missing_disk = match mounts::find_missing_disk(&dirs.data)? {
+    let reason_data_may_be_hidden = match mounts::find_missing_disk(&dirs.data)? {
         Some(reason) => Some(reason),
         None => mounts::find_missing_disk(&dirs.wal)?,
     };
@@ -109,7 +109,7 @@ pub fn read_storage(facts: &Facts) -> FactResult<DataDirStorage> {
         user,
         unwritable_paths: unwritable,
         mount,
-        missing_disk,
+        missing_disk: reason_data_may_be_hidden,
     })
 }
 

@@ -10,14 +10,14 @@ use crate::facts::{FactResult, Facts};
 
 /// Returns the first other directory that has this cluster's data, as after a change of `etcd.dataDir`.
 pub fn find_misplaced_data(facts: &Facts) -> FactResult<Option<DataLocation>> {
-    let current = facts.etcd_data()?;
+    let current_data = facts.etcd_data()?;
     let Some(plan) = facts.expected.plan() else {
         return Ok(None);
     };
 
     let used_dirs = dirs_used_by_this_cluster(facts);
     for dir in used_dirs.iter().map(String::as_str).chain(DEFAULT_DATA_DIRS) {
-        if is_same_data_dir(dir, &current.dirs.data) {
+        if is_same_data_dir(dir, &current_data.dirs.data) {
             continue;
         }
         // A directory that cannot be read is no evidence either way.
@@ -28,7 +28,7 @@ pub fn find_misplaced_data(facts: &Facts) -> FactResult<Option<DataLocation>> {
         let status_with_quorum = facts.etcd_cluster_status().ok().filter(|status| status.has_quorum());
         // Compare with the best evidence available: this host's current data, then the running cluster, then the
         // bundle.
-        let is_from_this_cluster = if let Some(current_ids) = current.stored_ids {
+        let is_from_this_cluster = if let Some(current_ids) = current_data.stored_ids {
             ids == current_ids
         } else if let Some(status) = status_with_quorum {
             status.cluster_id == Some(ids.cluster) && status.find_by_id(ids.member).is_some()

@@ -62,38 +62,38 @@ impl Expected {
 
         let kubeconfig = Kubeconfig::read_for_kubelet();
         let phase = phase.unwrap_or(detect_phase(&kubeconfig));
-        let mut kubeconfig = errors.or_default(kubeconfig);
-        let mut api_server = errors.or_default(read_static_pod("kube-apiserver"));
-        let mut controller_manager = errors.or_default(read_static_pod("kube-controller-manager"));
+        let mut kubeconfig = errors.value_or_record(kubeconfig);
+        let mut api_server = errors.value_or_record(read_static_pod("kube-apiserver"));
+        let mut controller_manager = errors.value_or_record(read_static_pod("kube-controller-manager"));
         if phase != Phase::PostJoin {
             // Before the join, these files can only be left over from an earlier join.
             kubeconfig = None;
             api_server = None;
             controller_manager = None;
         }
-        let api_command = api_server.as_ref().map(StaticPod::command_words).unwrap_or_default();
-        let kubelet_command = errors.or_default(read_installed_kubelet_command());
+        let api_server_command = api_server.as_ref().map(StaticPod::command_words).unwrap_or_default();
+        let kubelet_command = errors.value_or_record(read_installed_kubelet_command());
 
         let mut roles = initial_roles(hints);
         let etcd = discover_etcd_and_its_role(phase, api_server.as_ref(), &mut roles);
         let pod_subnets = match &controller_manager {
             Some(pod) => parse_list(flag_value(&pod.command_words(), "cluster-cidr")),
-            None => errors.or_default(cni_files::read_flannel_subnets()),
+            None => errors.value_or_record(cni_files::read_flannel_subnets()),
         };
         let cni = match hints.cni {
             Some(name) => Some(Cni::from(name)),
-            None => errors.or_default(cni_files::detect_plugin()),
+            None => errors.value_or_record(cni_files::detect_plugin()),
         };
 
         Self {
             origin: ExpectedOrigin::HostFiles { read_errors: errors.0 },
             phase,
             name: node_name(kubeconfig.as_ref()),
-            addresses: node_addresses(&kubelet_command, &api_command),
+            addresses: node_addresses(&kubelet_command, &api_server_command),
             roles: roles.into_iter().collect(),
             cni,
             pod_subnets,
-            service_subnets: parse_list(flag_value(&api_command, "service-cluster-ip-range")),
+            service_subnets: parse_list(flag_value(&api_server_command, "service-cluster-ip-range")),
             version: api_server.as_ref().and_then(image_version),
             endpoint: hints
                 .endpoint
@@ -112,7 +112,7 @@ struct ReadErrors(Vec<String>);
 
 impl ReadErrors {
     /// Returns the value of `result`. If it is an error, records that and returns the default value.
-    fn or_default<T: Default>(&mut self, result: Result<T>) -> T {
+    fn value_or_record<T: Default>(&mut self, result: Result<T>) -> T {
         result.unwrap_or_else(|error| {
             self.0.push(format!("{error:#}"));
             T::default()
@@ -158,8 +158,8 @@ fn discover_etcd_and_its_role(phase: Phase, api_server: Option<&StaticPod>, role
         EtcdMode::Stacked
     };
     let has_stacked_member = mode == EtcdMode::Stacked && roles.contains(&Role::ControlPlane);
-    let api_command = api_server.map(StaticPod::command_words).unwrap_or_default();
-    let etcd = discover_etcd::from_api_server_flags(&api_command, mode, has_stacked_member);
+    let api_server_command = api_server.map(StaticPod::command_words).unwrap_or_default();
+    let etcd = discover_etcd::from_api_server_flags(&api_server_command, mode, has_stacked_member);
 
     if api_server.is_none() && mode != EtcdMode::Systemd {
         return etcd;
@@ -192,8 +192,8 @@ fn node_name(kubeconfig: Option<&Kubeconfig>) -> String {
     host_name.to_string_lossy().to_lowercase()
 }
 
-fn node_addresses(kubelet_command: &[String], api_command: &[String]) -> Vec<IpAddr> {
-    let address_list = flag_value(kubelet_command, "node-ip").or(flag_value(api_command, "advertise-address"));
+fn node_addresses(kubelet_command: &[String], api_server_command: &[String]) -> Vec<IpAddr> {
+    let address_list = flag_value(kubelet_command, "node-ip").or(flag_value(api_server_command, "advertise-address"));
     let mut addresses: Vec<IpAddr> = parse_list(address_list);
     addresses.retain(|address| !address.is_unspecified());
     addresses

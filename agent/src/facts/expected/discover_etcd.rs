@@ -81,6 +81,7 @@ pub fn with_local_member(mut etcd: Etcd, member: &LocalMember) -> Etcd {
             .unwrap_or(DEFAULT_CLIENT_URL);
         etcd.endpoints = parse_urls(client_urls.split(','));
 
+        // `host_path` gives the path on the host, which may differ from the path inside etcd's pod.
         let path_setting = |name| member.host_path(name)?.parse().ok();
         etcd.client = TlsFiles {
             ca: path_setting("trusted-ca-file"),

@@ -45,7 +45,7 @@ impl EtcdConnectionArgs {
         if !expected.has_bundle() && expected.etcd.endpoints.is_empty() {
             fall_back_to_local_etcd_files(&mut expected);
         }
-        self.apply_to(&mut expected.etcd);
+        self.override_settings(&mut expected.etcd);
 
         if expected.etcd.endpoints.is_empty() {
             return Err(no_endpoint_error(&expected));
@@ -54,7 +54,7 @@ impl EtcdConnectionArgs {
     }
 
     /// Adds the given endpoints, and replaces the CA, the certificate and the key with those that are given.
-    fn apply_to(&self, etcd: &mut Etcd) {
+    fn override_settings(&self, etcd: &mut Etcd) {
         let mut new_endpoints = self.endpoints.clone();
         new_endpoints.retain(|url| !etcd.endpoints.contains(url));
         etcd.endpoints.extend(new_endpoints);

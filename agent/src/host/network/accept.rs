@@ -77,8 +77,8 @@ impl ConnectionPool {
         let is_old_enough = |connection: &Connection| connection.accepted_at.elapsed() >= MIN_AGE_TO_EVICT;
         loop {
             self.remove_finished();
-            let from_address = self.open.iter().filter(|connection| has_same_address(connection));
-            if from_address.count() >= limits.per_address {
+            let from_same_address = self.open.iter().filter(|connection| has_same_address(connection));
+            if from_same_address.count() >= limits.per_address {
                 return self.evict_one(has_same_address);
             }
             if self.open.len() < limits.total || self.evict_one(is_old_enough) {

@@ -65,7 +65,7 @@ impl SysctlValues {
         self.load_with_prefix(lines, ANY_PREFIX);
     }
 
-    /// Like `load`, but writes only the keys that start with `prefix`, as `systemd-sysctl --prefix` does.
+    /// Like `load_as_systemd`, but writes only the keys that start with `prefix`, as `systemd-sysctl --prefix` does.
     pub(super) fn load_with_prefix(&mut self, lines: &[SysctlLine], prefix: &str) {
         let explicit_keys = lines.iter().map(|line| line.key.as_str()).collect();
         self.write_lines(lines, prefix, &explicit_keys);

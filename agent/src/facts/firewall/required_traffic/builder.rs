@@ -207,7 +207,7 @@ impl<'a> FlowBuilder<'a> {
     ) -> Flow {
         let (first_port, last_port) = ports.unwrap_or_default();
         let is_pod_traffic = direction == Direction::Forward || clients.interface == self.pod_interface();
-        let skipped_prefixes = if first_port != last_port {
+        let ignored_chain_prefixes = if first_port != last_port {
             SERVICE_CHAIN_PREFIXES
         } else if is_pod_traffic {
             CALICO_CHAIN_PREFIXES
@@ -227,7 +227,7 @@ impl<'a> FlowBuilder<'a> {
             bridges: host_bridges.cloned().collect(),
             is_translated: false,
             cni_backend: None,
-            ignored_prefixes: skipped_prefixes,
+            ignored_prefixes: ignored_chain_prefixes,
         }
     }
 

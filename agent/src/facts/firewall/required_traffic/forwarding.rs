@@ -33,10 +33,10 @@ impl ForwardedPath {
 }
 
 impl FlowBuilder<'_> {
-    /// Adds the forwarded traffic of one pod subnet. Call `add_port_table` first, because this reuses its flows to the
-    /// NodePorts.
-    pub(super) fn add_forwarding(&mut self, pods: IpNet) {
-        let family = pods.family();
+    /// Adds the forwarded traffic of one pod subnet. Call `add_standard_ports` first, because this reuses its flows to
+    /// the NodePorts.
+    pub(super) fn add_forwarding(&mut self, pod_subnet: IpNet) {
+        let family = pod_subnet.family();
         let mut cluster_nodes = self.hosts_in(HostGroup::Nodes);
         cluster_nodes.retain_family(family);
         let nodes_by_interface = self.group_by_interface(family, &cluster_nodes.subnets);
@@ -45,13 +45,13 @@ impl FlowBuilder<'_> {
         };
         let tunnel = self.find_tunnel(family);
 
-        let local_pods = FlowEnd::behind(self.pod_interface(), Ranges::from_subnets([pods]));
-        let remote_pods = FlowEnd::behind(tunnel.as_ref().unwrap_or(&uplink), Ranges::from_subnets([pods]));
+        let local_pods = FlowEnd::behind(self.pod_interface(), Ranges::from_subnets([pod_subnet]));
+        let remote_pods = FlowEnd::behind(tunnel.as_ref().unwrap_or(&uplink), Ranges::from_subnets([pod_subnet]));
         let between_pods = [
             ForwardedPath::new(&local_pods, &remote_pods),
             ForwardedPath::new(&remote_pods, &local_pods),
         ];
-        self.add_traffic_from_pods("between pods", pods, &between_pods);
+        self.add_traffic_from_pods("between pods", pod_subnet, &between_pods);
 
         let mut to_nodes = Vec::new();
         let local_addresses = Ranges::from_subnets(self.local_addresses(family));
@@ -59,7 +59,7 @@ impl FlowBuilder<'_> {
         if !other_nodes.is_empty() {
             to_nodes.push(ForwardedPath::new(&local_pods, &FlowEnd::behind(&uplink, other_nodes)));
         }
-        self.add_traffic_from_pods("from pods to other nodes", pods, &to_nodes);
+        self.add_traffic_from_pods("from pods to other nodes", pod_subnet, &to_nodes);
 
         if cluster_nodes.subnets.is_empty() {
             return;
@@ -70,7 +70,8 @@ impl FlowBuilder<'_> {
         }
 
         if self.layout.kube_proxy {
-            let mut traffic = self.traffic_to_pods("to pods through NodePorts", pods, &cluster_nodes, &from_nodes);
+            let mut traffic =
+                self.traffic_to_pods("to pods through NodePorts", pod_subnet, &cluster_nodes, &from_nodes);
             traffic.is_optional = true;
             for flow in &mut traffic.flows {
                 // kube-proxy has already replaced the destination with a pod's address.
@@ -80,7 +81,7 @@ impl FlowBuilder<'_> {
         }
         // Through a tunnel, a node connects from an address in the pod subnet, which counts as traffic between pods.
         if tunnel.is_none() && self.layout.cni.name != CniName::None {
-            let traffic = self.traffic_to_pods("from other nodes to pods", pods, &cluster_nodes, &from_nodes);
+            let traffic = self.traffic_to_pods("from other nodes to pods", pod_subnet, &cluster_nodes, &from_nodes);
             self.required.push(traffic);
         }
     }
@@ -105,14 +106,14 @@ impl FlowBuilder<'_> {
         interfaces.find(|name| cni_links::is_tunnel(name)).cloned()
     }
 
-    fn add_traffic_from_pods(&mut self, description: &str, pods: IpNet, paths: &[ForwardedPath]) {
-        let traffic = self.traffic_from_pods(description, pods, paths);
+    fn add_traffic_from_pods(&mut self, description: &str, pod_subnet: IpNet, paths: &[ForwardedPath]) {
+        let traffic = self.traffic_from_pods(description, pod_subnet, paths);
         self.required.push(traffic);
     }
 
     /// Builds the traffic along `paths`. The rule that would allow it accepts everything from the pod subnet.
-    fn traffic_from_pods(&self, description: &str, pods: IpNet, paths: &[ForwardedPath]) -> RequiredTraffic {
-        let family = pods.family();
+    fn traffic_from_pods(&self, description: &str, pod_subnet: IpNet, paths: &[ForwardedPath]) -> RequiredTraffic {
+        let family = pod_subnet.family();
         RequiredTraffic {
             label: format!("{family} traffic {description}"),
             rule_template: AllowRule {
@@ -124,9 +125,9 @@ impl FlowBuilder<'_> {
                 servers: None,
                 kind: AllowRuleKind::Requests,
             },
-            remotes: vec![pods],
+            remotes: vec![pod_subnet],
             nodes: Vec::new(),
-            pod_subnet: Some(pods),
+            pod_subnet: Some(pod_subnet),
             flows: self.example_flows(family, paths),
             node_port_flows: Vec::new(),
             is_optional: false,
@@ -138,15 +139,15 @@ impl FlowBuilder<'_> {
     fn traffic_to_pods(
         &self,
         description: &str,
-        pods: IpNet,
+        pod_subnet: IpNet,
         sources: &RemoteHosts,
         paths: &[ForwardedPath],
     ) -> RequiredTraffic {
-        let mut traffic = self.traffic_from_pods(description, pods, paths);
-        traffic.rule_template.servers = Some(pods);
+        let mut traffic = self.traffic_from_pods(description, pod_subnet, paths);
+        traffic.rule_template.servers = Some(pod_subnet);
         traffic.remotes = sources.subnets.clone();
         traffic.nodes = sources.nodes.clone();
-        traffic.node_port_flows = self.node_port_flows(pods.family());
+        traffic.node_port_flows = self.node_port_flows(pod_subnet.family());
         traffic
     }
 

@@ -41,8 +41,8 @@ pub fn list_required_traffic(facts: &Facts) -> FactResult<Vec<RequiredTraffic>> 
     builder.add_connections_to(&external_etcd.addresses, "etcd clients");
     builder.add_extra_ports();
     if expected.roles.runs_kubelet() {
-        for &pods in &expected.pod_subnets {
-            builder.add_forwarding(pods);
+        for &pod_subnet in &expected.pod_subnets {
+            builder.add_forwarding(pod_subnet);
         }
     }
     Ok(builder.finish())

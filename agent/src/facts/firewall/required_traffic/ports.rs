@@ -12,7 +12,7 @@ use super::builder::{FlowBuilder, RemoteHosts};
 use crate::firewall::rules::flow::Direction;
 
 impl FlowBuilder<'_> {
-    /// Adds the traffic of every row of the port table for which this host is a listener or a client.
+    /// Adds the traffic of every port in the port table on which this host listens, or to which it connects.
     pub(super) fn add_port_table(&mut self, api_endpoint_addresses: &[SocketAddr]) {
         let roles = &self.expected.roles;
         for port in self.layout.ports() {
