@@ -34,7 +34,7 @@ pub async fn query_without_gateway(
     url: &EtcdUrl,
     credentials: &Credentials,
 ) -> Option<EndpointStatus> {
-    let (version, metrics, health, health_ignoring_nospace, peer_port) = tokio::join!(
+    let (version, metrics, health, health_ignoring_nospace, peer_port_list) = tokio::join!(
         fetch_version(client),
         fetch_metrics(client),
         fetch_health(client, "/health"),
@@ -51,11 +51,11 @@ pub async fn query_without_gateway(
     let has_leader = metric("etcd_server_has_leader") == 1;
 
     // Ignore a list that lacks this member: it comes from another etcd on the same host, which owns the peer port.
-    let peer_port = peer_port.filter(|list| list.members.iter().any(|member| member.id == member_id));
+    let peer_port_list = peer_port_list.filter(|list| list.members.iter().any(|member| member.id == member_id));
 
     Some(EndpointStatus {
         member_id,
-        cluster_id: peer_port.as_ref().map(|list| list.cluster_id),
+        cluster_id: peer_port_list.as_ref().map(|list| list.cluster_id),
         version,
         is_learner,
         has_leader,
@@ -67,7 +67,7 @@ pub async fn query_without_gateway(
         db_size_in_use: metric("etcd_mvcc_db_total_size_in_use_in_bytes"),
         alarms: health.ok().and_then(alarms_from_health),
         read_error: known_read_error(is_learner, has_leader).or(read_error_from_health(health_ignoring_nospace)),
-        members: peer_port.map(|list| list.members),
+        members: peer_port_list.map(|list| list.members),
         metrics: Some(metrics),
         gateway_error: None,
     })

@@ -16,7 +16,7 @@ use crate::kube::objects::Node;
 
 /// Checks the caller in: it sends its host's identifiers, which the server compares with those of other hosts.
 ///
-/// Takes a `HelloRequest`, and returns a `HelloReply`.
+/// Takes a `CheckInRequest`, and returns a `CheckInReply`.
 pub const HELLO_ROUTE: &str = "/v1/hello";
 
 /// Makes the server watch for probes (test packets) until the connection ends.
@@ -24,7 +24,7 @@ pub const HELLO_ROUTE: &str = "/v1/hello";
 /// Takes a `ProbeRequest`, and returns nothing.
 pub const WATCH_ROUTE: &str = "/v1/watch";
 
-/// Asks what has arrived since `WATCH_ROUTE`. Takes nothing, and returns a list of `SeenProbe`.
+/// Asks what has arrived since `WATCH_FOR_PROBES_ROUTE`. Takes nothing, and returns a list of `SeenProbe`.
 pub const SEEN_ROUTE: &str = "/v1/seen";
 
 /// Makes the server send probes to the caller. Takes a `ProbeRequest`, and returns a list of `SentProbe`.

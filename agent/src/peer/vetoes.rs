@@ -17,7 +17,7 @@ use crate::host::versioned_json;
 
 /// The file in which the vetoes are stored.
 pub const VETOES_FILE: &str = "/var/lib/joinwright/vetoes.json";
-const FORMAT: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 
 /// The reports of an existing cluster that this host has received.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -37,10 +37,10 @@ impl StoredVetoes {
     /// Reads the stored vetoes. Those that were stored for a cluster with another CA are ignored.
     pub fn read(plan: &Plan) -> Result<Self> {
         let ca_hash = &plan.kubernetes.ca_hash;
-        match versioned_json::read::<Self>(VETOES_FILE, FORMAT)? {
+        match versioned_json::read::<Self>(VETOES_FILE, FORMAT_VERSION)? {
             Some(vetoes) if vetoes.ca_hash == *ca_hash => Ok(vetoes),
             _ => Ok(Self {
-                format: FORMAT,
+                format: FORMAT_VERSION,
                 ca_hash: ca_hash.clone(),
                 ..Self::default()
             }),

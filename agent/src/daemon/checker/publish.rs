@@ -22,8 +22,8 @@ const MAX_EVIDENCE_LINES: usize = 3;
 
 /// Writes to this host's Node. Clones share the same state.
 ///
-/// The mutex is held during each write, so that a run of the checks cannot overwrite the condition that [`Self::stop`]
-/// has set.
+/// The mutex is held during each write, so that a run of the checks cannot overwrite the condition that
+/// [`Self::publish_agent_stopped`] has set.
 #[derive(Clone, Default)]
 pub struct Publisher(Arc<Mutex<PublisherState>>);
 
@@ -80,7 +80,7 @@ impl PublisherState {
             self.pending_events.pop_front();
         }
 
-        // If the Node cannot be read, a check already reports that.
+        // Stop if the API server was not asked, did not answer, or has no such Node. A check already reports that.
         let Ok(Ok(Some(node))) = facts.own_node() else {
             return;
         };

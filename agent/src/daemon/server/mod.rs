@@ -4,12 +4,12 @@
 
 /// The server for one bundle, and who may use it.
 mod agent;
-/// Checks in with the other agents: regularly sends them this host's ids, such as its machine-id.
-mod check_in;
+/// Answers another agent's check-in, in which it sends its host's ids, such as its machine-id.
+mod check_in_handler;
+/// Regularly checks in with the other agents.
+mod check_in_sender;
 /// The requests that only a control plane serves.
 mod control_plane;
-/// Answers another agent's check-in.
-mod hello;
 /// Tells whether a Node's lease is still being renewed.
 mod leases;
 /// Binds the port, and accepts TLS connections.
@@ -38,7 +38,7 @@ pub async fn serve(server: Arc<AgentServer>, after_first_bind_attempt: impl FnOn
     let listener = listener::bind_when_possible(&server, after_first_bind_attempt).await;
     tokio::join!(
         listener::accept_connections(&server, listener),
-        check_in::check_in_forever(&server)
+        check_in_sender::check_in_forever(&server)
     );
 }
 

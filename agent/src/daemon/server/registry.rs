@@ -39,7 +39,7 @@ pub struct RegisteredHost {
 }
 
 /// What the registry found out about a host that checked in.
-pub struct CheckInResult {
+pub struct RegistrationResult {
     /// The other hosts with which it shares something that must be unique.
     pub conflicts: Vec<IdentityConflict>,
     /// Whether it was reinstalled: before its current boot, its node name checked in with another machine-id.
@@ -138,7 +138,7 @@ fn is_same_id(first: &Option<String>, second: &Option<String>) -> bool {
 
 impl PeerRegistry {
     /// Registers a host in place of its earlier check-ins, and compares it with the other hosts.
-    pub fn check_in(&mut self, host: RegisteredHost) -> CheckInResult {
+    pub fn check_in(&mut self, host: RegisteredHost) -> RegistrationResult {
         let is_reinstalled = self.detect_reinstall(&host);
         self.remove_expired(host.checked_in_at);
 
@@ -156,7 +156,7 @@ impl PeerRegistry {
             hosts.truncate(MAX_HOSTS_PER_NAME);
             hosts.shrink_to_fit();
         });
-        CheckInResult {
+        RegistrationResult {
             conflicts,
             is_reinstalled,
         }

@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 
 use super::agent::AgentServer;
 use super::refusal::Refusal;
-use super::{control_plane, hello};
+use super::{check_in_handler, control_plane};
 use crate::facts::Facts;
 use crate::facts::etcd::data_search::search_for_etcd_data;
 use crate::peer::identity::PeerIdentity;
@@ -32,7 +32,7 @@ use crate::peer::protocol::{
 
 /// The size limit for a check-in, the request in which an agent sends its host's ids. It is lower than for other
 /// requests, because the check-ins of thousands of nodes may be kept in memory for minutes.
-const MAX_HELLO_BYTES: usize = 16 << 10;
+const MAX_CHECK_IN_BYTES: usize = 16 << 10;
 
 /// One connection from another agent, or from the operator (a person who runs `joinwright status`).
 pub struct Connection {
@@ -44,7 +44,7 @@ pub struct Connection {
     probe_watchers: Mutex<Vec<PacketWatcher>>,
     /// Whether the caller's checks need nothing more from this agent after this connection. A temporary server, which
     /// `check --wait` runs, waits for that before it exits.
-    is_caller_satisfied: AtomicBool,
+    is_caller_fully_served: AtomicBool,
 }
 
 impl Connection {
@@ -54,7 +54,7 @@ impl Connection {
             caller,
             caller_address,
             probe_watchers: Mutex::default(),
-            is_caller_satisfied: AtomicBool::new(false),
+            is_caller_fully_served: AtomicBool::new(false),
         }
     }
 
@@ -104,7 +104,7 @@ impl Connection {
     async fn dispatch(&self, route: &str, body: &[u8]) -> Result<Vec<u8>, Refusal> {
         match route {
             report::ROUTE => to_json(&self.latest_report(body)?),
-            protocol::HELLO_ROUTE => to_json(&self.answer_hello(parse(body)?).await?),
+            protocol::HELLO_ROUTE => to_json(&self.answer_check_in(parse(body)?).await?),
             protocol::ECHO_ROUTE => to_json(&parse::<String>(body)?),
             protocol::WATCH_ROUTE => {
                 self.watch_for_probes(parse(body)?).await;
@@ -156,14 +156,14 @@ impl Connection {
         Ok(latest)
     }
 
-    async fn answer_hello(&self, request: HelloRequest) -> Result<HelloReply, Refusal> {
+    async fn answer_check_in(&self, request: HelloRequest) -> Result<HelloReply, Refusal> {
         let is_from_a_check = request.is_check;
-        let reply = hello::answer(&self.server, &self.caller, self.caller_address, request).await?;
+        let reply = check_in_handler::answer(&self.server, &self.caller, self.caller_address, request).await?;
 
         // While some nodes have not checked in here, the caller's checks will ask again.
-        let is_any_node_absent = reply.absent.as_ref().is_some_and(|absent| absent.count > 0);
-        self.is_caller_satisfied
-            .store(is_from_a_check && !is_any_node_absent, Ordering::Relaxed);
+        let is_any_check_in_missing = reply.absent.as_ref().is_some_and(|absent| absent.count > 0);
+        self.is_caller_fully_served
+            .store(is_from_a_check && !is_any_check_in_missing, Ordering::Relaxed);
         Ok(reply)
     }
 
@@ -252,7 +252,7 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if self.is_caller_satisfied.load(Ordering::Relaxed) {
+        if self.is_caller_fully_served.load(Ordering::Relaxed) {
             let mut state = self.server.state.lock();
             state.satisfied_peers.insert(self.caller.name.clone());
         }
@@ -262,7 +262,7 @@ impl Drop for Connection {
 /// Reads a request's body, up to the route's size limit.
 async fn read_body(route: &str, body: Incoming) -> Result<Bytes, Refusal> {
     let max_bytes = if route == protocol::HELLO_ROUTE {
-        MAX_HELLO_BYTES
+        MAX_CHECK_IN_BYTES
     } else {
         MAX_REQUEST_BYTES
     };

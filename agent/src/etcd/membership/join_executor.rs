@@ -118,14 +118,14 @@ impl<'a> MemberJoin<'a> {
         fail_point(changes_made);
         Retry::within(timeout)
             .every(RETRY_INTERVAL)
-            .run(|| self.advance_until_blocked())
+            .run(|| self.take_steps_until_wait())
             .map_err(RetryError::into_resumable_error)
     }
 
     /// Takes steps until the member votes, or until one has to wait.
-    fn advance_until_blocked(&mut self) -> Result<Id, RetryError> {
+    fn take_steps_until_wait(&mut self) -> Result<Id, RetryError> {
         for _ in 0..MAX_STEPS_IN_A_ROW {
-            match self.advance()? {
+            match self.take_next_step()? {
                 StepResult::Done(id) => return Ok(id),
                 StepResult::Wait(reason) => return Err(RetryError::Transient(reason)),
                 StepResult::Continue => {}
@@ -135,7 +135,7 @@ impl<'a> MemberJoin<'a> {
     }
 
     /// Reads the current state, and takes one step.
-    fn advance(&mut self) -> Result<StepResult> {
+    fn take_next_step(&mut self) -> Result<StepResult> {
         // `next_step` needs the cluster to be read before the host.
         let status = match self.cluster.query_status() {
             Ok(status) => status,

@@ -19,7 +19,7 @@ pub struct ProbeResult {
     pub blocked_traffic: Result<Vec<BlockedTraffic>, RequestError>,
 }
 
-/// The result of the hello request, in which this agent sends its host's ids and gets the peer's time and settings.
+/// The result of a check-in, in which this agent sends its host's ids and gets the peer's time and settings.
 #[derive(Debug, Clone)]
 pub struct HelloResult {
     pub reply: HelloReply,

@@ -32,8 +32,8 @@ const ANY_SOURCE_ADDRESS: Option<IpAddr> = None;
 
 impl PeerClient<'_> {
     /// Checks in with the peer, and tests every path between the two hosts.
-    pub async fn probe(&self, hello: &HelloRequest) -> Result<ProbeResult, RequestError> {
-        let (mut connection, hello_result) = self.send_hello(hello).await?;
+    pub async fn probe(&self, check_in: &HelloRequest) -> Result<ProbeResult, RequestError> {
+        let (mut connection, check_in_result) = self.send_hello(check_in).await?;
         let (paths, full_size_tcp_result) =
             tokio::join!(self.test_both_directions(&mut connection), self.test_full_size_tcp());
         let paths = paths?;
@@ -44,7 +44,7 @@ impl PeerClient<'_> {
             Ok(Vec::new())
         };
         Ok(ProbeResult {
-            hello: hello_result,
+            hello: check_in_result,
             paths,
             full_size_tcp_works: full_size_tcp_result,
             blocked_traffic: blocked_by_peer,
@@ -52,10 +52,10 @@ impl PeerClient<'_> {
     }
 
     /// Checks in with the peer and compares the two clocks. Also returns the connection, for further requests.
-    pub async fn send_hello(&self, hello: &HelloRequest) -> Result<(Connection, HelloResult), RequestError> {
+    pub async fn send_hello(&self, check_in: &HelloRequest) -> Result<(Connection, HelloResult), RequestError> {
         let mut connection = self.connect(ANY_SOURCE_ADDRESS, PacketSize::Small).await?;
         let sent_at = OffsetDateTime::now_utc();
-        let reply: HelloReply = connection.call(protocol::HELLO_ROUTE, hello).await?;
+        let reply: HelloReply = connection.call(protocol::HELLO_ROUTE, check_in).await?;
         let received_at = OffsetDateTime::now_utc();
 
         // The peer read its clock at some moment of the round trip, so only a time outside that span is an offset.

@@ -81,8 +81,8 @@ async fn check_in_once(server: &AgentServer, peer: &ClusterNode) -> Option<Check
         plan: server.plan(),
         peer,
     };
-    let (_, response) = client.send_hello(&request).await.ok()?;
-    let reply = response.reply;
+    let (_connection, result) = client.send_hello(&request).await.ok()?;
+    let reply = result.reply;
 
     if peer.roles.has(Role::ControlPlane) {
         server.set_revoked_keys(peer, reply.revoked_keys);
@@ -107,6 +107,7 @@ fn build_request(facts: &Facts, recipient: &ClusterNode, mode: ServerMode) -> Fa
 
     Ok(HelloRequest {
         host_ids: facts.machine_identity()?,
+        // This tells the peer that the sender is a `check --wait` command, and not the service.
         is_waiting: mode == ServerMode::Temporary,
         blocked_traffic: blocked_by_firewall,
         ..HelloRequest::default()

@@ -21,7 +21,7 @@ use crate::peer::protocol::{AbsentNodes, BlockedTraffic, HelloReply, HelloReques
 /// How long this host's own ids are cached for periodic check-ins, of which hundreds may arrive in a second.
 const MAX_SNAPSHOT_AGE: Duration = Duration::from_secs(1);
 /// How many of the nodes that have not checked in are named in a reply.
-const MAX_ABSENT_NAMES: usize = 5;
+const MAX_MISSING_NAMES: usize = 5;
 /// A reply lists the traffic that other hosts' firewalls block for at most this many hosts.
 const MAX_HOSTS_WITH_BLOCKED_TRAFFIC: usize = 64;
 
@@ -33,25 +33,27 @@ pub async fn answer(
     request: HelloRequest,
 ) -> Result<HelloReply, Refusal> {
     let plan = server.plan();
+    // A request that one of the caller's checks sends (`is_check`) gets fresh data. A periodic one may get cached data.
     let local_host = match recent_snapshot(server) {
         Some(snapshot) if !request.is_check => snapshot,
         _ => register_local_host(server).await?,
     };
     let is_control_plane = plan.node.roles.has(Role::ControlPlane);
     let is_from_this_host = request.host_ids.boot_id == local_host.boot_id;
-    // If this host's bundle lacks a node that the caller knows, the bundle is outdated. It then cannot tell reliably
-    // which nodes are absent, which means that they have not checked in.
+    // If this host's bundle lacks a node that the caller knows, the bundle is outdated. This host then cannot tell
+    // reliably which nodes have not checked in.
     let knows_callers_nodes =
         request.probed_nodes.iter().all(|name| server.is_in_bundle(name)) && server.is_in_bundle(&caller.name);
 
     let mut state = server.state.lock();
-    let check_in = state.registry.check_in(RegisteredHost {
+    let registration = state.registry.check_in(RegisteredHost {
         identity: caller.clone(),
         host_ids: request.host_ids,
         address: caller_address,
         blocked_traffic: request.blocked_traffic,
         checked_in_at: server.state.started_at.elapsed(),
     });
+    // Here and in the reply, `is_waiting` means that the sender is a `check --wait` command, and not the service.
     if request.is_waiting {
         state.waiting_peers.insert(caller.name.clone());
     }
@@ -61,8 +63,8 @@ pub async fn answer(
         settings: plan.shared_settings(),
         is_waiting: server.state.mode == ServerMode::Temporary,
         has_joined: local_host.has_joined,
-        conflicts: check_in.conflicts,
-        is_reinstalled: check_in.is_reinstalled,
+        conflicts: registration.conflicts,
+        is_reinstalled: registration.is_reinstalled,
         absent: None,
         revoked_keys: BTreeSet::new(),
         blocked_traffic_by_node: BTreeMap::new(),
@@ -70,7 +72,7 @@ pub async fn answer(
     if is_control_plane {
         reply.revoked_keys = plan.revoked_agent_keys.iter().cloned().collect();
         if request.is_check && (knows_callers_nodes || request.has_joined) {
-            reply.absent = Some(find_absent_nodes(plan, &state.registry));
+            reply.absent = Some(find_nodes_not_checked_in(plan, &state.registry));
         }
     }
     if is_from_this_host {
@@ -118,15 +120,15 @@ async fn register_local_host(server: &AgentServer) -> Result<LocalHostSnapshot, 
 }
 
 /// Counts the nodes in the bundle that have not checked in here, and names the first few.
-fn find_absent_nodes(plan: &Plan, registry: &PeerRegistry) -> AbsentNodes {
-    let absent_names = plan
+fn find_nodes_not_checked_in(plan: &Plan, registry: &PeerRegistry) -> AbsentNodes {
+    let missing_names = plan
         .peers
         .iter()
         .map(|peer| peer.name.as_str())
         .filter(|name| !registry.contains(name));
     AbsentNodes {
-        count: absent_names.clone().count(),
-        names: absent_names.take(MAX_ABSENT_NAMES).map(str::to_owned).collect(),
+        count: missing_names.clone().count(),
+        names: missing_names.take(MAX_MISSING_NAMES).map(str::to_owned).collect(),
     }
 }
 
