@@ -46,7 +46,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         alt_names: BTreeSet::new(),
         is_server: false,
     };
-    let client = ca.issue(&admin, &KeyPair::generate()?, arguments.ttl)?;
+    let client_certificate = ca.issue(&admin, &KeyPair::generate()?, arguments.ttl)?;
 
     let name = &project.cluster.name;
     let user = format!("{name}-admin");
@@ -60,8 +60,8 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
             "certificate-authority-data": BASE64_STANDARD.encode(&ca.files.public),
         }}],
         "users": [{"name": user, "user": {
-            "client-certificate-data": BASE64_STANDARD.encode(&client.public),
-            "client-key-data": BASE64_STANDARD.encode(&client.private),
+            "client-certificate-data": BASE64_STANDARD.encode(&client_certificate.public),
+            "client-key-data": BASE64_STANDARD.encode(&client_certificate.private),
         }}],
     });
     print_stdout(&write::document(&serde_yaml::to_value(kubeconfig)?))?;

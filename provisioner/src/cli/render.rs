@@ -180,7 +180,7 @@ impl<'a> Render<'a> {
         let credentials = Credentials::new(self.secrets.as_ref(), &project.cluster, &project.folder)?;
         let mut bundles = render_bundles(&project.cluster, &self.lock, &credentials)?;
 
-        self.warn_of_refused_changes(&bundles);
+        self.warn_of_changes_that_nodes_refuse(&bundles);
         self.lock
             .record_immutable_settings(bundles.iter().map(|bundle| &bundle.manifest.plan));
         if self.secrets.is_some() {
@@ -199,7 +199,7 @@ impl<'a> Render<'a> {
     }
 
     /// Adds a note for each changed setting that will make a joined node refuse its new bundle.
-    fn warn_of_refused_changes(&mut self, bundles: &[Bundle]) {
+    fn warn_of_changes_that_nodes_refuse(&mut self, bundles: &[Bundle]) {
         let Some(previous_lock) = &self.project.lock else {
             return;
         };
@@ -299,6 +299,7 @@ impl<'a> Render<'a> {
         }
         if changes_lock_file {
             batch.write(&project.lock_path, self.lock.to_text()?.as_bytes(), FileMode::PUBLIC)?;
+            // The lock file must be on disk before any bundle is.
             batch.barrier();
         }
         update.stage(&mut batch)?;

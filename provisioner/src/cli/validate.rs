@@ -95,9 +95,9 @@ fn compare_with_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mu
         }
         return Ok(());
     };
-    for contradiction in lock.contradictions(cluster) {
+    for changed_setting in lock.contradictions(cluster) {
         let advice = format!("Undo the edit. {}", start_over_advice(&lock_path));
-        problems.add_error(&locate(contradiction.key), contradiction.message, advice);
+        problems.add_error(&locate(changed_setting.key), changed_setting.message, advice);
     }
     if !problems.errors.is_empty() {
         return Ok(());

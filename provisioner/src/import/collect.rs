@@ -54,20 +54,20 @@ pub fn collect_files(paths: &[PathBuf]) -> Result<CollectedFiles> {
 }
 
 impl CollectedFiles {
-    /// Loads the file or folder at `path`. `argument` is the path on the command line that led to it.
-    fn visit(&mut self, path: &Path, argument: &Path) -> Result<()> {
-        let is_argument = path == argument;
+    /// Loads the file or folder at `path`. `named_path` is the path on the command line that led to it.
+    fn visit(&mut self, path: &Path, named_path: &Path) -> Result<()> {
+        let is_named_by_user = path == named_path;
         let Ok(canonical_path) = path.canonicalize() else {
-            // A broken link in a folder is skipped. An argument is read anyway: it may be a pipe, and if it does not
-            // exist, reading it gives the error.
-            if is_argument {
-                self.load_file(path, argument)?;
+            // A broken link in a folder is skipped. A path that the user named is read anyway: it may be a pipe, and if
+            // it does not exist, reading it gives the error.
+            if is_named_by_user {
+                self.load_file(path, named_path)?;
             }
             return Ok(());
         };
 
         // An absolute link in a copy of a host's files would lead to this machine's files.
-        if !is_argument && path.read_link().is_ok_and(|target| target.is_absolute()) {
+        if !is_named_by_user && path.read_link().is_ok_and(|target| target.is_absolute()) {
             return Ok(());
         }
         if !self.visited.insert(canonical_path) {
@@ -75,17 +75,17 @@ impl CollectedFiles {
         }
 
         if path.is_dir() {
-            self.visit_folder(path, argument)
-        } else if is_argument || path.is_file() {
-            self.load_file(path, argument)
+            self.visit_folder(path, named_path)
+        } else if is_named_by_user || path.is_file() {
+            self.load_file(path, named_path)
         } else {
             Ok(())
         }
     }
 
     /// Visits everything in `folder`, except `.git` and links to folders.
-    fn visit_folder(&mut self, folder: &Path, argument: &Path) -> Result<()> {
-        if folder.components().count() > argument.components().count() + MAX_NESTING_DEPTH {
+    fn visit_folder(&mut self, folder: &Path, named_path: &Path) -> Result<()> {
+        if folder.components().count() > named_path.components().count() + MAX_NESTING_DEPTH {
             let error = format!("{}: it is more than {MAX_NESTING_DEPTH} folders deep", folder.display());
             self.read_errors.push(error);
             return Ok(());
@@ -102,17 +102,19 @@ impl CollectedFiles {
             let path = folder.join(name);
             let is_link_to_folder = path.is_symlink() && path.is_dir();
             if !is_link_to_folder {
-                self.visit(&path, argument)?;
+                self.visit(&path, named_path)?;
             }
         }
         Ok(())
     }
 
-    fn load_file(&mut self, path: &Path, argument: &Path) -> Result<()> {
-        let is_argument = path == argument;
+    fn load_file(&mut self, path: &Path, named_path: &Path) -> Result<()> {
+        let is_named_by_user = path == named_path;
         let bytes = match read_with_size_limit(path) {
             Ok(bytes) => bytes,
-            Err(error) if is_argument => return Err(bad_input(format!("cannot read {}: {error}", path.display()))),
+            Err(error) if is_named_by_user => {
+                return Err(bad_input(format!("cannot read {}: {error}", path.display())));
+            }
             Err(error) => {
                 if !is_too_large_for_settings(path) {
                     self.read_errors.push(format!("{}: {error}", path.display()));
@@ -125,9 +127,9 @@ impl CollectedFiles {
         let is_binary = text.is_none();
         let text = text.unwrap_or_default();
         self.total_bytes += text.len();
-        self.check_limits(argument)?;
+        self.check_limits(named_path)?;
 
-        let host_root = find_host_root(path, argument);
+        let host_root = find_host_root(path, named_path);
         let path_below_root = host_root.as_ref().and_then(|root| path.strip_prefix(root).ok());
         self.inputs.push(InputFile {
             file: TextFile::new(path.display().to_string(), text),
@@ -137,19 +139,19 @@ impl CollectedFiles {
                 .display()
                 .to_string(),
             path_on_host: path_below_root.map(|relative| format!("/{}", relative.display())),
-            is_named_by_user: is_argument,
+            is_named_by_user,
             is_binary,
         });
         Ok(())
     }
 
     /// Fails if too many files or bytes have been loaded.
-    fn check_limits(&self, argument: &Path) -> Result<()> {
+    fn check_limits(&self, named_path: &Path) -> Result<()> {
         if self.total_bytes > MAX_IMPORTED_BYTES || self.visited.len() > MAX_IMPORTED_FILES {
             return Err(bad_input(format!(
                 "with {}, the input exceeds the limit of {MAX_IMPORTED_FILES} files or {} MiB. \
                  Name only the configuration files, or the folders that hold them.",
-                argument.display(),
+                named_path.display(),
                 MAX_IMPORTED_BYTES >> 20
             )));
         }
@@ -181,10 +183,10 @@ fn variables_folders_beside_inventories(inputs: &[InputFile]) -> Vec<PathBuf> {
 ///
 /// The root ends before a folder that is typical of a host:
 ///
-/// 1. Within `argument`, that is the last `etc`, or a path such as `usr/lib/systemd` or `var/lib/kubelet`. A plain
+/// 1. Within `named_path`, that is the last `etc`, or a path such as `usr/lib/systemd` or `var/lib/kubelet`. A plain
 ///    `var` or `opt` does not count, because the user's copy may itself be stored below one on this machine.
-/// 2. Otherwise, it is the first of `TOP_LEVEL_FOLDERS` below `argument`.
-fn find_host_root(path: &Path, argument: &Path) -> Option<PathBuf> {
+/// 2. Otherwise, it is the first of `TOP_LEVEL_FOLDERS` below `named_path`.
+fn find_host_root(path: &Path, named_path: &Path) -> Option<PathBuf> {
     let folders: Vec<_> = parent_folder(path).components().map(Component::as_os_str).collect();
     let is_one_of = |index: usize, names: &[&str]| {
         let folder = folders.get(index).and_then(|folder| folder.to_str());
@@ -196,10 +198,10 @@ fn find_host_root(path: &Path, argument: &Path) -> Option<PathBuf> {
             && is_one_of(index + 2, &["systemd", "kubelet"])
     };
 
-    let argument_length = argument.components().count().min(folders.len());
-    let within_argument = (0..argument_length).rfind(|&index| is_one_of(index, &["etc"]) || starts_lib_path(index));
-    let below_argument = (argument_length..folders.len()).find(|&index| is_one_of(index, &TOP_LEVEL_FOLDERS));
-    let root_length = within_argument.or(below_argument)?;
+    let named_path_length = named_path.components().count().min(folders.len());
+    let within_named_path = (0..named_path_length).rfind(|&index| is_one_of(index, &["etc"]) || starts_lib_path(index));
+    let below_named_path = (named_path_length..folders.len()).find(|&index| is_one_of(index, &TOP_LEVEL_FOLDERS));
+    let root_length = within_named_path.or(below_named_path)?;
     Some(folders[..root_length].iter().collect())
 }
 

@@ -16,7 +16,7 @@ use crate::limits::{MAX_EXPANDED_BYTES, MAX_EXPANDED_VALUES, MAX_NESTING_DEPTH};
 /// The anchor id that the parser gives to a value without an anchor.
 const NO_ANCHOR: usize = 0;
 
-/// The size of another program's file is divided by this to give its limit on the number of values.
+/// The limit on the number of values in a large third-party file is its size in bytes divided by this.
 const FILE_BYTES_PER_ALLOWED_VALUE: usize = 8;
 
 const EMPTY_COLLECTION_SIZE: ExpandedSize = ExpandedSize {

@@ -23,10 +23,10 @@ const EXTERNAL_ETCD_KEYS: [&str; 4] = ["etcd.endpoints", "etcd.caFile", "etcd.ce
 
 /// Decides `etcd.mode`, removes the etcd settings that do not apply in that mode, and returns the mode.
 ///
-/// `token_note` tells the user where to find `etcd.token`. It is shown if the token is needed and missing.
-pub fn complete_etcd(cluster: &mut Settings, hosts: &Hosts, token_note: &str, findings: &mut Findings) -> String {
-    // `assume` only acts if the mode is unset. Importing a member's own files sets it, so any members here are known
-    // only from an Ansible inventory.
+/// `token_hint` tells the user where to find `etcd.token`. It is shown if the token is needed and missing.
+pub fn complete_etcd(cluster: &mut Settings, hosts: &Hosts, token_hint: &str, findings: &mut Findings) -> String {
+    // Importing a member's own files sets the mode. So if the mode is still unset, any members are known only from an
+    // Ansible inventory.
     if hosts.all.iter().any(|host| host.values.contains(IS_ETCD_MEMBER)) {
         cluster.assume("etcd.mode", "systemd", "the inventory has an etcd group", findings);
     } else {
@@ -43,7 +43,7 @@ pub fn complete_etcd(cluster: &mut Settings, hosts: &Hosts, token_note: &str, fi
     }
 
     if mode == "systemd" {
-        cluster.require("etcd.token", token_note, findings);
+        cluster.require("etcd.token", token_hint, findings);
     } else {
         cluster.remove_subtree("etcd.token");
         cluster.remove_subtree("etcd.settings");
@@ -82,24 +82,24 @@ fn points_at_node(url: &str, hosts: &Hosts) -> bool {
 /// Completes all cluster-wide settings other than etcd's.
 pub fn complete(cluster: &mut Settings, nodes: &[Settings], findings: &mut Findings) {
     check_v1beta3(cluster, findings);
-    report_other_api_server_flags(cluster, findings);
+    report_unimported_api_server_flags(cluster, findings);
 
     cluster.set("apiVersion", "joinwright/v1", None);
     let adopted_comment = "the cluster already exists; remove this line to initialise a new cluster instead";
     cluster.set("kubernetes.adopted", true, Some(adopted_comment));
     complete_name(cluster, findings);
 
-    let version_note = "the server version that `kubectl version` prints";
-    cluster.require("kubernetes.version", version_note, findings);
+    let version_hint = "the server version that `kubectl version` prints";
+    cluster.require("kubernetes.version", version_hint, findings);
     if nodes.iter().filter(|node| is_control_plane(node)).count() > 1 {
-        let endpoint_note = "HOST:PORT of the control planes' load balancer";
-        cluster.require("kubernetes.endpoint", endpoint_note, findings);
+        let endpoint_hint = "HOST:PORT of the control planes' load balancer";
+        cluster.require("kubernetes.endpoint", endpoint_hint, findings);
     }
 
-    let pod_subnet_note = "the controller manager's --cluster-cidr, or the CNI plugin's IP pool";
-    cluster.require("network.podSubnet", pod_subnet_note, findings);
-    let service_subnet_note = "the API server's --service-cluster-ip-range";
-    cluster.require("network.serviceSubnet", service_subnet_note, findings);
+    let pod_subnet_hint = "the controller manager's --cluster-cidr, or the CNI plugin's IP pool";
+    cluster.require("network.podSubnet", pod_subnet_hint, findings);
+    let service_subnet_hint = "the API server's --service-cluster-ip-range";
+    cluster.require("network.serviceSubnet", service_subnet_hint, findings);
     complete_cni(cluster, findings);
 
     // With this many nodes, `validate` requires their subnets.
@@ -107,8 +107,8 @@ pub fn complete(cluster: &mut Settings, nodes: &[Settings], findings: &mut Findi
         cluster.require("network.nodeSubnets", "the subnets that the nodes are in", findings);
     }
     if nodes.is_empty() {
-        let nodes_note = "import the output of `kubectl get nodes -o yaml`, or an Ansible inventory";
-        cluster.require("nodes", nodes_note, findings);
+        let nodes_hint = "import the output of `kubectl get nodes -o yaml`, or an Ansible inventory";
+        cluster.require("nodes", nodes_hint, findings);
     }
 }
 
@@ -116,7 +116,7 @@ pub fn complete(cluster: &mut Settings, nodes: &[Settings], findings: &mut Findi
 ///
 /// The cluster's version may come from any file, so this cannot be checked while the document is read.
 fn check_v1beta3(cluster: &mut Settings, findings: &mut Findings) {
-    let Some(location) = remove_and_locate(cluster, USES_V1BETA3) else {
+    let Some(location) = remove_and_get_location(cluster, USES_V1BETA3) else {
         return;
     };
     let version = cluster.text("kubernetes.version").and_then(Version::find_in);
@@ -127,9 +127,9 @@ fn check_v1beta3(cluster: &mut Settings, findings: &mut Findings) {
 }
 
 /// Warns that most of the API server's flags are lost, if its command was imported without a ClusterConfiguration.
-fn report_other_api_server_flags(cluster: &mut Settings, findings: &mut Findings) {
+fn report_unimported_api_server_flags(cluster: &mut Settings, findings: &mut Findings) {
     let has_cluster_configuration = cluster.remove(HAS_CLUSTER_CONFIGURATION).is_some();
-    if let Some(location) = remove_and_locate(cluster, HAS_OTHER_API_SERVER_FLAGS)
+    if let Some(location) = remove_and_get_location(cluster, HAS_OTHER_API_SERVER_FLAGS)
         && !has_cluster_configuration
     {
         let description = "the API server's other flags, which are imported only from kubeadm's ClusterConfiguration";
@@ -142,7 +142,7 @@ fn complete_name(cluster: &mut Settings, findings: &mut Findings) {
     let is_invalid = cluster
         .text("name")
         .is_some_and(|name| name.parse::<ClusterName>().is_err());
-    if is_invalid && let Some(location) = remove_and_locate(cluster, "name") {
+    if is_invalid && let Some(location) = remove_and_get_location(cluster, "name") {
         findings.add_left_out(
             &location,
             "the cluster's name, which is not a valid name in a cluster file",
@@ -156,7 +156,7 @@ fn complete_cni(cluster: &mut Settings, findings: &mut Findings) {
     const KEY: &str = "network.cni.name";
 
     let is_unknown = cluster.text(KEY).is_some_and(|name| name.parse::<CniName>().is_err());
-    if is_unknown && let Some(location) = remove_and_locate(cluster, KEY) {
+    if is_unknown && let Some(location) = remove_and_get_location(cluster, KEY) {
         findings.add_left_out(&location, "the CNI plugin, which joinwright does not know");
     }
     let reason = "no imported file names a known CNI plugin; the firewall will open no CNI ports";
@@ -169,7 +169,7 @@ fn complete_cni(cluster: &mut Settings, findings: &mut Findings) {
 }
 
 /// Removes a setting, and returns the file and line that it came from.
-fn remove_and_locate(cluster: &mut Settings, dotted_key: &str) -> Option<FileLocation> {
+fn remove_and_get_location(cluster: &mut Settings, dotted_key: &str) -> Option<FileLocation> {
     cluster.remove(dotted_key)?.location
 }
 

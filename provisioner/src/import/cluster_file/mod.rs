@@ -27,11 +27,11 @@ pub fn build(state: ImportState) -> (String, Report) {
     let mut findings = state.findings;
 
     reconcile_candidates(&mut candidates);
-    let token_note = candidates.missing_note_or("etcd.token", "the ETCD_INITIAL_CLUSTER_TOKEN of any etcd member");
+    let token_hint = candidates.missing_note_or("etcd.token", "the ETCD_INITIAL_CLUSTER_TOKEN of any etcd member");
     let no_key_prefix = "";
     let mut settings = Settings::from_chosen(candidates.resolve(no_key_prefix, &mut findings));
 
-    let etcd_mode = cluster::complete_etcd(&mut settings, &state.hosts, &token_note, &mut findings);
+    let etcd_mode = cluster::complete_etcd(&mut settings, &state.hosts, &token_hint, &mut findings);
     let nodes = nodes::build_all(state.hosts, &etcd_mode, &mut findings);
     cluster::complete(&mut settings, &nodes, &mut findings);
 

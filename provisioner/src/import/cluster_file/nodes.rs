@@ -23,10 +23,10 @@ pub fn build_all(hosts: Hosts, etcd_mode: &str, findings: &mut Findings) -> Vec<
 fn build_node(mut host: Host, etcd_mode: &str, has_node_list: bool, findings: &mut Findings) -> Option<Settings> {
     let display_name = display_name_of(&host);
     let key_prefix = format!("{display_name}'s ");
-    let etcd_name_note = host
+    let etcd_name_hint = host
         .values
         .missing_note_or("etcd.name", "the ETCD_NAME of this node's etcd member");
-    let data_dir_note = host
+    let data_dir_hint = host
         .values
         .missing_note_or("etcd.dataDir", "the ETCD_DATA_DIR of this node's etcd member");
     // A guess matters only if no file gave a definite value for its key.
@@ -51,13 +51,13 @@ fn build_node(mut host: Host, etcd_mode: &str, has_node_list: bool, findings: &m
 
     report_guesses(&mut node, &host.guesses, &key_prefix, findings);
     node.require_with_owner(&key_prefix, "name", "the node's host name", findings);
-    let address_note = "the IP address at which the other nodes reach this one";
-    node.require_with_owner(&key_prefix, "address", address_note, findings);
+    let address_hint = "the IP address at which the other nodes reach this one";
+    node.require_with_owner(&key_prefix, "address", address_hint, findings);
     simplify_addresses(&mut node);
 
     if roles.etcd {
-        node.require_with_owner(&key_prefix, "etcd.name", &etcd_name_note, findings);
-        node.require_with_owner(&key_prefix, "etcd.dataDir", &data_dir_note, findings);
+        node.require_with_owner(&key_prefix, "etcd.name", &etcd_name_hint, findings);
+        node.require_with_owner(&key_prefix, "etcd.dataDir", &data_dir_hint, findings);
     } else {
         node.remove_subtree("etcd");
     }

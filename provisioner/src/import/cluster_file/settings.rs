@@ -111,17 +111,17 @@ impl Settings {
         self.by_key.retain(|key, _| !key.starts_with(&prefix));
     }
 
-    /// If a key has no value, marks it `<missing>` and reports it. `note` tells the user what to fill in.
-    pub fn require(&mut self, dotted_key: &str, note: &str, findings: &mut Findings) {
-        let no_owner = "";
-        self.require_with_owner(no_owner, dotted_key, note, findings);
+    /// If a key has no value, marks it `<missing>` and reports it. `hint` tells the user what to fill in.
+    pub fn require(&mut self, dotted_key: &str, hint: &str, findings: &mut Findings) {
+        let no_key_prefix = "";
+        self.require_with_owner(no_key_prefix, dotted_key, hint, findings);
     }
 
-    /// Like `require`, but the finding has `owner`, such as `cp1's `, before the key.
-    pub fn require_with_owner(&mut self, owner: &str, dotted_key: &str, note: &str, findings: &mut Findings) {
+    /// Like `mark_missing_if_unset`, but the finding has `key_prefix`, such as `cp1's `, before the key.
+    pub fn require_with_owner(&mut self, key_prefix: &str, dotted_key: &str, hint: &str, findings: &mut Findings) {
         if self.get(dotted_key).is_none() {
-            findings.add(MISSING, Fail, format!("{owner}{dotted_key}"), note);
-            self.set(dotted_key, MISSING_PLACEHOLDER, Some(note));
+            findings.add(MISSING, Fail, format!("{key_prefix}{dotted_key}"), hint);
+            self.set(dotted_key, MISSING_PLACEHOLDER, Some(hint));
         }
     }
 

@@ -129,19 +129,19 @@ pub fn check_advertised_urls(member: &EtcdMember, findings: &mut Findings) {
     } else {
         peer_urls
             .iter()
-            .all(|url| is_rendered_url(url, address, ports::ETCD_PEER))
+            .all(|url| is_https_url_at(url, address, ports::ETCD_PEER))
     };
     if !peer_urls_match {
-        warn_of_url(member, PEER_URLS, ports::ETCD_PEER, findings);
+        warn_of_incompatible_url(member, PEER_URLS, ports::ETCD_PEER, findings);
     }
 
     let client_urls = member.config.list(CLIENT_URLS);
     let client_urls_match = client_urls
         .iter()
         .filter(|url| host_in_url(url).is_some())
-        .all(|url| is_rendered_url(url, address, ports::ETCD_CLIENT));
+        .all(|url| is_https_url_at(url, address, ports::ETCD_CLIENT));
     if !client_urls_match {
-        warn_of_url(member, CLIENT_URLS, ports::ETCD_CLIENT, findings);
+        warn_of_incompatible_url(member, CLIENT_URLS, ports::ETCD_CLIENT, findings);
     }
 }
 
@@ -155,11 +155,11 @@ fn advertised_address(member: &EtcdMember) -> Option<IpAddr> {
 }
 
 /// Whether `url` is `https://ADDRESS:PORT`. It is false if `address` is `None`.
-fn is_rendered_url(url: &str, address: Option<IpAddr>, port: u16) -> bool {
+fn is_https_url_at(url: &str, address: Option<IpAddr>, port: u16) -> bool {
     address.is_some_and(|address| url.parse().ok() == Some(EtcdUrl::https(address, port)))
 }
 
-fn warn_of_url(member: &EtcdMember, flag: &str, port: u16, findings: &mut Findings) {
+fn warn_of_incompatible_url(member: &EtcdMember, flag: &str, port: u16, findings: &mut Findings) {
     let name = member.name().unwrap_or_else(|_| "this member".to_owned());
     let message = format!("{flag} of {name} must be https://ADDRESS:{port}, with the node's IP address");
     findings.add(ETCD_ADOPTION, Warn, member.location_of(flag), message);

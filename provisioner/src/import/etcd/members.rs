@@ -79,11 +79,11 @@ fn host_aliases(member: &EtcdMember) -> Vec<String> {
 fn record_name_and_data_dir(member: &EtcdMember, host_values: &mut Candidates) {
     match member.name() {
         Ok(name) => host_values.add("etcd.name", name, &member.location_of("name")),
-        Err(note) => host_values.add_missing_note("etcd.name", &note),
+        Err(hint) => host_values.add_missing_note("etcd.name", &hint),
     }
     match member.data_dir() {
         Ok(data_dir) => host_values.add("etcd.dataDir", data_dir, &member.location_of("data-dir")),
-        Err(note) => host_values.add_missing_note("etcd.dataDir", &note),
+        Err(hint) => host_values.add_missing_note("etcd.dataDir", &hint),
     }
 }
 
@@ -94,8 +94,8 @@ fn record_token(member: &EtcdMember, cluster: &mut Candidates) {
     let has_unit = matches!(member.launcher, EtcdLauncher::SystemdUnit { .. });
     if let Some(token) = member.config.get(TOKEN_FLAG) {
         cluster.add("etcd.token", token.text.as_str(), &token.location);
-    } else if has_unit && let Err(note) = member.ensure_known(TOKEN_FLAG) {
-        cluster.add_missing_note("etcd.token", &note);
+    } else if has_unit && let Err(hint) = member.ensure_known(TOKEN_FLAG) {
+        cluster.add_missing_note("etcd.token", &hint);
     } else {
         cluster.add_fallback("etcd.token", DEFAULT_TOKEN, &member.location_of("name"));
     }

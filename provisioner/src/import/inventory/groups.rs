@@ -9,7 +9,7 @@ use crate::import::input::ansible::VariablesScope;
 use crate::limits::{MAX_NESTING_DEPTH, MAX_NODES};
 
 /// The group that contains every host and every other group.
-const ALL: &str = "all";
+const GROUP_ALL: &str = "all";
 
 /// The variable that orders groups of the same depth. The group with the higher number wins.
 const GROUP_PRIORITY: &str = "ansible_group_priority";
@@ -64,7 +64,7 @@ impl Inventory {
 
     /// Puts the group `child` into the group `parent`. Fails if that would make a cycle.
     pub fn add_child_group(&mut self, parent: &str, child: &str) -> Result<(), String> {
-        if child == ALL || self.with_ancestors(vec![parent]).contains(child) {
+        if child == GROUP_ALL || self.with_ancestors(vec![parent]).contains(child) {
             return Err(format!("the group {child} would contain itself"));
         }
         let group = self.groups.entry(child.to_owned()).or_default();
@@ -106,7 +106,7 @@ impl Inventory {
             VariablesScope::Host(name) => self.hosts.contains_key(name),
             VariablesScope::Group(_) if self.hosts.is_empty() => false,
             VariablesScope::Group(name) => {
-                name == ALL
+                name == GROUP_ALL
                     || self.hosts.values().any(|host| host.groups.contains(name))
                     || self.groups.values().any(|group| group.parents.contains(name))
             }
@@ -133,7 +133,7 @@ impl Inventory {
     /// Returns all groups of a host, from the lowest precedence to the highest: by depth, then priority, then name.
     fn groups_by_precedence<'a>(&'a self, host: &'a InventoryHost, depths: &HashMap<&str, usize>) -> Vec<&'a str> {
         let mut direct_groups: Vec<_> = host.groups.iter().map(String::as_str).collect();
-        direct_groups.push(ALL);
+        direct_groups.push(GROUP_ALL);
 
         let mut groups = Vec::from_iter(self.with_ancestors(direct_groups));
         groups.sort_by_key(|&group| {
@@ -197,10 +197,10 @@ impl Inventory {
 
     /// Returns each group's depth: the length of the longest chain of parents from it up to `all`.
     fn group_depths(&self) -> HashMap<&str, usize> {
-        let mut depths = HashMap::from([(ALL, 0)]);
+        let mut depths = HashMap::from([(GROUP_ALL, 0)]);
         // Each pass gets at least one more level of nesting right.
         for _ in 0..MAX_NESTING_DEPTH {
-            for (name, group) in self.groups.iter().filter(|(name, _)| *name != ALL) {
+            for (name, group) in self.groups.iter().filter(|(name, _)| *name != GROUP_ALL) {
                 let depth_of = |parent: &String| depths.get(parent.as_str()).copied().unwrap_or(TOP_LEVEL_DEPTH);
                 let deepest_parent = group.parents.iter().map(depth_of).max().unwrap_or(0);
                 depths.insert(name, deepest_parent + 1);

@@ -39,7 +39,7 @@ pub fn read_service(service: &Service<'_>, lookup: &mut FileLookup<'_>, state: &
         state
             .findings
             .add(UNREADABLE, Unknown, service.command_location(), message);
-        config = config_of_direct_start(service.input, &[], &service.variables);
+        config = config_from_arguments_and_variables(service.input, &[], &service.variables);
     }
 
     if let Some(config) = config {
@@ -54,7 +54,7 @@ pub fn read_service(service: &Service<'_>, lookup: &mut FileLookup<'_>, state: &
 /// Adds the member that an environment file configures, when no imported unit reads that file.
 pub fn read_environment_file(input: &InputFile, lookup: &mut FileLookup<'_>, state: &mut ImportState) {
     let variables = environment::read_variables(&input.file, &mut state.findings);
-    if let Some(config) = config_of_direct_start(input, &[], &variables) {
+    if let Some(config) = config_from_arguments_and_variables(input, &[], &variables) {
         add_member(input, config, EtcdLauncher::Unknown, lookup, state);
     }
 }
@@ -66,7 +66,7 @@ pub fn read_yaml_file(input: &InputFile, lookup: &mut FileLookup<'_>, state: &mu
         Some(path_on_host) => glob::Pattern::escape(path_on_host),
         None => input.file.file_name().to_owned(),
     };
-    if let Some(config) = config_of_direct_start(input, &["--config-file", &path], &[]) {
+    if let Some(config) = config_from_arguments_and_variables(input, &["--config-file", &path], &[]) {
         add_member(input, config, EtcdLauncher::Unknown, lookup, state);
     }
 }
@@ -92,7 +92,11 @@ fn check_user(service: &Service<'_>, findings: &mut Findings) {
 }
 
 /// Returns the configuration that etcd would have if it were started directly, with `arguments` and `variables`.
-fn config_of_direct_start(input: &InputFile, arguments: &[&str], variables: &[Setting]) -> Option<EtcdConfig> {
+fn config_from_arguments_and_variables(
+    input: &InputFile,
+    arguments: &[&str],
+    variables: &[Setting],
+) -> Option<EtcdConfig> {
     let word = |text: &str| LocatedText {
         text: text.to_owned(),
         location: input.file.whole_file_location(),

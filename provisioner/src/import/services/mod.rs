@@ -74,7 +74,7 @@ fn check_dependency_on_etcd(service: &Service<'_>, findings: &mut Findings) {
     }
 }
 
-/// Reads a file on its own. A file of etcd or the API server is skipped if it was already read as part of a service.
+/// Reads a configuration file without its unit. Skips etcd's and the API server's files if a unit has used them.
 fn read_standalone_file(file: DetectedFile<'_>, lookup: &mut FileLookup<'_>, state: &mut ImportState) {
     let input = file.input;
     match file.kind {

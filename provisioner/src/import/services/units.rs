@@ -129,7 +129,7 @@ fn load_service<'a>(
     let mut missing_files: Vec<_> = environment
         .missing
         .iter()
-        .map(|line| path_in(line).to_owned())
+        .map(|line| path_in_setting(line).to_owned())
         .collect();
     if !has_unit_file && command.is_empty() {
         missing_files.push(unit_name.to_owned());
@@ -177,7 +177,7 @@ fn load_environment(
     let mut missing = Vec::new();
     let Ok(variables) = systemd::service_environment(settings, |line| {
         let mut files = Vec::new();
-        for input in lookup.find(unit, path_in(line)) {
+        for input in lookup.find(unit, path_in_setting(line)) {
             lookup.mark_used(input);
             files.push(close_open_quotes(&input.file, findings));
         }
@@ -210,7 +210,7 @@ fn report_missing_files(
                 UNREADABLE,
                 Unknown,
                 &line.location,
-                lookup.explain_not_found(unit, path_in(line)),
+                lookup.explain_not_found(unit, path_in_setting(line)),
             );
         }
     }
@@ -219,7 +219,7 @@ fn report_missing_files(
 /// Returns the service's working directory, if it is known.
 fn working_directory(settings: &[Setting], has_unit_file: bool) -> Option<String> {
     let directory = match systemd::last_setting(settings, "Service", "WorkingDirectory") {
-        Some(setting) if !setting.value.is_empty() => path_in(setting),
+        Some(setting) if !setting.value.is_empty() => path_in_setting(setting),
         // This is systemd's default. It can be assumed only if the unit file was imported.
         _ if has_unit_file => "/",
         _ => return None,
@@ -233,6 +233,6 @@ fn working_directory(settings: &[Setting], has_unit_file: bool) -> Option<String
 }
 
 /// Returns the path in a setting, without the leading `-` that marks it as optional.
-fn path_in(setting: &Setting) -> &str {
+fn path_in_setting(setting: &Setting) -> &str {
     setting.value.trim_start_matches('-')
 }

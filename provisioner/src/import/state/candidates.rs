@@ -30,8 +30,8 @@ pub struct Candidate {
 #[derive(Debug, Default)]
 pub struct Candidates {
     by_key: BTreeMap<Key, Vec<Candidate>>,
-    /// Notes that tell the user where to find a key's value, in case no file gives it.
-    missing_notes: BTreeMap<&'static str, String>,
+    /// Hints that tell the user where to find a key's value, in case no file gives it.
+    missing_value_hints: BTreeMap<&'static str, String>,
 }
 
 impl Candidates {
@@ -74,16 +74,16 @@ impl Candidates {
         self.add_fallback("kubernetes.endpoint", with_default_port(endpoint), location);
     }
 
-    /// Records where the user can find a key's value, in case no file gives it. The first note for a key is kept.
-    pub fn add_missing_note(&mut self, dotted_key: &'static str, note: &str) {
-        // The note becomes a YAML comment, which a line break would end.
-        let one_line = note.replace(char::is_control, " ");
-        self.missing_notes.entry(dotted_key).or_insert(one_line);
+    /// Records where the user can find a key's value, in case no file gives it. The first hint for a key is kept.
+    pub fn add_missing_note(&mut self, dotted_key: &'static str, hint: &str) {
+        // The hint becomes a YAML comment, which a line break would end.
+        let one_line = hint.replace(char::is_control, " ");
+        self.missing_value_hints.entry(dotted_key).or_insert(one_line);
     }
 
-    /// Returns the note that `add_missing_note` recorded for a key, or else `default`.
+    /// Returns the hint that `add_missing_value_hint` recorded for a key, or else `default`.
     pub fn missing_note_or(&self, dotted_key: &str, default: &str) -> String {
-        self.missing_notes
+        self.missing_value_hints
             .get(dotted_key)
             .map_or(default, String::as_str)
             .to_owned()
@@ -113,8 +113,8 @@ impl Candidates {
         }
     }
 
-    /// Makes each fallback definite if it `conflicts` with the key's first definite value, so that `resolve` reports
-    /// the difference.
+    /// Makes each fallback definite if it `conflicts` with the key's first definite value, so that `choose_values`
+    /// reports the difference.
     pub fn promote_conflicting_fallbacks(&mut self, dotted_key: &str, conflicts: impl Fn(&Yaml, &Yaml) -> bool) {
         let Some(candidates) = self.by_key.get_mut(&parse_key(dotted_key)) else {
             return;

@@ -87,13 +87,13 @@ impl EtcdMember {
         matches!(self.launcher, EtcdLauncher::StaticPod { .. })
     }
 
-    /// Returns the member's name, or a note that tells the user where to find it.
+    /// Returns the member's name, or a hint that tells the user where to find it.
     pub fn name(&self) -> Result<String, String> {
         self.ensure_known("name")?;
         Ok(self.config.name().to_owned())
     }
 
-    /// Returns the absolute path of the data directory, or a note that tells the user why it is not known.
+    /// Returns the absolute path of the data directory, or a hint that tells the user why it is not known.
     pub fn data_dir(&self) -> Result<String, String> {
         self.ensure_known("data-dir")?;
         self.absolute_path(&self.config.data_dir())
