@@ -2,6 +2,8 @@
 //!
 //! The result for each node is a bundle: a folder with the node's settings (node.json) and the files for its host.
 //!
+//! `cluster.lock` records what earlier renders decided, as `Cargo.lock` does for builds.
+//!
 //! Only the commands and the formats of the stored files are stable. This crate's Rust API is not.
 //!
 //! Each layer uses only the layers below it:
@@ -12,7 +14,7 @@
 //! | Work that the commands do | `output`, `import`, `agent_client` |
 //! | Each node's files | `render` |
 //! | Each node's settings | `plan` |
-//! | The lock file and the secrets | `state` |
+//! | `cluster.lock` and the secrets | `state` |
 //! | The validated cluster file | `config` |
 //! | YAML | `yaml` |
 //! | Helpers | `limits`, `node_list`, `progress` |
@@ -35,7 +37,7 @@ mod render;
 /// Works out each node's settings, which its bundle holds in node.json.
 mod plan;
 
-/// Reads and updates the lock file and the secrets.
+/// Reads and updates `cluster.lock` and the secrets.
 mod state;
 
 /// Parses and validates the cluster file.

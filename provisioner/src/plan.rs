@@ -25,6 +25,7 @@ const DIGEST_LENGTH: usize = 6;
 /// Builds the nodes' plans. The parts that all plans share are computed once, in `new`.
 pub struct Planner<'a> {
     cluster: &'a Cluster,
+    /// `cluster.lock`, which records what earlier renders decided.
     lock: &'a LockFile,
     ca_hash: String,
     /// Indexes into `cluster.nodes` of the control planes and the etcd hosts.
@@ -275,13 +276,13 @@ fn setting_digests(cluster: &Cluster, node: &Node) -> Result<BTreeMap<String, St
 
     add("firewall.extraPorts", &cluster.firewall.extra_ports_json()?);
     if roles.runs_kubelet() {
-        let for_every_node = (
+        let shared_kubeadm_settings = (
             &kubeadm.kubelet,
             &kubeadm.kube_proxy,
             &kubeadm.skip_in_init,
             &kubeadm.skip_in_join,
         );
-        add("kubeadm", &serde_json::to_vec(&for_every_node)?);
+        add("kubeadm", &serde_json::to_vec(&shared_kubeadm_settings)?);
     }
     if roles.has(Role::ControlPlane) {
         add("kubeadm.clusterConfiguration", &serde_json::to_vec(&kubeadm.cluster)?);

@@ -27,7 +27,7 @@ pub struct Cluster {
     /// The address at which every node reaches the API server.
     pub endpoint: Endpoint,
     /// The control plane that runs `kubeadm init`, if the cluster file names one. The first render records its choice
-    /// in the lock file, and later renders use that record.
+    /// in `cluster.lock`, and later renders use that record.
     pub founder: Option<NodeName>,
     /// Whether the cluster was initialised without joinwright.
     pub is_adopted: bool,

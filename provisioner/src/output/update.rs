@@ -24,7 +24,8 @@ use crate::config::Cluster;
 use crate::progress;
 use crate::render::Bundle;
 
-/// The changes that bring the output folder in line with a render. Nothing is written before [`Self::stage`].
+/// The changes that bring the output folder in line with a render. Nothing is written before
+/// [`Self::add_to_batch`].
 pub struct OutputUpdate {
     folder: PathBuf,
     cluster_name: ClusterName,
@@ -103,7 +104,7 @@ impl OutputUpdate {
         let node = bundle.node_name();
         let new = &bundle.manifest;
         if let Some(old) = self.read_old_manifest(node)? {
-            if let Some(replacement) = key_replacement(&old, new) {
+            if let Some(replacement) = describe_key_replacement(&old, new) {
                 self.key_loss = Some(KeyLoss {
                     bundle_folder: self.bundle_folder(node),
                     replacement,
@@ -266,7 +267,7 @@ impl OutputUpdate {
     pub fn stage(&self, batch: &mut Batch) -> Result<()> {
         gitignore::stage(&self.folder, &self.changes, batch)?;
         for chunk in progress::track_chunks("files", self.changes.iter()) {
-            // Consecutive writes are staged together, which lets them run in parallel.
+            // Consecutive writes are added together, which lets them run in parallel.
             for writes_or_removals in chunk.chunk_by(|a, b| a.new.is_some() == b.new.is_some()) {
                 let mut writes = Vec::new();
                 for change in writes_or_removals {
@@ -297,7 +298,7 @@ impl OutputUpdate {
 
 /// Describes what would replace the real keys in `old`, for an error message. Returns `None` if no key is lost: `old`
 /// has only placeholders (from `--no-secrets`), or `new` has real keys from the same CA.
-fn key_replacement(old: &Manifest, new: &Manifest) -> Option<&'static str> {
+fn describe_key_replacement(old: &Manifest, new: &Manifest) -> Option<&'static str> {
     if old.placeholders {
         None
     } else if new.placeholders {

@@ -31,7 +31,7 @@ impl Bundle {
         Ok(serde_json::to_string_pretty(&self.manifest)? + "\n")
     }
 
-    /// The hash of the bundle's settings and files, which the lock file records. It leaves out the generation, the
+    /// The hash of the bundle's settings and files, which `cluster.lock` records. It leaves out the generation, the
     /// version number that rises whenever this hash changes.
     pub fn digest(&self) -> Result<String> {
         manifest_digest(&self.manifest)

@@ -190,8 +190,8 @@ impl<'a> Credentials<'a> {
     }
 }
 
-/// The hash of the cluster CA's public key, as kubeadm pins it. It is all zeros if the cluster has never been rendered
-/// with secrets.
+/// The hash of the cluster CA's public key, as kubeadm pins it. It is all zeros if `cluster.lock` does not record it
+/// yet, because the cluster has never been rendered with secrets.
 pub(super) fn ca_hash(lock: &LockFile) -> String {
     match lock.authorities.get(Ca::Cluster.file_stem()) {
         Some(fingerprint) => fingerprint.clone(),

@@ -33,7 +33,7 @@ pub fn render_member(
     };
     let initial_cluster = if member.initial {
         // An initial member is one of those that started the etcd cluster. It always gets the original list of members,
-        // from the lock file, because etcd derives its cluster id from that list.
+        // as `cluster.lock` records it, because etcd derives its cluster id from that list.
         let members = lock.etcd.initial_members.iter();
         join(
             members.map(|member| format!("{}={}", member.name, member.peer_url)),

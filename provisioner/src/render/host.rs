@@ -17,6 +17,7 @@ pub fn render(plan: &Plan, templates: &Templates, files: &mut BundleFiles) -> Re
     let mut nodes = vec![&plan.node];
     nodes.extend(&plan.peers);
     let values = json!({"begin": hosts::BEGIN, "end": hosts::END, "hosts": nodes});
+    // A `Block` replaces only the lines between the two markers, and keeps the rest of the host's file.
     files.add_public(paths::HOSTS, FileKind::Block, templates.render("hosts", &values)?)?;
 
     if plan.node.roles.runs_kubelet() {

@@ -31,7 +31,7 @@ pub use credentials::Credentials;
 use templates::Templates;
 
 /// Renders every node's bundle, in the order of the nodes' names. The caller has to set each bundle's generation, which
-/// is its version number.
+/// is its version number. `lock` is `cluster.lock`, which records what earlier renders decided.
 pub fn render_bundles(cluster: &Cluster, lock: &LockFile, credentials: &Credentials<'_>) -> Result<Vec<Bundle>> {
     let templates = Templates::new()?;
     let planner = Planner::new(cluster, lock, credentials::ca_hash(lock));

@@ -45,7 +45,8 @@ impl Templates {
         Ok(Self(tera))
     }
 
-    /// Renders a template. It can use each field of `values` as a variable, and [`NOTICE`] as `notice`.
+    /// Renders a template. It can use each field of `values` as a variable, and
+    /// [`GENERATED_FILE_NOTICE`] as `notice`.
     pub fn render(&self, name: &str, values: &serde_json::Value) -> Result<String> {
         let mut context = Context::from_serialize(values)?;
         context.insert("notice", NOTICE);

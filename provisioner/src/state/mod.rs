@@ -1,6 +1,6 @@
-//! Reads and updates what is kept beside the cluster file between renders: the lock file and the secrets.
+//! Reads and updates what is kept beside the cluster file between renders: `cluster.lock` and the secrets.
 
-/// The lock file, which records what earlier renders decided.
+/// The lock file, `cluster.lock`, which records what earlier renders decided.
 pub mod lock;
 /// Opens a cluster file, and finds its lock file and its secrets.
 pub mod project;

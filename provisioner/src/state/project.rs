@@ -1,4 +1,4 @@
-//! Opens a cluster file, and finds its lock file and its secrets.
+//! Opens a cluster file, and finds its secrets and its lock file (`cluster.lock`, the record of earlier renders).
 
 use std::path::{Path, PathBuf};
 

@@ -21,12 +21,12 @@ pub fn validate(section: Option<&parsed::Agent>, problems: &mut Problems) -> Age
 
     if let Some(port) = section.port.located() {
         agent.port = port.0;
-        check_port_is_free(agent.port, &port.location, problems);
+        check_port_is_not_reserved(agent.port, &port.location, problems);
     }
     if let Some(metrics) = section.metrics.located() {
         agent.metrics = metrics.0;
         if let Some(address) = agent.metrics {
-            check_port_is_free(address.port(), &metrics.location, problems);
+            check_port_is_not_reserved(address.port(), &metrics.location, problems);
         }
     }
     if let Some(location) = section.metrics.location().or(section.port.location())
@@ -52,7 +52,7 @@ pub fn validate(section: Option<&parsed::Agent>, problems: &mut Problems) -> Age
 }
 
 /// Reports a port that Kubernetes, etcd or a network plugin may use.
-fn check_port_is_free(port: u16, location: &Location, problems: &mut Problems) {
+fn check_port_is_not_reserved(port: u16, location: &Location, problems: &mut Problems) {
     let conflict = ports::TABLE
         .iter()
         .find(|known_port| known_port.condition != PortCondition::Agent && includes_tcp_port(known_port.traffic, port));

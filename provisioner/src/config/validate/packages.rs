@@ -8,8 +8,8 @@ use crate::config::parsed::{self, UpstreamRepository};
 use crate::config::upstream_packages::upstream_repositories;
 use crate::yaml::{Location, Problems, ShortOrLong};
 
-/// Returns the sources from which `joinwright-agent bootstrap` installs missing packages, or `None` for `packages:
-/// false`.
+/// Returns the sources from which `joinwright-agent bootstrap` installs missing packages. Returns `None` for
+/// `packages: false`.
 pub fn validate(
     setting: Option<&ShortOrLong<bool, parsed::Packages>>,
     kubernetes_version: Option<Version>,
@@ -57,14 +57,14 @@ fn validate_repositories(
 
     let identities = repositories
         .iter()
-        .map(|(repository, location)| (identity(repository), *location));
+        .map(|(repository, location)| (format_url_and_suite(repository), *location));
     report_duplicates(identities, "repository", "Keep one of the two.", problems);
 
     repositories.into_iter().map(|(repository, _)| repository).collect()
 }
 
 /// Returns the format, URL and suite. Two repositories that share all three are the same.
-fn identity(repository: &Repository) -> (PackageFormat, &str, Option<&SuiteOrComponent>) {
+fn format_url_and_suite(repository: &Repository) -> (PackageFormat, &str, Option<&SuiteOrComponent>) {
     let url = repository.url.as_str().trim_end_matches('/');
     (repository.format, url, repository.suite.first())
 }

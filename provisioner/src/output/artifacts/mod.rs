@@ -53,7 +53,7 @@ pub struct ArtifactBuilder<'a> {
     /// The nodes that get no seed because it would expose keys.
     nodes_without_seed: Vec<NodeName>,
     /// The nodes whose user-data is too large for AWS.
-    oversized_nodes: Vec<NodeName>,
+    nodes_with_oversized_user_data: Vec<NodeName>,
 }
 
 /// What [`ArtifactBuilder`] built for one node.
@@ -69,7 +69,7 @@ impl<'a> ArtifactBuilder<'a> {
             cluster,
             templates: Templates::new()?,
             nodes_without_seed: Vec::new(),
-            oversized_nodes: Vec::new(),
+            nodes_with_oversized_user_data: Vec::new(),
         })
     }
 
@@ -91,7 +91,7 @@ impl<'a> ArtifactBuilder<'a> {
                 self.nodes_without_seed.push(bundle.node_name().clone());
             }
             if node.user_data_bytes > MAX_AWS_USER_DATA_BYTES {
-                self.oversized_nodes.push(bundle.node_name().clone());
+                self.nodes_with_oversized_user_data.push(bundle.node_name().clone());
             }
         }
         Ok(built.into_iter().map(|node| node.artifacts).collect())
@@ -145,11 +145,11 @@ impl<'a> ArtifactBuilder<'a> {
                 node_list::abbreviate(self.nodes_without_seed.iter())
             ));
         }
-        if let Some(first) = self.oversized_nodes.first() {
+        if let Some(first) = self.nodes_with_oversized_user_data.first() {
             notes.push(format!(
                 "The user-data of {}, such as {first}, exceeds AWS's limit of 16 KB. Compress it with gzip, or set \
                  `cloudInit.bundleUrl`.",
-                pluralise(self.oversized_nodes.len(), "node")
+                pluralise(self.nodes_with_oversized_user_data.len(), "node")
             ));
         }
         notes
@@ -161,7 +161,8 @@ pub fn removals_for(node: &NodeName) -> Vec<Artifact> {
     archive_and_seed(node, None, None)
 }
 
-/// Whether joinwright wrote this artifact. Every artifact, even an archive, has [`NOTICE`] near its start.
+/// Whether joinwright wrote this artifact. Every artifact, even an archive, has [`GENERATED_FILE_NOTICE`] near its
+/// start.
 pub fn is_generated(content: &[u8]) -> bool {
     const SEARCHED_BYTES: usize = 4096;
     let start = &content[..content.len().min(SEARCHED_BYTES)];

@@ -1,8 +1,8 @@
 //! Keeps a render's report on disk, in a journal, until the report has been printed.
 //!
-//! The report names the nodes whose bundles have changed, which a render finds by comparing with the previous lock
-//! file. If a render is killed after replacing that lock file, the next render can learn of those nodes only from the
-//! journal.
+//! The report names the nodes whose bundles have changed, which a render finds by comparing with the lock file:
+//! `cluster.lock`, the record of the previous render. If a render is killed after replacing that file, the next render
+//! can learn of those nodes only from the journal.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -43,14 +43,14 @@ impl Leftovers {
         Ok(found)
     }
 
-    /// Also searches the secrets folder, and looks for temporary copies of the lock file and the journal.
+    /// Also searches the secrets folder, and looks for temporary copies of `cluster.lock` and the journal.
     pub fn search_project(&mut self, project: &Project, journal: &Journal) -> Result<()> {
         let secrets_folder = &project.secrets_folder;
         self.search_folder(secrets_folder)?;
         self.search_folder(&secrets_folder.join("etcd"))?;
-        let issued_folder = secrets_folder.join(ISSUED_FOLDER);
-        for node in list_folder(&issued_folder)? {
-            self.search_folder(&issued_folder.join(node))?;
+        let certificates_folder = secrets_folder.join(ISSUED_FOLDER);
+        for node in list_folder(&certificates_folder)? {
+            self.search_folder(&certificates_folder.join(node))?;
         }
         self.add_temporary_files_of(&project.lock_path);
         self.add_temporary_files_of(journal.path_beside_lock());

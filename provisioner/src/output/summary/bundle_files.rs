@@ -1,6 +1,6 @@
 //! Works out which keys of the cluster file caused the differences between a node's old and new files.
 //!
-//! A difference is "traced" once its cause is known. A "plan" is the node's settings, as node.json holds them.
+//! A "plan" is the node's settings, as node.json holds them.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -32,12 +32,13 @@ pub fn trace(
     let comparison = FileComparison {
         old,
         new,
-        old_plan_files: render_plan_files(&old.plan, templates).unwrap_or_default(),
-        new_plan_files: render_plan_files(&new.plan, templates).unwrap_or_default(),
+        files_from_old_plan: render_plan_files(&old.plan, templates).unwrap_or_default(),
+        files_from_new_plan: render_plan_files(&new.plan, templates).unwrap_or_default(),
     };
     for (path, change) in changed_files {
-        let is_traced = comparison.is_caused_by_render(path, change) && comparison.trace_file(path, change, changes);
-        if !is_traced {
+        let is_explained =
+            comparison.is_caused_by_render(path, change) && comparison.explain_file(path, change, changes);
+        if !is_explained {
             changes.add_file(path);
         }
     }
@@ -52,14 +53,14 @@ pub fn trace(
     }
 }
 
-/// Compares a node's old and new files. Each `trace_` method returns whether the whole difference in the file is
+/// Compares a node's old and new files. Each `explain_` method returns whether the whole difference in the file is
 /// accounted for.
 struct FileComparison<'a> {
     old: &'a Manifest,
     new: &'a Manifest,
     /// The files that depend on nothing but the plan, rendered again from the old plan.
-    old_plan_files: BundleFiles,
-    new_plan_files: BundleFiles,
+    files_from_old_plan: BundleFiles,
+    files_from_new_plan: BundleFiles,
 }
 
 impl FileComparison<'_> {
@@ -70,17 +71,17 @@ impl FileComparison<'_> {
         change.old != change.new && actual_checksum.as_ref() == recorded_checksum
     }
 
-    fn trace_file(&self, path: &str, change: &FileChange, changes: &mut NodeChanges) -> bool {
+    fn explain_file(&self, path: &str, change: &FileChange, changes: &mut NodeChanges) -> bool {
         // Some files are rendered from the plan alone. If the old plan reproduces the old file, the difference is
-        // caused by a change of plan, which the module `plan` traces.
-        if self.old_plan_files.content_of(path).is_some() || self.new_plan_files.content_of(path).is_some() {
-            return self.old_plan_files.content_of(path) == change.old.as_deref();
+        // caused by a change of plan, which the module `plan` explains.
+        if self.files_from_old_plan.content_of(path).is_some() || self.files_from_new_plan.content_of(path).is_some() {
+            return self.files_from_old_plan.content_of(path) == change.old.as_deref();
         }
         if path == paths::PROXY_ENV {
-            return self.trace_proxy(change, changes);
+            return self.explain_proxy(change, changes);
         }
         if path == paths::ETCD_CONF {
-            return self.trace_etcd_conf(change);
+            return self.explain_etcd_conf(change);
         }
 
         // If the node gains or loses its kubelet, that alone adds or removes the remaining files, so no setting is
@@ -103,7 +104,7 @@ impl FileComparison<'_> {
                 kubeadm.trace_config(change, changes)
             }
             _ if path.starts_with(paths::KUBEADM_PATCHES) => kubeadm.trace_kubelet_patch(change, changes),
-            _ => trace_registry_mirrors(path, change, changes),
+            _ => explain_registry_mirrors(path, change, changes),
         }
     }
 
@@ -118,7 +119,7 @@ impl FileComparison<'_> {
         !is_from_earlier_release && self.is_added_or_removed(paths::BOOTSTRAP_TOKEN)
     }
 
-    fn trace_proxy(&self, change: &FileChange, changes: &mut NodeChanges) -> bool {
+    fn explain_proxy(&self, change: &FileChange, changes: &mut NodeChanges) -> bool {
         if lines_differ(change, "http_proxy=") || lines_differ(change, "https_proxy=") {
             changes.add_setting("proxy");
             return true;
@@ -141,14 +142,14 @@ impl FileComparison<'_> {
 
     /// Whether a change to `etcd.settings` explains the whole difference in etcd.conf. The module `plan` records that
     /// setting, so this method records nothing.
-    fn trace_etcd_conf(&self, change: &FileChange) -> bool {
+    fn explain_etcd_conf(&self, change: &FileChange) -> bool {
         changed_digest("etcd.settings", &self.old.plan, &self.new.plan).is_some()
             && before_etcd_settings(&change.old_text()) == before_etcd_settings(&change.new_text())
     }
 }
 
-/// Traces a registry's hosts.toml. Returns false for any other file.
-fn trace_registry_mirrors(path: &str, change: &FileChange, changes: &mut NodeChanges) -> bool {
+/// Explains the difference in a registry's hosts.toml. Returns false for any other file.
+fn explain_registry_mirrors(path: &str, change: &FileChange, changes: &mut NodeChanges) -> bool {
     if let Some(in_folder) = path.strip_prefix(paths::REGISTRY_MIRRORS)
         && let Some(registry) = in_folder.trim_start_matches('/').strip_suffix("/hosts.toml")
         && lines_differ(change, "[host.")

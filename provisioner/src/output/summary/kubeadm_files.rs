@@ -1,7 +1,6 @@
 //! Works out which keys of the cluster file caused the differences between a node's old and new kubeadm configs.
 //!
-//! A difference is "traced" once its cause is known. A node's `Plan` holds its settings, but has only a digest (a short
-//! hash) of each group of kubeadm settings.
+//! A node's `Plan` holds its settings, but has only a digest (a short hash) of each group of kubeadm settings.
 //!
 //! A config is compared field by field. A field is named by its document's kind and its path, as in
 //! `ClusterConfiguration.apiServer.extraArgs.audit-log-maxage`.
@@ -21,7 +20,7 @@ const KUBELET_KEY: &str = "kubeadm.kubeletConfiguration";
 const KUBE_PROXY_KEY: &str = "kubeadm.kubeProxyConfiguration";
 const SKIP_PHASES_KEY: &str = "kubeadm.skipPhases";
 
-/// The fields of the ClusterConfiguration that are copied from the plan. The module `plan` traces their changes.
+/// The fields of the ClusterConfiguration that are copied from the plan. The module `plan` explains their changes.
 const CLUSTER_FIELDS_FROM_PLAN: &[&str] = &[
     "controlPlaneEndpoint",
     "etcd.external",
@@ -36,7 +35,7 @@ const CLUSTER_FIELDS_WITH_TWO_SOURCES: &[&str] = &["apiServer.certSANs", "dns.di
 
 /// The fields of InitConfiguration and JoinConfiguration that are copied from the plan, and `patches`, which only
 /// points to the kubelet's patch.
-const NODE_FIELDS_TRACED_ELSEWHERE: &[&str] = &[
+const NODE_FIELDS_EXPLAINED_ELSEWHERE: &[&str] = &[
     "controlPlane.localAPIEndpoint.advertiseAddress",
     "localAPIEndpoint.advertiseAddress",
     "nodeRegistration.kubeletExtraArgs.node-ip",
@@ -54,7 +53,7 @@ pub fn is_shared_by_all_nodes(key: &str) -> bool {
     is_within_any(key, &[KUBELET_KEY, KUBE_PROXY_KEY, SKIP_PHASES_KEY])
 }
 
-/// Compares a node's old and new kubeadm configs. Each `trace_` method returns whether the whole difference is
+/// Compares a node's old and new kubeadm configs. Each `explain_` method returns whether the whole difference is
 /// accounted for.
 pub struct KubeadmComparison<'a> {
     pub old: &'a Plan,
@@ -64,7 +63,8 @@ pub struct KubeadmComparison<'a> {
 }
 
 impl KubeadmComparison<'_> {
-    /// Traces a config for `kubeadm init` or `kubeadm join`, or the file with the cluster-wide settings.
+    /// Explains the difference in a config for `kubeadm init` or `kubeadm join`, or in the file with the cluster-wide
+    /// settings.
     pub fn trace_config(&self, change: &FileChange, changes: &mut NodeChanges) -> bool {
         // The two versions cannot be compared if either is missing, or if only one is for `kubeadm init`, which the
         // founder runs.
@@ -79,14 +79,14 @@ impl KubeadmComparison<'_> {
             return self.api_version_changed();
         }
 
-        let mut is_traced = true;
+        let mut is_explained = true;
         for field in &fields {
-            is_traced &= self.trace_field(field, changes);
+            is_explained &= self.explain_field(field, changes);
         }
-        is_traced
+        is_explained
     }
 
-    /// Traces the patch that holds a node's own `kubeletConfiguration`.
+    /// Explains the difference in the patch that holds a node's own `kubeletConfiguration`.
     pub fn trace_kubelet_patch(&self, change: &FileChange, changes: &mut NodeChanges) -> bool {
         let fields = changed_fields(change).unwrap_or_default();
         for field in &fields {
@@ -95,13 +95,13 @@ impl KubeadmComparison<'_> {
         !fields.is_empty()
     }
 
-    fn trace_field(&self, field: &str, changes: &mut NodeChanges) -> bool {
+    fn explain_field(&self, field: &str, changes: &mut NodeChanges) -> bool {
         let Some((kind, path)) = field.split_once('.') else {
             return false;
         };
         // A setting is named only if its digest changed too. If not, the difference comes from a joinwright release
         // that renders the field differently.
-        let mut add_if_confirmed = |digest_key: &str, key: &str| {
+        let mut add_if_digest_changed = |digest_key: &str, key: &str| {
             let is_confirmed = self.digest_changed(digest_key);
             if is_confirmed {
                 changes.add_setting(key);
@@ -115,12 +115,12 @@ impl KubeadmComparison<'_> {
                     self.digest_changed("kubernetes.extraSANs") || self.digest_changed("kubeadm");
                 other_source_changed && !self.digest_changed(CLUSTER_KEY)
             }
-            "ClusterConfiguration" => add_if_confirmed(CLUSTER_KEY, &format!("{CLUSTER_KEY}.{path}")),
-            "KubeletConfiguration" => add_if_confirmed("kubeadm", &format!("{KUBELET_KEY}.{path}")),
-            "KubeProxyConfiguration" => add_if_confirmed("kubeadm", &format!("{KUBE_PROXY_KEY}.{path}")),
-            _ if path == "skipPhases" => add_if_confirmed("kubeadm", SKIP_PHASES_KEY),
+            "ClusterConfiguration" => add_if_digest_changed(CLUSTER_KEY, &format!("{CLUSTER_KEY}.{path}")),
+            "KubeletConfiguration" => add_if_digest_changed("kubeadm", &format!("{KUBELET_KEY}.{path}")),
+            "KubeProxyConfiguration" => add_if_digest_changed("kubeadm", &format!("{KUBE_PROXY_KEY}.{path}")),
+            _ if path == "skipPhases" => add_if_digest_changed("kubeadm", SKIP_PHASES_KEY),
             _ if is_within_any(path, &["bootstrapTokens", "discovery"]) => self.token_setting_changed,
-            _ => is_within_any(path, NODE_FIELDS_TRACED_ELSEWHERE),
+            _ => is_within_any(path, NODE_FIELDS_EXPLAINED_ELSEWHERE),
         }
     }
 

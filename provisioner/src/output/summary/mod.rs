@@ -38,7 +38,7 @@ pub use change_summary::ChangeSummary;
 use node_changes::NodeChanges;
 use node_files::{ChangedFiles, NodeFiles};
 
-/// Summarises `update`. `previous_lock` is the lock file from before this render.
+/// Summarises `update`. `previous_lock` is the lock file, `cluster.lock`, as the previous render left it.
 pub fn summarise(update: &OutputUpdate, cluster: &Cluster, previous_lock: Option<&LockFile>) -> Result<ChangeSummary> {
     let templates = Templates::new()?;
     let mut summary = ChangeSummary::new(cluster.nodes.len());
@@ -64,12 +64,12 @@ pub fn summarise(update: &OutputUpdate, cluster: &Cluster, previous_lock: Option
         } else {
             // The bundle is the same, so these files were changed by hand, or by a setting that no bundle holds.
             changes.other_files.extend(files.bundle_files.keys().cloned());
-            list_artifacts(&files, &mut changes);
+            list_changed_archives_and_seed(&files, &mut changes);
         }
         changes_by_node.insert(node, changes);
     }
 
-    name_shared_kubeadm_settings(&mut changes_by_node);
+    copy_shared_kubeadm_changes(&mut changes_by_node);
     summary.add_node_changes(changes_by_node);
     for path in changed_files.shared {
         summary.add_shared_file(path);
@@ -169,7 +169,7 @@ fn differs_only_in_archive(seed_file: &FileChange, archive: Option<&FileChange>)
 }
 
 /// Lists the archives and the seed, if they change.
-fn list_artifacts(files: &NodeFiles<'_>, changes: &mut NodeChanges) {
+fn list_changed_archives_and_seed(files: &NodeFiles<'_>, changes: &mut NodeChanges) {
     if files.archive.is_some() {
         changes.add_file(&format!("{ARCHIVES_FOLDER}/NAME.tar.gz"));
     }
@@ -209,7 +209,7 @@ fn compare_with_lock(new_plan: &Plan, previous_lock: Option<&LockFile>, changes:
 ///
 /// Only a control plane's bundle has all of these settings; the other bundles have a digest of them. If two nodes have
 /// the same old digest and the same new digest, the same settings changed on both.
-fn name_shared_kubeadm_settings(changes_by_node: &mut BTreeMap<NodeName, NodeChanges>) {
+fn copy_shared_kubeadm_changes(changes_by_node: &mut BTreeMap<NodeName, NodeChanges>) {
     let mut keys_by_digest_change: BTreeMap<_, BTreeSet<String>> = BTreeMap::new();
     for changes in changes_by_node.values() {
         if let Some(digests) = &changes.kubeadm_digest_change {

@@ -55,7 +55,7 @@ impl NodeChanges {
         }
     }
 
-    /// Like [`Self::trace`], and also records the values.
+    /// Like [`Self::record_and_copy`], and also records the values.
     pub fn trace_value<T: PartialEq + Clone + Display>(&mut self, key: &str, old: &mut T, new: &T) {
         if old != new {
             self.add_setting_with_values(key, &old, new);
@@ -63,7 +63,7 @@ impl NodeChanges {
         }
     }
 
-    /// Like [`Self::trace_value`], for a setting that may be unset.
+    /// Like [`Self::record_values_and_copy`], for a setting that may be unset.
     pub fn trace_optional<T: PartialEq + Clone + Display>(&mut self, key: &str, old: &mut Option<T>, new: &Option<T>) {
         let describe = |value: &Option<T>| value.as_ref().map_or(UNSET.to_owned(), T::to_string);
         if old != new {

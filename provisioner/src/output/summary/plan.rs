@@ -1,9 +1,9 @@
 //! Works out which keys of the cluster file caused the differences between a node's old and new plan, which is the
 //! node's settings in node.json.
 //!
-//! To "trace" a field is to record the key that changed it, and to write its new value into a copy of the old plan. If
-//! that copy still differs from the new plan at the end, node.json is listed as a changed file. So a field that this
-//! module does not know is never overlooked.
+//! For each difference that a key explains, the key is recorded, and the new value is copied into a clone of the old
+//! plan. If that clone still differs from the new plan at the end, node.json is listed as a changed file. So a field
+//! that this module does not know is never overlooked.
 
 use joinwright_model::bundle::MANIFEST_FILE;
 use joinwright_model::cni::Cni;
@@ -19,7 +19,7 @@ const CLUSTER_CONFIGURATION: &str = "kubeadm.clusterConfiguration";
 /// The settings for which the plan may hold only a digest (a short hash). The summary names them without their values.
 const DIGEST_ONLY_SETTINGS: [&str; 4] = ["kubernetes.extraSANs", "etcd.token", "etcd.settings", "etcd.endpoints"];
 /// The other digests whose changes are accounted for.
-const OTHER_TRACED_DIGESTS: [&str; 4] = [EXTRA_PORTS, CLUSTER_CONFIGURATION, "kubeadm", "etcd.version"];
+const OTHER_EXPLAINED_DIGESTS: [&str; 4] = [EXTRA_PORTS, CLUSTER_CONFIGURATION, "kubeadm", "etcd.version"];
 
 /// Records the changed settings in `changes`, which must already hold the settings that were found by comparing the
 /// node's files.
@@ -32,21 +32,21 @@ pub fn trace(old: &Plan, new: &Plan, node_list_changed: bool, changes: &mut Node
         updated: old.clone(),
         changes,
     };
-    comparison.trace_direct_settings();
-    comparison.trace_packages();
-    comparison.trace_extra_ports();
+    comparison.explain_direct_settings();
+    comparison.explain_packages();
+    comparison.explain_extra_ports();
 
-    // These fields are traced only if the IP families and etcd's mode are unchanged, because many default values depend
-    // on those two. Neither can change once there is a lock file.
+    // These fields are compared only if the IP families and etcd's mode are unchanged, because many default values
+    // depend on those two. Neither can change once `cluster.lock` records them.
     let same_families = old.network.service_subnets.families() == new.network.service_subnets.families();
     if same_families && old.etcd.mode == new.etcd.mode {
-        comparison.trace_network();
-        comparison.trace_node_list(node_list_changed);
+        comparison.explain_network();
+        comparison.explain_node_list(node_list_changed);
         if old.node.roles == new.node.roles {
-            comparison.trace_role_dependent_settings();
+            comparison.explain_role_dependent_settings();
         }
     }
-    comparison.trace_digests();
+    comparison.explain_digests();
 
     if comparison.updated != *new {
         changes.add_file(MANIFEST_FILE);
@@ -62,8 +62,8 @@ struct PlanComparison<'a> {
 }
 
 impl PlanComparison<'_> {
-    /// Traces the fields that hold the value of one key, and depend on nothing else.
-    fn trace_direct_settings(&mut self) {
+    /// Explains the fields that hold the value of one key, and depend on nothing else.
+    fn explain_direct_settings(&mut self) {
         let Self {
             updated, new, changes, ..
         } = self;
@@ -97,7 +97,7 @@ impl PlanComparison<'_> {
         }
     }
 
-    fn trace_packages(&mut self) {
+    fn explain_packages(&mut self) {
         let (Some(updated), Some(new)) = (&mut self.updated.packages, &self.new.packages) else {
             self.changes
                 .trace("packages", &mut self.updated.packages, &self.new.packages);
@@ -120,9 +120,9 @@ impl PlanComparison<'_> {
         updated.repositories = new.repositories.clone();
     }
 
-    /// Traces `firewall.extraPorts`. A plan lists only the ports for its node's roles, but its digest covers the ports
-    /// for all roles.
-    fn trace_extra_ports(&mut self) {
+    /// Explains `firewall.extraPorts`. A plan lists only the ports for its node's roles, but its digest covers the
+    /// ports for all roles.
+    fn explain_extra_ports(&mut self) {
         let digest_changed = changed_digest(EXTRA_PORTS, self.old, self.new).is_some();
         let same_roles = self.old.node.roles == self.new.node.roles;
         let new_ports = &self.new.firewall.extra_ports;
@@ -137,7 +137,7 @@ impl PlanComparison<'_> {
         }
     }
 
-    fn trace_network(&mut self) {
+    fn explain_network(&mut self) {
         let updated = &mut self.updated.network;
         let new = &self.new.network;
         let changes = &mut *self.changes;
@@ -167,8 +167,8 @@ impl PlanComparison<'_> {
         }
     }
 
-    /// Traces the node's address, and what its bundle says about the other nodes.
-    fn trace_node_list(&mut self, node_list_changed: bool) {
+    /// Explains the node's address, and what its bundle says about the other nodes.
+    fn explain_node_list(&mut self, node_list_changed: bool) {
         let Self {
             old,
             new,
@@ -189,15 +189,15 @@ impl PlanComparison<'_> {
         }
 
         // These two fields are blamed on `nodes` only if some node is known to have changed. They can also differ for
-        // other reasons, such as a deleted lock file.
+        // other reasons, such as a deleted `cluster.lock`.
         if node_list_changed || old.node != new.node || changes.has_setting_under("nodes") {
             changes.trace("nodes", &mut updated.revoked_agent_keys, &new.revoked_agent_keys);
             changes.trace("nodes", &mut updated.network.node_subnets, &new.network.node_subnets);
         }
     }
 
-    /// Traces the fields that also depend on the node's roles. Call this only if the roles are unchanged.
-    fn trace_role_dependent_settings(&mut self) {
+    /// Explains the fields that also depend on the node's roles. Call this only if the roles are unchanged.
+    fn explain_role_dependent_settings(&mut self) {
         let changes = &mut *self.changes;
         changes.trace("taints", &mut self.updated.taints, &self.new.taints);
         if let (Some(old), Some(new)) = (self.old.local_etcd_member(), self.new.local_etcd_member())
@@ -229,8 +229,8 @@ impl PlanComparison<'_> {
         }
     }
 
-    /// Traces the settings of which the plan holds only a digest, or only a few values.
-    fn trace_digests(&mut self) {
+    /// Explains the settings of which the plan holds only a digest, or only a few values.
+    fn explain_digests(&mut self) {
         let Self {
             old,
             new,
@@ -260,7 +260,7 @@ impl PlanComparison<'_> {
             changes.add_setting(CLUSTER_CONFIGURATION);
         }
 
-        for key in DIGEST_ONLY_SETTINGS.into_iter().chain(OTHER_TRACED_DIGESTS) {
+        for key in DIGEST_ONLY_SETTINGS.into_iter().chain(OTHER_EXPLAINED_DIGESTS) {
             if let Some(digests) = changed_digest(key, old, new) {
                 updated.digests.insert(key.to_owned(), digests.new);
             }
@@ -304,7 +304,7 @@ fn may_have_default_endpoint(plan: &Plan) -> bool {
     nodes.any(|node| node.roles.has(Role::ControlPlane) && Some(node.addresses.primary()) == address)
 }
 
-/// Whether two lists have the same etcd members. The field `initial` is ignored, because it comes from the lock file
+/// Whether two lists have the same etcd members. The field `initial` is ignored, because it comes from `cluster.lock`
 /// and not from the cluster file.
 fn have_same_names_and_urls(old: &[EtcdMember], new: &[EtcdMember]) -> bool {
     let is_same = |(old, new): (&EtcdMember, &EtcdMember)| {

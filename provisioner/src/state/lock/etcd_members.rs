@@ -1,5 +1,5 @@
-//! Tracks etcd's initial members in the lock file: those in its first `initial-cluster` list. This applies only to etcd
-//! under systemd.
+//! Tracks etcd's initial members in the lock file, `cluster.lock`. They are the members in etcd's first
+//! `initial-cluster` list. This applies only to etcd under systemd.
 
 use std::collections::BTreeSet;
 
@@ -42,8 +42,8 @@ impl LockFile {
         Some(hash_to_id(&bytes))
     }
 
-    /// Sets `left` on the initial members that are no longer in the cluster file, and adds a note on how to remove each
-    /// from etcd.
+    /// Marks the initial members that are no longer in the cluster file as having left, and adds a note on how to
+    /// remove each from etcd.
     pub(super) fn mark_removed_etcd_members(&mut self, cluster: &Cluster, notes: &mut Vec<String>) {
         let current_members = systemd_members(cluster);
         for member in &mut self.etcd.initial_members {

@@ -1,4 +1,4 @@
-//! The contents of the lock file, and how to read and write it.
+//! The contents of the lock file, `cluster.lock`, which keeps state from one render to the next.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;

@@ -1,4 +1,4 @@
-//! Records the immutable settings in the lock file, and warns when a later render changes any of them.
+//! Records the immutable settings in the lock file, `cluster.lock`, and warns when a later render changes any of them.
 //!
 //! An immutable setting cannot be changed once a node has joined: the node's agent refuses the newly rendered files
 //! (its bundle). The provisioner only warns, because it does not know which nodes have joined.
@@ -45,7 +45,7 @@ impl LockFile {
         for plan in plans {
             let mut overrides = ImmutableValues::new();
             for (key, value) in plan.immutable_values() {
-                if is_recorded_elsewhere(&key) {
+                if has_own_field(&key) {
                     continue;
                 }
                 let shared_value = if key == immutable::ETCD_NAME {
@@ -122,9 +122,9 @@ impl LockFile {
 }
 
 /// Whether the lock file has a field of its own for this setting.
-fn is_recorded_elsewhere(key: &str) -> bool {
-    let is_locked = immutable::find_setting(key).is_some_and(|setting| setting.scope == Scope::Locked);
-    is_locked || key == immutable::ROLES || key == immutable::ADDRESS
+fn has_own_field(key: &str) -> bool {
+    let is_fixed_by_first_render = immutable::find_setting(key).is_some_and(|setting| setting.scope == Scope::Locked);
+    is_fixed_by_first_render || key == immutable::ROLES || key == immutable::ADDRESS
 }
 
 /// Whether `roles`, a comma-separated list, has any role other than worker.

@@ -1,4 +1,5 @@
-//! Records the locked settings, which the first render fixes permanently, and refuses a cluster file that changes them.
+//! Records the locked settings, which the first render fixes permanently, in the lock file (`cluster.lock`). Refuses a
+//! cluster file that changes them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -16,7 +17,7 @@ use crate::yaml;
 const FOUNDER_KEY: &str = "kubernetes.founder";
 
 /// A locked setting to which the cluster file gives another value.
-pub struct Contradiction {
+pub struct ChangedLockedSetting {
     /// The setting's key in the cluster file.
     pub key: &'static str,
     pub message: String,
@@ -59,11 +60,11 @@ impl LockFile {
 
     /// Fails if the cluster file changes a locked setting. `lock_path` is for the message.
     pub fn check_locked_settings(&self, cluster: &Cluster, lock_path: &Path) -> Result<()> {
-        let contradictions = self.contradictions(cluster);
-        if contradictions.is_empty() {
+        let changed = self.contradictions(cluster);
+        if changed.is_empty() {
             return Ok(());
         }
-        let lines: Vec<String> = contradictions.into_iter().map(|found| found.message).collect();
+        let lines: Vec<String> = changed.into_iter().map(|setting| setting.message).collect();
         bail!(
             "the cluster file contradicts {}:\n  {}\nThis cannot be changed in a running cluster. {}",
             lock_path.display(),
@@ -73,23 +74,23 @@ impl LockFile {
     }
 
     /// Lists the locked settings to which the cluster file gives other values.
-    pub fn contradictions(&self, cluster: &Cluster) -> Vec<Contradiction> {
+    pub fn contradictions(&self, cluster: &Cluster) -> Vec<ChangedLockedSetting> {
         let mut requested = Self::new(cluster).locked_values();
         // Unless the cluster file names the founder, the first render's choice stands.
         if cluster.founder.is_none() {
             requested.remove(FOUNDER_KEY);
         }
 
-        let mut contradictions = Vec::new();
+        let mut changed = Vec::new();
         for Conflict { setting, old, new } in immutable::find_conflicts(&self.locked_values(), &requested) {
             let key = setting.key;
             let message = format!(
                 "{key} is locked to {old}, and the cluster file gives {new}: {}",
                 setting.reason
             );
-            contradictions.push(Contradiction { key, message });
+            changed.push(ChangedLockedSetting { key, message });
         }
-        contradictions
+        changed
     }
 
     /// The locked settings, by their keys in the cluster file.

@@ -1,5 +1,5 @@
-//! The lock file: the settings that the first render fixed permanently, and a record of what was last rendered for each
-//! node.
+//! The lock file, `cluster.lock`. Like `Cargo.lock`, it stores earlier decisions: the settings that the first render
+//! fixed permanently, and what was last rendered for each node.
 
 /// The members with which etcd was initialised.
 mod etcd_members;

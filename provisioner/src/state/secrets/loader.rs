@@ -1,7 +1,7 @@
 //! Loads the secrets that the whole cluster shares: the CAs, the service-account key and the bootstrap token.
 //!
-//! The first render creates those that are missing. Once there is a lock file, all of them must exist, and the CAs and
-//! the service-account key must have the fingerprints in the lock file.
+//! The first render creates those that are missing. It records the fingerprints of the CAs and the service-account key
+//! in the lock file, `cluster.lock`. From then on, every secret must exist, and the fingerprints must match.
 
 use std::collections::BTreeMap;
 
@@ -128,8 +128,8 @@ impl SecretLoader<'_> {
                 path.display()
             );
         }
-        let is_only_for_joinwright = file == TOKEN_FILE || file.starts_with(Ca::Agent.file_stem());
-        if self.cluster.is_adopted && !is_only_for_joinwright {
+        let is_used_only_by_joinwright = file == TOKEN_FILE || file.starts_with(Ca::Agent.file_stem());
+        if self.cluster.is_adopted && !is_used_only_by_joinwright {
             bail!(
                 "{} is missing, and an adopted cluster has its own. Copy these from /etc/kubernetes/pki on a control \
                  plane: ca.crt, ca.key, front-proxy-ca.crt, front-proxy-ca.key and sa.key. Unless etcd is external, \

@@ -1,7 +1,8 @@
 //! Holds a cluster's secrets, and issues the nodes' certificates from them.
 //!
 //! The CAs, the service-account key and the bootstrap token are created once. A node's certificate is kept for as long
-//! as it still matches the node's name, addresses and roles.
+//! as it still matches the node's name, addresses and roles. The lock file, `cluster.lock`, holds no secret, but
+//! records the keys' fingerprints.
 
 /// Names the cluster's CAs.
 mod ca;

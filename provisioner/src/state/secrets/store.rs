@@ -1,7 +1,7 @@
 //! Reads and writes the secrets folder.
 //!
-//! Changes stay in memory until `stage` adds them to a batch, so that they are written together with the lock file and
-//! the rendered files.
+//! Changes stay in memory until `add_to_batch` is called, so that they are written together with `cluster.lock` and the
+//! rendered files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;

@@ -42,15 +42,15 @@ pub fn validate(
     settings.cluster = validate_document(&section.cluster_configuration, api, problems, |setting| {
         check_not_reserved(&setting.path, RESERVED_CLUSTER_FIELDS)?;
         cluster_configuration::check_setting(setting, version, etcd_mode)?;
-        check_not_bound_to_one_node(setting, nodes)
+        reject_address_of_one_node(setting, nodes)
     });
     settings.kubelet = validate_document(&section.kubelet_configuration, api, problems, |setting| {
         check_kubelet_setting(setting)?;
-        check_not_bound_to_one_node(setting, nodes)
+        reject_address_of_one_node(setting, nodes)
     });
     settings.kube_proxy = validate_document(&section.kube_proxy_configuration, api, problems, |setting| {
         check_kube_proxy_setting(setting)?;
-        check_not_bound_to_one_node(setting, nodes)
+        reject_address_of_one_node(setting, nodes)
     });
 
     warn_about_unknown_keys(&section.kubelet_configuration, KUBELET_KEYS, problems);
@@ -89,7 +89,7 @@ fn validate_document(
 
 /// Rejects one node's IP address in a setting that all nodes share, such as `bind-address`. The other nodes could not
 /// bind or advertise that address.
-fn check_not_bound_to_one_node(setting: &UserSetting, nodes: &NodeEntries<'_>) -> Result<(), InvalidValue> {
+fn reject_address_of_one_node(setting: &UserSetting, nodes: &NodeEntries<'_>) -> Result<(), InvalidValue> {
     let key = setting.path.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
     let key_takes_local_address =
         key == "address" || ["bind", "listen", "advertise"].iter().any(|word| key.contains(word));
