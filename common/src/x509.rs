@@ -41,7 +41,7 @@ impl Certificate {
 
     /// Parses every certificate in a PEM file. It is an error if there is none.
     pub fn all_from_pem(text: &[u8]) -> Result<Vec<Self>> {
-        // This call is made only for its error, which does not quote the file if it is damaged or has no certificate.
+        // Reject a damaged file, or one without a certificate, with an error that does not quote it.
         find_pem_block(text, "CERTIFICATE")?;
 
         pem::parse_many(text)?

@@ -28,14 +28,14 @@ impl StaticPod {
     /// Parses a manifest, and reads the container with this name. If there is none, it reads the first container.
     pub fn parse(file: &TextFile, container_name: &str) -> Result<Self, String> {
         let pod = FlatYaml::parse(file)?;
-        let container = pod
+        let container_yaml_path = pod
             .find_named_item("spec.containers", container_name)
             .unwrap_or("spec.containers.0".to_owned());
-        let variables = read_variables(&pod, &container);
+        let variables = read_variables(&pod, &container_yaml_path);
         Ok(Self {
-            image: pod.field_text(&container, "image").unwrap_or_default(),
-            command: read_command(&pod, &container, &variables),
-            mounts: read_mounts(&pod, &container),
+            image: pod.field_text(&container_yaml_path, "image").unwrap_or_default(),
+            command: read_command(&pod, &container_yaml_path, &variables),
+            mounts: read_mounts(&pod, &container_yaml_path),
             variables,
         })
     }
@@ -62,10 +62,10 @@ impl StaticPod {
     }
 }
 
-/// Reads `env`. Here and below, `container` is a path in the manifest, such as `spec.containers.0`.
-fn read_variables(pod: &FlatYaml, container: &str) -> Vec<Setting> {
+/// Reads `env`. `container_yaml_path` is a path in the manifest, such as `spec.containers.0`.
+fn read_variables(pod: &FlatYaml, container_yaml_path: &str) -> Vec<Setting> {
     let mut variables = Vec::new();
-    for (item, name) in pod.list_items(&format!("{container}.env"), "name") {
+    for (item, name) in pod.list_items(&format!("{container_yaml_path}.env"), "name") {
         let value = pod
             .field_text(&item, "value")
             .unwrap_or_else(|| format!("$({})", name.text));
@@ -74,10 +74,10 @@ fn read_variables(pod: &FlatYaml, container: &str) -> Vec<Setting> {
     variables
 }
 
-fn read_command(pod: &FlatYaml, container: &str, variables: &[Setting]) -> Vec<LocatedText> {
+fn read_command(pod: &FlatYaml, container_yaml_path: &str, variables: &[Setting]) -> Vec<LocatedText> {
     let mut command = Vec::new();
     for field in ["command", "args"] {
-        for word in pod.list_scalars(&format!("{container}.{field}")) {
+        for word in pod.list_scalars(&format!("{container_yaml_path}.{field}")) {
             let mut word = word.clone();
             for variable in variables {
                 word.text = word.text.replace(&format!("$({})", variable.key), &variable.value);
@@ -88,8 +88,8 @@ fn read_command(pod: &FlatYaml, container: &str, variables: &[Setting]) -> Vec<L
     command
 }
 
-fn read_mounts(pod: &FlatYaml, container: &str) -> Vec<HostPathMount> {
-    pod.list_items(&format!("{container}.volumeMounts"), "name")
+fn read_mounts(pod: &FlatYaml, container_yaml_path: &str) -> Vec<HostPathMount> {
+    pod.list_items(&format!("{container_yaml_path}.volumeMounts"), "name")
         .into_iter()
         .filter_map(|(volume_mount, volume_name)| read_mount(pod, &volume_mount, &volume_name.text))
         .collect()

@@ -40,13 +40,13 @@ impl FlatYaml {
                         ));
                     }
                 },
-                Event::SequenceStart(..) | Event::MappingStart(..) if flattener.stack.len() == MAX_DEPTH => {
+                Event::SequenceStart(..) | Event::MappingStart(..) if flattener.open_collections.len() == MAX_DEPTH => {
                     return Err(format!("{location} is nested too deeply"));
                 }
-                Event::SequenceStart(..) => flattener.stack.push(OpenCollection::List { index: 0 }),
-                Event::MappingStart(..) => flattener.stack.push(OpenCollection::Map { key: None }),
+                Event::SequenceStart(..) => flattener.open_collections.push(OpenCollection::List { index: 0 }),
+                Event::MappingStart(..) => flattener.open_collections.push(OpenCollection::Map { key: None }),
                 Event::SequenceEnd | Event::MappingEnd => {
-                    flattener.stack.pop();
+                    flattener.open_collections.pop();
                     flattener.finish_value();
                 }
                 Event::DocumentEnd => break,
@@ -115,13 +115,13 @@ enum OpenCollection {
 #[derive(Default)]
 struct Flattener {
     /// The outermost collection comes first.
-    stack: Vec<OpenCollection>,
+    open_collections: Vec<OpenCollection>,
     output: FlatYaml,
 }
 
 impl Flattener {
     fn add_scalar(&mut self, scalar: LocatedText) {
-        if let Some(OpenCollection::Map { key }) = self.stack.last_mut()
+        if let Some(OpenCollection::Map { key }) = self.open_collections.last_mut()
             && key.is_none()
         {
             *key = Some(scalar.text);
@@ -133,7 +133,7 @@ impl Flattener {
 
     /// Moves on to the next item of the current list, or to the next key of the current map.
     fn finish_value(&mut self) {
-        match self.stack.last_mut() {
+        match self.open_collections.last_mut() {
             Some(OpenCollection::List { index }) => *index += 1,
             Some(OpenCollection::Map { key }) => *key = None,
             None => {}
@@ -141,7 +141,7 @@ impl Flattener {
     }
 
     fn current_path(&self) -> String {
-        let segments = self.stack.iter().map(|collection| match collection {
+        let segments = self.open_collections.iter().map(|collection| match collection {
             OpenCollection::List { index } => index.to_string(),
             OpenCollection::Map { key } => key.clone().unwrap_or_default(),
         });

@@ -89,7 +89,7 @@ impl EtcdConfig {
 
     fn check_client_urls_are_advertised(&self) -> Option<ConfigProblem> {
         let listen_urls = self.get("listen-client-urls")?;
-        // `is_partial` means that a file with more settings could not be read. That file may set the missing URLs.
+        // The file that could not be read may set the missing URLs.
         if self.get("advertise-client-urls").is_some() || self.is_partial {
             return None;
         }

@@ -17,15 +17,15 @@ use crate::versions::NEWEST_ETCD_MINOR;
 use crate::{closest_match, did_you_mean_or};
 
 impl EtcdConfig {
-    /// Loads the settings from a command line and its environment. `minor` is etcd's minor version, if it is known.
+    /// Loads the settings from a command line and its environment. `etcd_minor` is 5 for etcd 3.5, if known.
     ///
     /// Returns `None` if the command starts etcd through another program, because the settings cannot be known then.
     /// If the result sets `config-file`, the caller must read that file and pass it to `with_config_file`.
-    pub fn from_command(command: &[LocatedText], variables: &[Setting], minor: Option<u32>) -> Option<Self> {
+    pub fn from_command(command: &[LocatedText], variables: &[Setting], etcd_minor: Option<u32>) -> Option<Self> {
         let mut config = Self::default();
-        config.add_flags(etcd_arguments(command)?, minor);
+        config.add_flags(etcd_arguments(command)?, etcd_minor);
         config.command_line_flags = config.values.keys().cloned().collect();
-        config.add_variables(variables, minor);
+        config.add_variables(variables, etcd_minor);
         Some(config)
     }
 
@@ -52,8 +52,8 @@ impl EtcdConfig {
     }
 
     /// Parses etcd's arguments as Go's `flag` package does.
-    fn add_flags(&mut self, arguments: Vec<LocatedText>, minor: Option<u32>) {
-        let known = known_flags(minor);
+    fn add_flags(&mut self, arguments: Vec<LocatedText>, etcd_minor: Option<u32>) {
+        let valid_flags = known_flags(etcd_minor);
         let mut arguments = arguments.into_iter();
         while let Some(argument) = arguments.next() {
             let text = argument.text.as_str();
@@ -76,10 +76,10 @@ impl EtcdConfig {
                 None => (flag, arguments.next().map(|next| next.text)),
             };
 
-            if !known.contains(&name) && !is_newer_than_flag_table(minor) {
+            if !valid_flags.contains(&name) && !is_newer_than_flag_table(etcd_minor) {
                 // If etcd's version is not known, the flag may belong to a release that is newer than the table.
-                let status = if minor.is_some() { Fail } else { Warn };
-                let advice = advice_for_unknown_flag(name, &known);
+                let status = if etcd_minor.is_some() { Fail } else { Warn };
+                let advice = advice_for_unknown_flag(name, &valid_flags);
                 self.add_problem(status, &format!("etcd has no flag --{name}"), location, &advice);
                 continue;
             }
@@ -110,8 +110,8 @@ impl EtcdConfig {
     }
 
     /// Adds the settings from the `ETCD_*` variables. The flags must have been added already.
-    fn add_variables(&mut self, variables: &[Setting], minor: Option<u32>) {
-        let known = known_flags(minor);
+    fn add_variables(&mut self, variables: &[Setting], etcd_minor: Option<u32>) {
+        let valid_flags = known_flags(etcd_minor);
         // If a variable is set twice, the map keeps the later value.
         let variables_by_key: BTreeMap<_, _> = variables
             .iter()
@@ -126,12 +126,12 @@ impl EtcdConfig {
                 continue;
             };
             let flag = name.to_ascii_lowercase().replace('_', "-");
-            let is_recognised = known.contains(&flag.as_str()) && name == name.to_ascii_uppercase();
+            let is_recognised = valid_flags.contains(&flag.as_str()) && name == name.to_ascii_uppercase();
 
             if !is_recognised {
                 // etcd reads ETCD_UNSUPPORTED_ARCH, although it has no such flag.
-                if !is_newer_than_flag_table(minor) && name != "UNSUPPORTED_ARCH" && !variable.value.is_empty() {
-                    let advice = advice_for_unknown_flag(&flag, &known);
+                if !is_newer_than_flag_table(etcd_minor) && name != "UNSUPPORTED_ARCH" && !variable.value.is_empty() {
+                    let advice = advice_for_unknown_flag(&flag, &valid_flags);
                     self.add_problem(Warn, &format!("etcd ignores {key}"), &variable.location, &advice);
                 }
             } else if let Some(flag_value) = self.values.get(&flag) {
@@ -155,12 +155,12 @@ impl EtcdConfig {
 }
 
 /// Whether this version of etcd may have flags that joinwright does not know.
-fn is_newer_than_flag_table(minor: Option<u32>) -> bool {
-    minor.is_some_and(|minor| minor > NEWEST_ETCD_MINOR)
+fn is_newer_than_flag_table(etcd_minor: Option<u32>) -> bool {
+    etcd_minor.is_some_and(|etcd_minor| etcd_minor > NEWEST_ETCD_MINOR)
 }
 
-fn advice_for_unknown_flag(flag: &str, known: &[&str]) -> String {
-    did_you_mean_or(closest_match(flag, known), "Remove it.")
+fn advice_for_unknown_flag(flag: &str, valid_flags: &[&str]) -> String {
+    did_you_mean_or(closest_match(flag, valid_flags), "Remove it.")
 }
 
 #[cfg(test)]

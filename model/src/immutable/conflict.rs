@@ -42,7 +42,7 @@ impl fmt::Display for Conflict {
     }
 }
 
-/// Returns the refused changes, in the order of `SETTINGS`. A setting that is missing on either side is skipped.
+/// Returns the refused changes, in the order of `IMMUTABLE_SETTINGS`. A setting that either side lacks is skipped.
 pub fn find_conflicts(old_values: &ImmutableValues, new_values: &ImmutableValues) -> Vec<Conflict> {
     let mut conflicts = Vec::new();
     for setting in SETTINGS {

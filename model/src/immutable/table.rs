@@ -96,7 +96,7 @@ const UPGRADE_ETCD_ADVICE: &str =
     "Upgrade one minor version at a time. To downgrade, first follow etcd's own downgrade procedure.";
 
 /// Creates the row for a setting that the lock file records.
-const fn locked(key: &'static str, reason: &'static str) -> ImmutableSetting {
+const fn lock_file_row(key: &'static str, reason: &'static str) -> ImmutableSetting {
     ImmutableSetting {
         key,
         scope: Scope::Locked,
@@ -108,21 +108,21 @@ const fn locked(key: &'static str, reason: &'static str) -> ImmutableSetting {
 
 /// Every immutable setting.
 pub const SETTINGS: &[ImmutableSetting] = &[
-    locked("name", "the secrets and every kubeconfig contain the cluster's name"),
-    locked("CA", "the cluster's certificates are signed by the existing CA"),
-    locked("kubernetes.adopted", "it decides whether any node runs `kubeadm init`"),
-    locked("kubernetes.founder", "a second node would run `kubeadm init`"),
-    locked(
+    lock_file_row("name", "the secrets and every kubeconfig contain the cluster's name"),
+    lock_file_row("CA", "the cluster's certificates are signed by the existing CA"),
+    lock_file_row("kubernetes.adopted", "it decides whether any node runs `kubeadm init`"),
+    lock_file_row("kubernetes.founder", "a second node would run `kubeadm init`"),
+    lock_file_row(
         "kubernetes.endpoint",
         "every kubeconfig and the API servers' certificates contain the endpoint",
     ),
-    locked("network.podSubnet", "each Node keeps the pod CIDR that it was assigned"),
-    locked("network.serviceSubnet", "each Service keeps its cluster IP"),
-    locked(
+    lock_file_row("network.podSubnet", "each Node keeps the pod CIDR that it was assigned"),
+    lock_file_row("network.serviceSubnet", "each Service keeps its cluster IP"),
+    lock_file_row(
         "etcd.mode",
         "the API servers would look for the cluster's data in another etcd",
     ),
-    locked("etcd.token", "etcd derives its cluster id from the token"),
+    lock_file_row("etcd.token", "etcd derives its cluster id from the token"),
     ImmutableSetting {
         key: "network.cni",
         scope: Scope::Cluster,
