@@ -61,7 +61,7 @@ pub use cli::main;
 #[cfg(feature = "lab")]
 #[doc(hidden)]
 pub mod test_support {
-    pub use crate::firewall::evaluate::flow_result::StoppedPackets;
+    pub use crate::firewall::evaluate::flow_result::BlockedPackets;
     pub use crate::firewall::rules::budget::StepBudget;
     pub use crate::firewall::rules::flow::{CLIENT_PORT, Direction, Flow, PacketRanges};
     pub use crate::firewall::rules::packet_set::PacketSet;

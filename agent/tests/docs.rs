@@ -61,7 +61,7 @@ fn the_page_of_checks_is_what_explain_says() {
 #[test]
 fn the_page_of_ports_is_the_port_table() {
     let mut table = "| Port | For | On | From | When |\n|---|---|---|---|---|\n".to_owned();
-    for port in ports::TABLE {
+    for port in ports::PORT_TABLE {
         let listeners = port.listeners.describe();
         let clients = port.clients.describe();
         let condition = port.condition.describe();

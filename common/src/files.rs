@@ -46,7 +46,7 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// Turns the error for a path that does not exist into `Ok(None)`, and keeps every other error.
-pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub fn none_if_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Ok(value) => Ok(Some(value)),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
@@ -56,13 +56,13 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Reads a whole file, or returns `None` if it does not exist.
 pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
-    if_present(read(path)).with_context(|| format!("cannot read {}", path.display()))
+    none_if_missing(read(path)).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Returns the sorted names of a folder's entries. A folder that does not exist counts as empty.
 pub fn list_folder(folder: &Path) -> Result<Vec<OsString>> {
     let cannot_list = || format!("cannot list {}", folder.display());
-    let Some(entries) = if_present(folder.read_dir()).with_context(cannot_list)? else {
+    let Some(entries) = none_if_missing(folder.read_dir()).with_context(cannot_list)? else {
         return Ok(Vec::new());
     };
 

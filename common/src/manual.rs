@@ -9,7 +9,7 @@ use crate::output::print_stdout;
 
 // Both programs flatten this into their subcommands. clap would show a doc comment here as the program's help.
 #[derive(clap::Subcommand)]
-pub enum ManualCommand {
+pub enum CompletionsOrManPages {
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder
@@ -17,7 +17,7 @@ pub enum ManualCommand {
     ManPages { folder: PathBuf },
 }
 
-impl ManualCommand {
+impl CompletionsOrManPages {
     /// Generates the completions or the man pages for `program`.
     pub fn run(&self, mut program: clap::Command) -> Result<Exit> {
         match self {

@@ -50,7 +50,7 @@ fn marker_error(line_number: usize, problem: &str) -> InvalidValue {
 }
 
 /// Returns `text` with its marked block replaced by `new_block`. If `text` has no block, `new_block` is appended.
-pub fn with_block(text: &[u8], new_block: &[u8]) -> Result<Vec<u8>, InvalidValue> {
+pub fn replace_or_append_block(text: &[u8], new_block: &[u8]) -> Result<Vec<u8>, InvalidValue> {
     Ok(match find_block(text)? {
         Some(old_block) => [&text[..old_block.start], new_block, &text[old_block.end..]].concat(),
         None if text.is_empty() || text.ends_with(b"\n") => [text, new_block].concat(),
@@ -67,18 +67,18 @@ mod tests {
     #[test]
     fn only_the_block_changes() {
         let old = b"1.1.1.1 caf\xe9\r\n# BEGIN joinwright\r\nold\r\n# END joinwright\r\n2.2.2.2 last";
-        let new = with_block(old, BLOCK).unwrap();
+        let new = replace_or_append_block(old, BLOCK).unwrap();
         assert_eq!(new, [b"1.1.1.1 caf\xe9\r\n", BLOCK, b"2.2.2.2 last"].concat());
-        assert_eq!(with_block(&new, BLOCK).unwrap(), new);
+        assert_eq!(replace_or_append_block(&new, BLOCK).unwrap(), new);
         assert_eq!(
-            with_block(b"no newline", BLOCK).unwrap(),
+            replace_or_append_block(b"no newline", BLOCK).unwrap(),
             [b"no newline\n", BLOCK].concat()
         );
     }
 
     #[test]
     fn unpaired_or_repeated_markers_are_an_error() {
-        let problem = |text: &[u8]| with_block(text, BLOCK).unwrap_err().problem;
+        let problem = |text: &[u8]| replace_or_append_block(text, BLOCK).unwrap_err().problem;
         assert_eq!(
             problem(b"a\n# BEGIN joinwright\nb\n"),
             "line 2: joinwright's block has no END marker"

@@ -92,7 +92,7 @@ pub const STATE_DIR: &str = "/var/lib/joinwright";
 /// cut, and it leaves the `runcmd` key free for the user.
 pub const BOOT_SCRIPT: &str = "/var/lib/cloud/scripts/per-boot/joinwright";
 /// Marks that `BOOT_SCRIPT` has nothing more to do. It contains the name of the node for which the script finished.
-pub const BOOT_SCRIPT_DONE: &str = "/var/lib/joinwright/cloud-init-done";
+pub const BOOT_SCRIPT_DONE_MARKER: &str = "/var/lib/joinwright/cloud-init-done";
 
 validated_string! {
     /// An absolute path on a host. It has no `.` or `..`, so it cannot escape from a folder that it is appended to.
@@ -101,7 +101,7 @@ validated_string! {
 
 impl HostPath {
     /// Returns the path without its leading slash.
-    pub fn relative(&self) -> &str {
+    pub fn without_leading_slash(&self) -> &str {
         &self.0[1..]
     }
 
@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn paths_are_normalised_and_cannot_escape_the_root() {
         let path: HostPath = "//var//lib/etcd/".parse().unwrap();
-        assert_eq!(path.relative(), "var/lib/etcd");
+        assert_eq!(path.without_leading_slash(), "var/lib/etcd");
 
         for bad in ["", "/", "etc", "/etc/../..", "/etc/./x", "/a\nb", "/a\0"] {
             assert!(bad.parse::<HostPath>().is_err(), "{bad:?}");

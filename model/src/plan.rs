@@ -222,9 +222,9 @@ pub struct Agent {
 impl Default for Agent {
     fn default() -> Self {
         Self {
-            port: ports::AGENT,
+            port: ports::DEFAULT_AGENT_PORT,
             interval_seconds: 60,
-            metrics: Some(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), ports::METRICS)),
+            metrics: Some(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), ports::DEFAULT_METRICS_PORT)),
             waive: BTreeMap::new(),
         }
     }
@@ -280,7 +280,7 @@ impl Plan {
     /// Returns the settings that are the same in all bundles of one render, by their keys in the cluster file.
     ///
     /// Agents exchange and compare these, so the keys and the format of the values must not change.
-    pub fn shared_settings(&self) -> BTreeMap<String, String> {
+    pub fn cluster_wide_settings(&self) -> BTreeMap<String, String> {
         let mut settings = self.immutable.clone();
         settings.retain(|key, _| immutable::is_cluster_wide(key));
 
@@ -305,7 +305,7 @@ impl Plan {
 
     /// Returns this node's values of the settings that cannot be changed once it has joined.
     pub fn immutable_values(&self) -> immutable::ImmutableValues {
-        let mut values = self.shared_settings();
+        let mut values = self.cluster_wide_settings();
         values.retain(|key, _| immutable::is_cluster_wide(key));
         values.extend(self.immutable.clone());
 
@@ -317,7 +317,7 @@ impl Plan {
             set(immutable::CGROUP_DRIVER, self.kubernetes.kubelet.cgroup_driver.clone());
         }
         if let Some(data_dir) = &self.etcd.data_dir {
-            set(self.data_dir_key(), data_dir.to_string());
+            set(self.etcd_data_dir_setting_key(), data_dir.to_string());
         }
         if let Some(member) = self.local_etcd_member() {
             set(immutable::ETCD_NAME, member.name.clone());
@@ -329,9 +329,9 @@ impl Plan {
     }
 
     /// Returns the key in the cluster file that sets this node's etcd data directory.
-    pub fn data_dir_key(&self) -> &'static str {
+    pub fn etcd_data_dir_setting_key(&self) -> &'static str {
         if self.etcd.mode == EtcdMode::Stacked {
-            immutable::STACKED_DATA_DIR
+            immutable::STACKED_ETCD_DATA_DIR
         } else {
             immutable::ETCD_DATA_DIR
         }

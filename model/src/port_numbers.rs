@@ -12,6 +12,6 @@ pub const ETCD_PEER: u16 = 2380;
 /// from its neighbour as a restart of that neighbour.
 pub const BGP: u16 = 179;
 /// The default port on which joinwright's agents listen for each other. `agent.port` changes it.
-pub const AGENT: u16 = 10290;
+pub const DEFAULT_AGENT_PORT: u16 = 10290;
 /// The default port on which the agent serves metrics, on loopback. `agent.metrics` changes it.
-pub const METRICS: u16 = 10291;
+pub const DEFAULT_METRICS_PORT: u16 = 10291;

@@ -65,7 +65,7 @@ impl StaticPod {
 /// Reads `env`. `container_yaml_path` is a path in the manifest, such as `spec.containers.0`.
 fn read_variables(pod: &FlatYaml, container_yaml_path: &str) -> Vec<Setting> {
     let mut variables = Vec::new();
-    for (item, name) in pod.list_items(&format!("{container_yaml_path}.env"), "name") {
+    for (item, name) in pod.list_items_with_field(&format!("{container_yaml_path}.env"), "name") {
         let value = pod
             .field_text(&item, "value")
             .unwrap_or_else(|| format!("$({})", name.text));
@@ -89,7 +89,7 @@ fn read_command(pod: &FlatYaml, container_yaml_path: &str, variables: &[Setting]
 }
 
 fn read_mounts(pod: &FlatYaml, container_yaml_path: &str) -> Vec<HostPathMount> {
-    pod.list_items(&format!("{container_yaml_path}.volumeMounts"), "name")
+    pod.list_items_with_field(&format!("{container_yaml_path}.volumeMounts"), "name")
         .into_iter()
         .filter_map(|(volume_mount, volume_name)| read_mount(pod, &volume_mount, &volume_name.text))
         .collect()

@@ -45,7 +45,7 @@ impl TextFile {
     }
 
     /// Returns the location of the first non-comment line that contains `word`, or of the whole file if none does.
-    pub fn location_of(&self, word: &str) -> FileLocation {
+    pub fn location_of_text(&self, word: &str) -> FileLocation {
         match self.content_lines().find(|(_, line)| line.contains(word)) {
             Some((location, _)) => location,
             None => self.whole_file_location(),

@@ -70,7 +70,7 @@ impl FlatYaml {
     /// Returns the items of a list that have `field`, each as the item's path and the field's value.
     ///
     /// An empty `field` selects the items that are scalars.
-    pub fn list_items(&self, list_path: &str, field: &str) -> Vec<(String, &LocatedText)> {
+    pub fn list_items_with_field(&self, list_path: &str, field: &str) -> Vec<(String, &LocatedText)> {
         let prefix = format!("{list_path}.");
         let mut items = Vec::new();
         for (path, value) in &self.scalars {
@@ -88,13 +88,13 @@ impl FlatYaml {
     /// Returns the items of a list that are scalars.
     pub fn list_scalars(&self, list_path: &str) -> Vec<&LocatedText> {
         let no_field = "";
-        let items = self.list_items(list_path, no_field);
+        let items = self.list_items_with_field(list_path, no_field);
         items.into_iter().map(|(_, value)| value).collect()
     }
 
     /// Returns the path of the first item in a list whose `name` field has this value.
     pub fn find_named_item(&self, list_path: &str, name: &str) -> Option<String> {
-        let items = self.list_items(list_path, "name");
+        let items = self.list_items_with_field(list_path, "name");
         let (item_path, _) = items.into_iter().find(|(_, item_name)| item_name.text == name)?;
         Some(item_path)
     }

@@ -27,12 +27,12 @@ const CLIENT_CERTIFICATE_VALIDITY: Duration = Duration::from_secs(3600);
 pub struct AgentReply {
     pub latest: LatestReport,
     /// Set if a fresh report was requested, but `latest` is an older one.
-    pub fresh_failure: Option<FreshFailure>,
+    pub fresh_report_failure: Option<FreshReportFailure>,
 }
 
 /// Why an agent gave no fresh report.
 #[derive(Clone, Copy)]
-pub enum FreshFailure {
+pub enum FreshReportFailure {
     /// The agent's release cannot run its checks on request.
     Unsupported,
     /// The checks did not finish within [`FRESH_REPORT_TIMEOUT`].
@@ -104,12 +104,15 @@ async fn fetch_report(
     let mut latest = send_request(client, node, port, request).await?;
     // The agent numbers its runs of the checks. If asked for a fresh report, it says which run to wait for.
     let Some(fresh_run) = latest.fresh_run_number else {
-        let fresh_failure = if request.fresh {
-            Some(FreshFailure::Unsupported)
+        let fresh_report_failure = if request.fresh {
+            Some(FreshReportFailure::Unsupported)
         } else {
             None
         };
-        return Ok(AgentReply { latest, fresh_failure });
+        return Ok(AgentReply {
+            latest,
+            fresh_report_failure,
+        });
     };
 
     let start = Instant::now();
@@ -117,7 +120,7 @@ async fn fetch_report(
         if start.elapsed() > FRESH_REPORT_TIMEOUT {
             return Ok(AgentReply {
                 latest,
-                fresh_failure: Some(FreshFailure::TimedOut),
+                fresh_report_failure: Some(FreshReportFailure::TimedOut),
             });
         }
         tokio::time::sleep(POLL_INTERVAL).await;
@@ -134,7 +137,7 @@ async fn fetch_report(
     }
     Ok(AgentReply {
         latest,
-        fresh_failure: None,
+        fresh_report_failure: None,
     })
 }
 

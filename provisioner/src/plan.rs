@@ -279,13 +279,16 @@ fn setting_digests(cluster: &Cluster, node: &Node) -> Result<BTreeMap<String, St
         let shared_kubeadm_settings = (
             &kubeadm.kubelet,
             &kubeadm.kube_proxy,
-            &kubeadm.skip_in_init,
-            &kubeadm.skip_in_join,
+            &kubeadm.skipped_init_phases,
+            &kubeadm.skipped_join_phases,
         );
         add("kubeadm", &serde_json::to_vec(&shared_kubeadm_settings)?);
     }
     if roles.has(Role::ControlPlane) {
-        add("kubeadm.clusterConfiguration", &serde_json::to_vec(&kubeadm.cluster)?);
+        add(
+            "kubeadm.clusterConfiguration",
+            &serde_json::to_vec(&kubeadm.cluster_configuration)?,
+        );
         add("kubernetes.extraSANs", &serde_json::to_vec(&cluster.extra_sans)?);
     }
     match &cluster.etcd {
@@ -317,7 +320,7 @@ fn kubelet_settings(cluster: &Cluster, node: &Node) -> Yaml {
 ///
 /// Those that already have their own field in the plan are left out.
 fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::ImmutableValues {
-    let cluster_config = Yaml::from(cluster.kubeadm.cluster.clone());
+    let cluster_config = Yaml::from(cluster.kubeadm.cluster_configuration.clone());
     let mut values = immutable::ImmutableValues::new();
     let mut set = |key: &str, configured: Option<&str>| {
         if let Some(value) = configured.or(immutable::default_value(key)) {
@@ -342,7 +345,7 @@ fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::ImmutableVal
             set(immutable::STATIC_POD_PATH, kubelet["staticPodPath"].as_str());
             set(immutable::ETCD_PREFIX, find_extra_arg(api_server, "etcd-prefix"));
             set(
-                immutable::ENCRYPTION,
+                immutable::ENCRYPTION_PROVIDER_CONFIG,
                 find_extra_arg(api_server, "encryption-provider-config"),
             );
         }
@@ -354,8 +357,8 @@ fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::ImmutableVal
         } else {
             let local_etcd = &cluster_config["etcd"]["local"];
             let wal_dir = find_extra_arg(local_etcd, "wal-dir").or(extra_env(local_etcd, "ETCD_WAL_DIR"));
-            set(immutable::STACKED_WAL_DIR, wal_dir);
-            set(immutable::STACKED_IMAGE_TAG, local_etcd["imageTag"].as_str());
+            set(immutable::STACKED_ETCD_WAL_DIR, wal_dir);
+            set(immutable::STACKED_ETCD_IMAGE_TAG, local_etcd["imageTag"].as_str());
         }
     }
     values

@@ -201,7 +201,7 @@ fn find_drop_in_problems(unit: &Unit) -> Result<Vec<String>> {
     let mut problems = Vec::new();
     // The first file is the unit itself.
     for drop_in in unit.files.iter().skip(1) {
-        let settings = systemd::parse_settings(&files::read_required(drop_in)?);
+        let settings = systemd::parse_ini_settings(&files::read_required(drop_in)?);
         let overriding = settings
             .iter()
             .find(|setting| OVERRIDING_SETTINGS.contains(&setting.key.as_str()));

@@ -8,9 +8,9 @@ use joinwright_model::join;
 use joinwright_model::paths::ETCD_USER;
 
 use crate::bundle::INSTALLED_MANIFEST;
-use crate::etcd::snapshot::TIMER;
-use crate::firewall::rules::allow_rule::{AllowRule, AllowRuleKind};
+use crate::etcd::snapshot::SNAPSHOT_TIMER_UNIT;
 use crate::firewall::rules::placement::RuleLocation;
+use crate::firewall::rules::traffic_rule::{TrafficRule, TrafficRuleKind};
 use crate::firewall::system::added_rules::ADDED_RULES_FILE;
 use crate::host::file_state::{FileAccess, FileState};
 use crate::host::mounts::FSTAB;
@@ -53,7 +53,7 @@ pub enum Change {
     Firewall {
         /// The part of the firewall that holds the rules, such as a firewalld zone or an nftables chain.
         location: RuleLocation,
-        rules: Vec<AllowRule>,
+        rules: Vec<TrafficRule>,
         /// Whether the rules are removed. Otherwise they are added.
         removes: bool,
         /// Whether the added rules are new, and not just reinserted. A rollback removes only new ones.
@@ -138,7 +138,7 @@ impl fmt::Display for Change {
             Self::Folder { path, old: None, .. } => write!(formatter, "create the folder {path}"),
             Self::Folder { path, new, .. } => write!(formatter, "set the owner and mode ({}) of {path}", new.mode),
             Self::File { path, old, new, .. } => formatter.write_str(&describe_file_change(path, old, new)),
-            Self::CopyAgent { path, .. } => write!(formatter, "copy this program to {path}, for {TIMER}"),
+            Self::CopyAgent { path, .. } => write!(formatter, "copy this program to {path}, for {SNAPSHOT_TIMER_UNIT}"),
             Self::RemoveFolder(path) => write!(formatter, "remove the folder {path}, if it is empty"),
             Self::DaemonReload => write!(formatter, "run `systemctl daemon-reload`"),
             Self::LoadModule(name) => write!(formatter, "load the kernel module {name}"),
@@ -156,8 +156,8 @@ impl fmt::Display for Change {
                 write!(formatter, "in {location}, {actions}")
             }
             Self::RestartContainerd => write!(formatter, "restart containerd, and the kubelet if it has joined"),
-            Self::SnapshotTimer { on: true } => write!(formatter, "start {TIMER}"),
-            Self::SnapshotTimer { on: false } => write!(formatter, "stop {TIMER}"),
+            Self::SnapshotTimer { on: true } => write!(formatter, "start {SNAPSHOT_TIMER_UNIT}"),
+            Self::SnapshotTimer { on: false } => write!(formatter, "stop {SNAPSHOT_TIMER_UNIT}"),
         }
     }
 }
@@ -174,10 +174,11 @@ fn describe_file_change(path: &str, old: &FileState, new: &FileState) -> String 
     }
 }
 
-/// Describes a firewall change, with the blocking rules first. An `Exception` is an `AllowRule` that blocks part of
-/// what a wider rule allows.
-fn describe_firewall_actions(rules: &[AllowRule], removes: bool, is_new: bool) -> String {
-    let (blocking, allowing): (Vec<_>, Vec<_>) = rules.iter().partition(|rule| rule.kind == AllowRuleKind::Exception);
+/// Describes a firewall change, with the blocking rules first. Each of those blocks part of what a wider rule allows.
+fn describe_firewall_actions(rules: &[TrafficRule], removes: bool, is_new: bool) -> String {
+    let (blocking, allowing): (Vec<_>, Vec<_>) = rules
+        .iter()
+        .partition(|rule| rule.kind == TrafficRuleKind::RejectRequests);
 
     let mut actions = Vec::new();
     if !blocking.is_empty() {

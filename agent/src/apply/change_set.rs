@@ -27,7 +27,7 @@ impl ChangeSet {
     }
 
     /// Plans to create `folder` and its parents, unless they exist or are planned already.
-    pub(super) fn plan_folders(&mut self, folder: &Path) {
+    pub(super) fn plan_missing_folders(&mut self, folder: &Path) {
         for missing_folder in durable::missing_folders(folder) {
             let path = missing_folder.to_string_lossy().into_owned();
             if !self.has_folder_change(&path) {
@@ -54,7 +54,7 @@ impl ChangeSet {
         }
 
         if new != FileState::Absent {
-            self.plan_folders(parent_folder(Path::new(path)));
+            self.plan_missing_folders(parent_folder(Path::new(path)));
         }
         self.changes.push(Change::File {
             path: path.to_owned(),

@@ -26,7 +26,7 @@ pub fn find_refusals(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Result<Vec<
     // A control plane that is refused as an etcd member is not reported a second time.
     let mut control_planes = find_dropped_control_planes(plan, old_plan);
     control_planes.retain(|peer| live_members.iter().all(|member| member.node != peer.name));
-    if control_planes.is_empty() || facts.ensure_may_send_packets().is_err() {
+    if control_planes.is_empty() || facts.ensure_host_has_bundle_address().is_err() {
         return Ok(refusals);
     }
 
@@ -112,7 +112,7 @@ fn may_still_have_node_object(name: &str, facts: &Facts) -> bool {
 /// Whether any control plane's agent reports a Node with this name. An agent whose own bundle has already dropped the
 /// node does not report it.
 fn is_reported_by_a_control_plane(name: &str, facts: &Facts) -> bool {
-    let Ok(control_planes) = facts.expected.control_planes() else {
+    let Ok(control_planes) = facts.expected.control_plane_agents() else {
         return false;
     };
     let Ok(replies) = control_planes.request::<ClusterView>(NODES_ROUTE, &[name]) else {

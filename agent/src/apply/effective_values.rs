@@ -24,7 +24,7 @@ const KUBELET_FIELDS: [(&str, &str); 5] = [
 /// Pairs of an immutable setting and the API server's flag that holds its value.
 const API_SERVER_FLAGS: [(&str, &str); 2] = [
     (immutable::ETCD_PREFIX, "etcd-prefix"),
-    (immutable::ENCRYPTION, "encryption-provider-config"),
+    (immutable::ENCRYPTION_PROVIDER_CONFIG, "encryption-provider-config"),
 ];
 
 /// Returns the values that are in effect. A setting that cannot be read is left out.
@@ -40,7 +40,7 @@ fn add_kubelet_values(facts: &Facts, values: &mut ImmutableValues) {
     let Ok(kubelet) = facts.kubelet_config() else {
         return;
     };
-    if !kubelet.merged_file.is_mapping() {
+    if !kubelet.config_with_drop_ins.is_mapping() {
         return;
     }
 
@@ -58,7 +58,10 @@ fn add_kubelet_values(facts: &Facts, values: &mut ImmutableValues) {
     }
     insert(values, immutable::CGROUP_DRIVER, &kubelet.settings.cgroup_driver);
     for (key, field) in KUBELET_FIELDS {
-        if let Some(value) = kubelet.merged_file[field].as_str().or(immutable::default_value(key)) {
+        if let Some(value) = kubelet.config_with_drop_ins[field]
+            .as_str()
+            .or(immutable::default_value(key))
+        {
             insert(values, key, value);
         }
     }
@@ -85,10 +88,10 @@ fn add_etcd_values(facts: &Facts, values: &mut ImmutableValues) {
     if let Supervisor::Pod(pod) = &member.supervisor
         && facts.expected.etcd.mode == EtcdMode::Stacked
     {
-        insert(values, immutable::STACKED_WAL_DIR, wal_dir);
+        insert(values, immutable::STACKED_ETCD_WAL_DIR, wal_dir);
         let name_and_tag = pod.image.rsplit('/').next();
         if let Some(version) = name_and_tag.and_then(Version::find_in) {
-            insert(values, immutable::STACKED_IMAGE_TAG, version);
+            insert(values, immutable::STACKED_ETCD_IMAGE_TAG, version);
         }
     } else {
         insert(values, immutable::ETCD_WAL_DIR, wal_dir);

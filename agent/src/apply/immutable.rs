@@ -109,14 +109,14 @@ fn find_conflicts(
     let roles = current_roles(plan, old_plan, is_kubelet_in_cluster, is_etcd_member)?;
     current_values.insert(immutable::ROLES.to_owned(), immutable::roles_value(&roles));
     if let Some(data_dir) = member_data_dir {
-        current_values.insert(plan.data_dir_key().to_owned(), data_dir);
+        current_values.insert(plan.etcd_data_dir_setting_key().to_owned(), data_dir);
     }
 
     let mut conflicts = immutable::find_conflicts(&current_values, &changed_values);
     conflicts.retain(|conflict| match conflict.setting.scope {
         Scope::Kubelet => is_kubelet_in_cluster,
         Scope::EtcdMember => is_etcd_member,
-        Scope::Locked | Scope::Cluster | Scope::Node => true,
+        Scope::ClusterInLockFile | Scope::Cluster | Scope::Node => true,
     });
     Ok(conflicts)
 }
@@ -132,7 +132,7 @@ fn find_changed_values(plan: &Plan, old_values: Option<&ImmutableValues>) -> Imm
         }),
         // On a host with no bundle yet, only the roles and etcd's data directory are compared. Any other difference was
         // there before, and is not caused by this bundle.
-        None => changed_values.retain(|key, _| key == immutable::ROLES || key == plan.data_dir_key()),
+        None => changed_values.retain(|key, _| key == immutable::ROLES || key == plan.etcd_data_dir_setting_key()),
     }
 
     // A worker's kubelet may lag several minor versions behind the bundle. So on a worker, accept the new version if it
@@ -207,7 +207,7 @@ fn find_member_data_dir(plan: &Plan, facts: &Facts) -> Result<Option<String>> {
         }
         // An old directory may also have data if its disk is not mounted.
         let is_new_dir = Some(&data_dir) == new_dir.as_ref();
-        if !is_new_dir && mounts::find_missing_disk(&data_dir)?.is_some() {
+        if !is_new_dir && mounts::reason_data_may_be_hidden(&data_dir)?.is_some() {
             return Ok(Some(data_dir));
         }
     }

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use joinwright_common::files::{if_present, parent_folder, read_if_present};
+use joinwright_common::files::{none_if_missing, parent_folder, read_if_present};
 use joinwright_model::bundle::{FileKind, FileMode, ManifestEntry, Owner};
-use joinwright_model::hosts::{find_block, with_block};
+use joinwright_model::hosts::{find_block, replace_or_append_block};
 use joinwright_model::names::Role;
 use joinwright_model::paths::{CALICO_CNI, ETCD_CONF, ETCD_PKI, ETCD_UNIT, KUBEADM_PATCHES};
 
@@ -35,13 +35,13 @@ pub fn plan(
     // The folder is created even if it stays empty, so that the same kubeadm command with --patches works on every
     // node.
     if roles.runs_kubelet() {
-        change_set.plan_folders(Path::new(KUBEADM_PATCHES));
+        change_set.plan_missing_folders(Path::new(KUBEADM_PATCHES));
     }
 
     let replaced_ca_files = plan_bundle_files(bundle, join_state, change_set)?;
     if let Some(installed) = installed {
         let keep_files_in_use = join_state.has_joined() && !options.force;
-        obsolete_files::plan_dropped_files(bundle, installed, keep_files_in_use, change_set)?;
+        obsolete_files::plan_removing_obsolete_files(bundle, installed, keep_files_in_use, change_set)?;
     }
     if join_state.holds_etcd_data && change_set.changes.iter().any(needs_etcd_restart) {
         let note = "etcd keeps its old settings until it restarts. Restart one member at a time.";
@@ -77,7 +77,7 @@ fn plan_etcd_user_and_data_dir(bundle: &Bundle, change_set: &mut ChangeSet) -> R
         return Ok(());
     };
     let path = data_dir.to_string();
-    let metadata = if_present(Path::new(&path).metadata()).with_context(|| format!("cannot read {path}"))?;
+    let metadata = none_if_missing(Path::new(&path).metadata()).with_context(|| format!("cannot read {path}"))?;
     let current_access = metadata.as_ref().map(FileAccess::from_metadata);
     if current_access == Some(wanted_access) {
         return Ok(());
@@ -85,7 +85,7 @@ fn plan_etcd_user_and_data_dir(bundle: &Bundle, change_set: &mut ChangeSet) -> R
 
     let is_empty = files::list_names(&path)?.iter().all(|name| name == "lost+found");
     if is_empty {
-        change_set.plan_folders(parent_folder(Path::new(&path)));
+        change_set.plan_missing_folders(parent_folder(Path::new(&path)));
         change_set.changes.push(Change::Folder {
             path,
             old: current_access,
@@ -156,7 +156,7 @@ fn plan_marked_block(path: &str, bundle_content: &[u8], change_set: &mut ChangeS
     let host_file = FileState::read(&real_path)?;
 
     let content = match host_file.content() {
-        Some(host_content) => with_block(host_content, &bundle_content[block])
+        Some(host_content) => replace_or_append_block(host_content, &bundle_content[block])
             .map_err(|error| anyhow!("cannot edit {real_path}: {error} Nothing was changed."))?,
         None => bundle_content.to_vec(),
     };

@@ -76,7 +76,7 @@ pub fn apply(bundle: Bundle, options: ApplyOptions) -> Result<ChangeSet> {
 
     let facts = Facts::new(Expected::from_bundle(bundle, None));
     let mut undo_log = UndoLog::resume_or_create()?;
-    obsolete_files::plan_unneeded_keys(&facts, &mut change_set)?;
+    obsolete_files::plan_removing_unneeded_keys(&facts, &mut change_set)?;
     fixes::plan(&facts, &join_state, options, &mut change_set)?;
     firewall::plan(&facts, &undo_log.firewall_added, options.force, &mut change_set);
     let wants_snapshots = facts.expected.etcd.snapshots.is_some();
@@ -141,7 +141,7 @@ pub fn rollback(options: ApplyOptions) -> Result<ChangeSet> {
 
     if !options.dry_run {
         undo_log.reopen()?;
-        undo_log.remove_staged_files();
+        undo_log.remove_leftover_temporary_files();
         perform::perform_all(&change_set.changes).context("the rollback stopped part way; run it again to finish")?;
         undo_log.delete()?;
     }

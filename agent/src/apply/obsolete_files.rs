@@ -14,7 +14,7 @@ use super::change_set::ChangeSet;
 use super::snapshot_timer;
 use crate::bundle::Bundle;
 use crate::facts::Facts;
-use crate::facts::unneeded_keys::KeyRemoval;
+use crate::facts::unneeded_keys::RemovalSafety;
 use crate::host::file_state::FileState;
 
 /// Files and folders that a joined node does not need in order to keep running.
@@ -38,7 +38,7 @@ pub fn is_non_essential(path: &str) -> bool {
 ///
 /// A file that someone has edited is kept, with a note for the user. With `keep_files_in_use`, any file that the node
 /// may be using is kept too.
-pub fn plan_dropped_files(
+pub fn plan_removing_obsolete_files(
     bundle: &Bundle,
     installed: &Bundle,
     keep_files_in_use: bool,
@@ -79,9 +79,9 @@ fn is_used_by(bundle: &Bundle, file: &ManifestEntry) -> bool {
 }
 
 /// Plans to delete the private keys that the host's roles do not need, where that is safe.
-pub fn plan_unneeded_keys(facts: &Facts, change_set: &mut ChangeSet) -> Result<()> {
+pub fn plan_removing_unneeded_keys(facts: &Facts, change_set: &mut ChangeSet) -> Result<()> {
     for key in facts.unneeded_keys()? {
-        if key.removal != KeyRemoval::Safe {
+        if key.removal_safety != RemovalSafety::Safe {
             continue;
         }
 

@@ -7,13 +7,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use joinwright_common::durable;
-use joinwright_common::files::{if_present, parent_folder};
+use joinwright_common::files::{none_if_missing, parent_folder};
 use joinwright_model::bundle::FileMode;
 use joinwright_model::paths::{ETCD_USER, KUBELET_KUBECONFIG};
 use nix::unistd::{Group, User, sethostname};
 
 use super::change::Change;
-use crate::etcd::snapshot::TIMER;
+use crate::etcd::snapshot::SNAPSHOT_TIMER_UNIT;
 use crate::host::exec;
 use crate::host::file_state::FileAccess;
 use crate::host::progress::fail_point;
@@ -52,8 +52,8 @@ fn perform(change: &Change) -> Result<()> {
             ..
         } => location.add_or_remove_rules(rules, *removes),
         Change::RestartContainerd => restart_containerd(),
-        Change::SnapshotTimer { on: true } => exec::run("systemctl", &["start", TIMER]),
-        Change::SnapshotTimer { on: false } => exec::run("systemctl", &["stop", TIMER]),
+        Change::SnapshotTimer { on: true } => exec::run("systemctl", &["start", SNAPSHOT_TIMER_UNIT]),
+        Change::SnapshotTimer { on: false } => exec::run("systemctl", &["stop", SNAPSHOT_TIMER_UNIT]),
     }
 }
 
@@ -104,7 +104,7 @@ fn write_executable(path: &Path, content: &[u8]) -> Result<()> {
 }
 
 fn remove_folder_if_empty(path: &str) -> Result<()> {
-    match if_present(fs::remove_dir(path)) {
+    match none_if_missing(fs::remove_dir(path)) {
         Err(error) if error.kind() != ErrorKind::DirectoryNotEmpty => {
             Err(error).context(format!("cannot remove {path}"))
         }
@@ -114,7 +114,7 @@ fn remove_folder_if_empty(path: &str) -> Result<()> {
 
 /// Sets a sysctl if it exists. A key from an undo log may name an interface that has been removed since.
 fn set_sysctl(key: &str, value: &str) -> Result<()> {
-    if_present(fs::write(format!("/proc/sys/{key}"), value))
+    none_if_missing(fs::write(format!("/proc/sys/{key}"), value))
         .with_context(|| format!("cannot set {}", dotted_name(key)))?;
     Ok(())
 }

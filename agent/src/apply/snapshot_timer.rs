@@ -10,7 +10,7 @@ use joinwright_model::paths::{AGENT_PROGRAMS, FALLBACK_AGENT_DIR, SNAPSHOT_SERVI
 use super::change::Change;
 use super::change_set::ChangeSet;
 use super::options::ApplyOptions;
-use crate::etcd::snapshot::TIMER;
+use crate::etcd::snapshot::SNAPSHOT_TIMER_UNIT;
 use crate::host::file_state::FileState;
 use crate::host::{files, systemd};
 
@@ -65,7 +65,7 @@ pub fn plan_start_or_stop(change_set: &mut ChangeSet) -> Result<()> {
         return Ok(());
     }
 
-    let units = systemd::show_units(&[TIMER])?;
+    let units = systemd::show_units(&[SNAPSHOT_TIMER_UNIT])?;
     if units.iter().any(|unit| unit.is_active() != should_run) {
         change_set.changes.push(Change::SnapshotTimer { on: should_run });
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use joinwright_common::files::if_present;
+use joinwright_common::files::none_if_missing;
 use joinwright_model::bundle::FileKind;
 use joinwright_model::hosts::find_block;
 use joinwright_model::paths::{ETCD_CONF, ETCD_UNIT, KUBEADM_CONFIG, KUBEADM_REJOIN};
@@ -121,7 +121,7 @@ fn restore_block(current: &[u8], old: &[u8]) -> Option<Vec<u8>> {
 /// Plans to remove the folders that the apply created, and to restore the owner and mode of the others.
 fn plan_folders(undo_log: &UndoLog, change_set: &mut ChangeSet) -> Result<()> {
     for record in undo_log.folders.iter().rev() {
-        let Some(metadata) = if_present(Path::new(&record.path).metadata())? else {
+        let Some(metadata) = none_if_missing(Path::new(&record.path).metadata())? else {
             continue;
         };
         let current_access = FileAccess::from_metadata(&metadata);

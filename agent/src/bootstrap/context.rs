@@ -28,7 +28,7 @@ pub struct Options {
     /// prevents that.
     pub ignores_unreachable_nodes: bool,
     /// `--repair`: on a reinstalled host, remove the etcd member that the earlier installation left.
-    pub may_repair: bool,
+    pub may_remove_stale_etcd_member: bool,
 }
 
 /// One run of `bootstrap`.
@@ -36,7 +36,7 @@ pub struct Bootstrap<'a> {
     pub(super) bundle: Bundle,
     pub(super) options: Options,
     /// The etcd and kubeadm operations that were started on this host and have not finished, as stored on disk.
-    pub(super) in_progress: InProgress,
+    pub(super) unfinished_operations: InProgress,
     /// What the run has done so far. The caller owns this, so that it can be reported even if the run fails.
     pub(super) result: &'a mut BootstrapResult,
 }
@@ -50,7 +50,7 @@ impl<'a> Bootstrap<'a> {
             "systemd is not running, and the kubelet and the agent need it"
         );
         Ok(Self {
-            in_progress: InProgress::read(&bundle.manifest.plan)?,
+            unfinished_operations: InProgress::read(&bundle.manifest.plan)?,
             bundle,
             options,
             result,
@@ -80,7 +80,7 @@ impl<'a> Bootstrap<'a> {
     pub(super) fn is_fully_joined(&self) -> Result<bool> {
         let assumed_phase = None;
         let has_joined = Expected::from_bundle(self.bundle.clone(), assumed_phase).has_joined();
-        if self.in_progress.etcd.is_some() || self.in_progress.kubeadm.is_some() || !has_joined {
+        if self.unfinished_operations.etcd.is_some() || self.unfinished_operations.kubeadm.is_some() || !has_joined {
             return Ok(false);
         }
         if !self.plan().node.roles.runs_kubelet() {
@@ -108,8 +108,8 @@ impl<'a> Bootstrap<'a> {
 
     /// Records on disk which kubeadm command is in progress, so that the next run can resume after a power cut.
     pub(super) fn set_kubeadm_in_progress(&mut self, operation: Option<Operation>) -> Result<()> {
-        self.in_progress.kubeadm = operation;
-        self.in_progress.save()
+        self.unfinished_operations.kubeadm = operation;
+        self.unfinished_operations.save()
     }
 
     pub(super) fn time_left(&self) -> Duration {

@@ -24,7 +24,7 @@ pub fn start_member(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 
     // A member with data has its member id and cluster id stored on disk.
     let has_data = bootstrap.pre_join_facts().etcd_data()?.stored_ids.is_some();
-    let operation = match bootstrap.in_progress.etcd {
+    let operation = match bootstrap.unfinished_operations.etcd {
         // The member was set up earlier, and nothing is left to finish.
         None if has_data => return Ok(()),
         Some(Operation::Join) => Operation::Join,
@@ -34,9 +34,9 @@ pub fn start_member(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     };
 
     let cluster = bootstrap.expected(Phase::PreJoin).etcd_cluster()?;
-    let mut join = MemberJoin::new(&cluster, bootstrap.options.may_repair)?;
-    bootstrap.in_progress.etcd = Some(operation);
-    bootstrap.in_progress.save()?;
+    let mut join = MemberJoin::new(&cluster, bootstrap.options.may_remove_stale_etcd_member)?;
+    bootstrap.unfinished_operations.etcd = Some(operation);
+    bootstrap.unfinished_operations.save()?;
 
     if operation == Operation::Init {
         join.unit.enable_and_start()?;
@@ -50,8 +50,8 @@ pub fn start_member(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     bootstrap.result.changes.append(&mut join.changes);
     join_result?;
 
-    bootstrap.in_progress.etcd = None;
-    bootstrap.in_progress.save()
+    bootstrap.unfinished_operations.etcd = None;
+    bootstrap.unfinished_operations.save()
 }
 
 /// Decides whether the member joins a running etcd cluster or starts a new one, and runs the checks for that case.
@@ -60,7 +60,7 @@ fn choose_new_cluster_or_join(bootstrap: &mut Bootstrap<'_>) -> Result<Operation
 
     // A member serves clients only once it has been part of a quorum, so any answer shows that the cluster exists.
     if facts.etcd_endpoint_statuses().is_ok() {
-        gate::check(bootstrap, Gate::EtcdJoin, &bootstrap.expected(Phase::PreJoin))?;
+        gate::check(bootstrap, Gate::BeforeEtcdJoin, &bootstrap.expected(Phase::PreJoin))?;
         return Ok(Operation::Join);
     }
 
@@ -75,6 +75,6 @@ fn choose_new_cluster_or_join(bootstrap: &mut Bootstrap<'_>) -> Result<Operation
     }
 
     init_guard::require_no_existing_cluster(bootstrap, &facts, InitTarget::Etcd)?;
-    gate::check(bootstrap, Gate::EtcdInit, &bootstrap.expected(Phase::PreJoin))?;
+    gate::check(bootstrap, Gate::BeforeEtcdInit, &bootstrap.expected(Phase::PreJoin))?;
     Ok(Operation::Init)
 }

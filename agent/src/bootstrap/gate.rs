@@ -68,7 +68,7 @@ fn require_no_failures(failures: &Failures) -> Result<(), RetryError> {
 /// Runs the gate's checks once, and puts their report in the result.
 fn run_checks(bootstrap: &mut Bootstrap<'_>, gate: Gate, expected: &Expected) -> Failures {
     let gate_checks: Vec<_> = checks::all()
-        .filter(|check| check.bootstrap_gates.contains(&gate))
+        .filter(|check| check.must_pass_in_bootstrap.contains(&gate))
         .collect();
     let verdicts = evaluate_checks(&Facts::new(expected.clone()), &gate_checks);
 

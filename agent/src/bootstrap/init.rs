@@ -42,7 +42,7 @@ pub fn should_run(bootstrap: &mut Bootstrap<'_>) -> Result<bool> {
 
         init_guard::require_no_existing_cluster(bootstrap, &facts, InitTarget::Kubernetes)?;
         require_load_balancer(bootstrap, &facts, &mut load_balancer_wait_start)?;
-        gate::check(bootstrap, Gate::Kubeadm, &bootstrap.expected(Phase::PreJoin))?;
+        gate::check(bootstrap, Gate::BeforeKubeadm, &bootstrap.expected(Phase::PreJoin))?;
         init_guard::require_no_cluster_in_etcd(bootstrap, &bootstrap.pre_join_facts())?;
         Ok(true)
     })

@@ -19,7 +19,7 @@ use crate::etcd::membership;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::block_on;
-use crate::peer::init_decision::{InitTarget, PeerStateReply, reason_not_to_init};
+use crate::peer::init_decision::{InitTarget, MembershipReply, reason_not_to_init};
 use crate::peer::membership_query;
 use crate::peer::vetoes::StoredVetoes;
 use crate::retry::RetryError;
@@ -49,14 +49,14 @@ pub fn require_no_existing_cluster(
     let no_peer_answered = !plan.peers.is_empty() && replies.iter().all(|reply| reply.membership.is_err());
 
     // This host's state counts like any other node's, except that its own unfinished `kubeadm init` is no veto.
-    let is_resuming_init = bootstrap.in_progress.kubeadm == Some(Operation::Init);
+    let is_resuming_init = bootstrap.unfinished_operations.kubeadm == Some(Operation::Init);
     if !is_resuming_init {
         replies.push(reply_for_this_host(bootstrap)?);
     }
 
     // A remembered veto counts only while some node does not answer. A veto in the current replies takes precedence,
     // and `reason_not_to_init` reports it.
-    let has_current_veto = replies.iter().any(|reply| reply.veto(target).is_some());
+    let has_current_veto = replies.iter().any(|reply| reply.veto_against(target).is_some());
     if !has_current_veto
         && !all_answered
         && let Some(reason) = describe_remembered_veto(target, &vetoes, &replies)
@@ -77,11 +77,11 @@ pub fn require_no_existing_cluster(
 }
 
 /// Returns this host's own state, in the form of another node's reply.
-fn reply_for_this_host(bootstrap: &Bootstrap<'_>) -> Result<PeerStateReply, RetryError> {
+fn reply_for_this_host(bootstrap: &Bootstrap<'_>) -> Result<MembershipReply, RetryError> {
     let assumed_phase = None;
     let facts = Facts::new(Expected::from_bundle(bootstrap.bundle.clone(), assumed_phase));
     let state = facts.membership_state()?;
-    Ok(PeerStateReply {
+    Ok(MembershipReply {
         node: "this host".to_owned(),
         must_answer: true,
         membership: Ok(state),
@@ -89,7 +89,7 @@ fn reply_for_this_host(bootstrap: &Bootstrap<'_>) -> Result<PeerStateReply, Retr
 }
 
 /// Describes a veto that this host remembers or, failing that, one that another node remembers.
-fn describe_remembered_veto(target: InitTarget, vetoes: &StoredVetoes, replies: &[PeerStateReply]) -> Option<String> {
+fn describe_remembered_veto(target: InitTarget, vetoes: &StoredVetoes, replies: &[MembershipReply]) -> Option<String> {
     let describe = |host: &str, veto: &str| {
         format!(
             "the cluster already exists, but this host cannot reach it: {veto}, as was reported earlier to {host}. No \
@@ -98,7 +98,7 @@ fn describe_remembered_veto(target: InitTarget, vetoes: &StoredVetoes, replies: 
         )
     };
 
-    if let Some(veto) = vetoes.veto(target) {
+    if let Some(veto) = vetoes.veto_against(target) {
         return Some(describe("this host", &veto));
     }
     for reply in replies {

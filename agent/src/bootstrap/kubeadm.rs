@@ -62,7 +62,7 @@ pub fn skip_phases_flag(config: &Json, extra_phases: &[&str]) -> String {
 /// The inner error means that kubeadm failed. The outer one means that it could not be run, or ran past `deadline`.
 pub fn run(arguments: &[&str], deadline: Instant) -> Result<Result<(), KubeadmFailure>> {
     let mut output = KubeadmOutput::new();
-    let succeeded = exec::stream("kubeadm", arguments, deadline, |line| output.add_line(line))?;
+    let succeeded = exec::run_streaming("kubeadm", arguments, deadline, |line| output.add_line(line))?;
     kubeadm_files::sync_to_disk();
 
     let command = format!("`kubeadm {}`", arguments[0]);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use joinwright_common::files::{if_present, read_if_present};
+use joinwright_common::files::{none_if_missing, read_if_present};
 use joinwright_common::x509::Certificate;
 use joinwright_model::paths::KUBERNETES_PKI;
 
@@ -63,7 +63,7 @@ fn sync_path(path: &str) {
 /// kubeadm creates such a file again if it is missing, but fails if it is only partly written.
 pub fn delete_incomplete(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     for path in find_incomplete()? {
-        let deleted = if_present(std::fs::remove_file(&path)).with_context(|| format!("cannot delete {path}"))?;
+        let deleted = none_if_missing(std::fs::remove_file(&path)).with_context(|| format!("cannot delete {path}"))?;
         if deleted.is_some() {
             bootstrap.record_change(format!("deleted {path}, which kubeadm had left incomplete"));
         }

@@ -6,11 +6,11 @@ use joinwright_model::join;
 use joinwright_model::plan::Labels;
 
 use super::context::Bootstrap;
-use crate::peer::protocol::LABEL_ROUTE;
+use crate::peer::protocol::LABEL_NODE_ROUTE;
 use crate::retry::RetryError;
 
 /// Adds the labels that the Node lacks. Returns a transient error if any is still missing afterwards.
-pub fn add_missing(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryError> {
+pub fn add_missing_to_node(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryError> {
     if !bootstrap.plan().node.roles.runs_kubelet() {
         return Ok(());
     }
@@ -59,7 +59,10 @@ fn set_labels(bootstrap: &Bootstrap<'_>, labels: &Labels) -> Result<(), RetryErr
 
     // The request lists no labels, because each control plane takes them from its own bundle.
     if labels.keys().any(|key| !key.kubelet_may_set()) {
-        facts.expected.control_planes()?.request::<()>(LABEL_ROUTE, &())?;
+        facts
+            .expected
+            .control_plane_agents()?
+            .request::<()>(LABEL_NODE_ROUTE, &())?;
     }
 
     let mut kubelet_labels = labels.clone();

@@ -38,7 +38,7 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         bootstrap.record_change(change.describe());
     }
 
-    let had_unfinished_kubeadm = bootstrap.in_progress.kubeadm.is_some();
+    let had_unfinished_kubeadm = bootstrap.unfinished_operations.kubeadm.is_some();
     resume_unfinished_kubeadm(bootstrap)?;
     if bootstrap.is_fully_joined()? {
         bootstrap.result.was_already_joined = !had_unfinished_kubeadm;
@@ -55,13 +55,13 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 /// Lists what [`run`] would change, as far as that can be told without asking other hosts.
 pub fn dry_run(bootstrap: &Bootstrap<'_>) -> Result<DryRun> {
     let planned_apply = dry_run_apply(bootstrap)?;
-    let has_unfinished_installation = packages::is_in_progress()?;
+    let has_unfinished_installation = packages::has_unfinished_installation()?;
 
     let mut changes = Vec::new();
     if let Some(installation) = Installation::plan(&bootstrap.bundle)? {
         changes.push(installation.describe());
     } else if has_unfinished_installation {
-        changes.push(packages::GIVE_UP_DESCRIPTION.to_owned());
+        changes.push(packages::ABANDON_INSTALLATION_DESCRIPTION.to_owned());
     }
     for change in &planned_apply.changes {
         changes.push(change.to_string());
@@ -95,7 +95,7 @@ fn dry_run_apply(bootstrap: &Bootstrap<'_>) -> Result<ChangeSet> {
 fn install_packages(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     let bundle = bootstrap.bundle.clone();
     let installation = Installation::plan(&bundle)?;
-    if installation.is_none() && !packages::is_in_progress()? {
+    if installation.is_none() && !packages::has_unfinished_installation()? {
         return Ok(());
     }
 
@@ -106,8 +106,8 @@ fn install_packages(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     let change = match installation {
         Some(installation) => installation.perform(bootstrap.options.deadline)?,
         None => {
-            packages::give_up(bootstrap.plan())?;
-            packages::GIVE_UP_DESCRIPTION.to_owned()
+            packages::abandon_unfinished_installation(bootstrap.plan())?;
+            packages::ABANDON_INSTALLATION_DESCRIPTION.to_owned()
         }
     };
     bootstrap.record_change(change);
@@ -119,7 +119,7 @@ fn resume_unfinished_kubeadm(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     // If an earlier run was killed, the kubeadm that it started may still be running.
     bootstrap.retry(|_| require_no_running_kubeadm())?;
 
-    let Some(operation) = bootstrap.in_progress.kubeadm else {
+    let Some(operation) = bootstrap.unfinished_operations.kubeadm else {
         return Ok(());
     };
     bootstrap.enter_stage(Stage::Kubeadm)?;
@@ -140,7 +140,7 @@ fn require_no_running_kubeadm() -> Result<(), RetryError> {
 /// Checks the host, starts its etcd member, and then runs `kubeadm init` or `kubeadm join`.
 fn init_or_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     bootstrap.enter_stage(Stage::Host)?;
-    bootstrap.retry(|bootstrap| gate::check(bootstrap, Gate::Host, &bootstrap.expected(Phase::PreJoin)))?;
+    bootstrap.retry(|bootstrap| gate::check(bootstrap, Gate::AfterHostSetup, &bootstrap.expected(Phase::PreJoin)))?;
 
     etcd::start_member(bootstrap)?;
     if !bootstrap.plan().node.roles.runs_kubelet() {
@@ -159,8 +159,8 @@ fn init_or_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 /// Labels the Node and runs the final checks. The checks run even if labelling fails. A fatal error from the checks is
 /// returned in preference to an error from labelling.
 fn label_and_verify(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryError> {
-    let label_result = labels::add_missing(bootstrap);
-    let check_result = gate::check(bootstrap, Gate::Joined, &bootstrap.expected(Phase::PostJoin));
+    let label_result = labels::add_missing_to_node(bootstrap);
+    let check_result = gate::check(bootstrap, Gate::AfterJoin, &bootstrap.expected(Phase::PostJoin));
     if matches!(check_result, Err(RetryError::Fatal(_))) {
         return check_result;
     }

@@ -11,9 +11,9 @@ pub struct Check {
     /// The family, a dot and a name, such as `etcd.quorum`.
     pub id: &'static str,
     /// The points at which `bootstrap` runs this check. If it fails there, `bootstrap` waits or stops.
-    pub bootstrap_gates: &'static [Gate],
+    pub must_pass_in_bootstrap: &'static [Gate],
     /// How often the agent's systemd service runs the check.
-    pub schedule: Schedule,
+    pub service_schedule: Schedule,
     /// What is true when the check passes, in one line.
     pub title: &'static str,
     /// What goes wrong otherwise, and how the check finds out.
@@ -60,38 +60,38 @@ pub(super) fn family_of(check_id: &str) -> &str {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Gate {
     /// Once the host is set up, before etcd or Kubernetes is touched.
-    Host,
+    AfterHostSetup,
     /// Before this host's etcd member starts as part of a new cluster.
-    EtcdInit,
+    BeforeEtcdInit,
     /// Before this host's etcd member joins a running cluster. etcd.config does not run here: the join overrides some
     /// of etcd's settings, and checks them itself.
-    EtcdJoin,
+    BeforeEtcdJoin,
     /// Before `kubeadm init` or `kubeadm join`.
-    Kubeadm,
+    BeforeKubeadm,
     /// After the node has joined the Kubernetes cluster.
-    Joined,
+    AfterJoin,
 }
 
 impl Gate {
-    /// `Host`, and the later gates that are not about etcd. For a check that needs no running cluster.
-    pub const HOST_AND_LATER: &[Self] = &[Self::Host, Self::Kubeadm, Self::Joined];
-    /// `Kubeadm` and the gate after it. For a check that queries etcd or the API server.
-    pub const KUBEADM_AND_LATER: &[Self] = &[Self::Kubeadm, Self::Joined];
+    /// `AfterHostSetup`, and the later gates that are not about etcd. For a check that needs no running cluster.
+    pub const AFTER_HOST_SETUP_AND_LATER: &[Self] = &[Self::AfterHostSetup, Self::BeforeKubeadm, Self::AfterJoin];
+    /// `BeforeKubeadm` and the gate after it. For a check that queries etcd or the API server.
+    pub const BEFORE_AND_AFTER_KUBEADM: &[Self] = &[Self::BeforeKubeadm, Self::AfterJoin];
 }
 
 /// How often the agent's systemd service runs a check. The service starts a run of checks at a fixed interval.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Schedule {
     /// In every run.
-    Frequent,
+    EveryRun,
     /// In every run, but not before the node has joined.
-    FrequentOnceJoined,
+    EveryRunOnceJoined,
     /// In every tenth run, or in every run while the check fails. For checks that start programs, probe other hosts or
     /// verify keys.
-    Slow,
-    /// Like `Slow`, but during the first ten runs a warning is also checked again in every run. Other nodes may still
-    /// be joining then, so the warning may soon clear.
-    SlowOnceSettled,
+    EveryTenthRun,
+    /// Like `EveryTenthRun`, but during the first ten runs a warning is also checked again in every run. Other nodes
+    /// may still be joining then, so the warning may soon clear.
+    EveryTenthRunOnceSettled,
     /// The service does not run it. Commands such as `check` still do.
     Never,
 }
@@ -99,7 +99,7 @@ pub enum Schedule {
 impl Schedule {
     /// Whether the service normally runs the check only in every tenth run.
     pub fn is_slow(self) -> bool {
-        matches!(self, Self::Slow | Self::SlowOnceSettled)
+        matches!(self, Self::EveryTenthRun | Self::EveryTenthRunOnceSettled)
     }
 }
 

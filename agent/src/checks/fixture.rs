@@ -78,7 +78,7 @@ pub fn control_plane() -> Expected {
 }
 
 /// The control plane that runs `kubeadm init`: cp1, at 192.0.2.11, with stacked etcd.
-pub fn founder() -> Expected {
+pub fn first_control_plane() -> Expected {
     expected_of_node("cp1")
 }
 

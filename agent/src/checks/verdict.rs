@@ -101,8 +101,13 @@ impl Verdict {
         self
     }
 
-    /// Sets whether the problem is caused by a node that this one can do without.
-    pub fn caused_by_peer_if(mut self, condition: bool) -> Self {
+    /// Marks the problem as caused by a node that this one can join without, so that `bootstrap` warns and goes on.
+    pub fn only_warn_in_bootstrap(self) -> Self {
+        self.only_warn_in_bootstrap_if(true)
+    }
+
+    /// Sets whether the problem is caused by a node that this one can join without.
+    pub fn only_warn_in_bootstrap_if(mut self, condition: bool) -> Self {
         self.is_caused_by_peer = condition;
         self
     }

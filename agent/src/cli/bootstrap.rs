@@ -41,7 +41,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         deadline: Instant::now() + arguments.timeout,
         // `--found` means "found a new cluster", and is not the past tense of "find".
         ignores_unreachable_nodes: arguments.found,
-        may_repair: arguments.repair,
+        may_remove_stale_etcd_member: arguments.repair,
     };
     if arguments.dry_run {
         return print_dry_run(arguments, options);

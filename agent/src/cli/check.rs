@@ -108,7 +108,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
 
     // Other nodes may still need this host's replies to finish their own checks.
     if let Some(server) = temporary_server {
-        server.wait_until_peers_are_served(cross_run_state.last_probe_results.waiting_peers());
+        server.wait_until_peers_are_served(cross_run_state.last_probe_results.peers_running_check_wait());
     }
     Ok(Exit::from_report(&report, arguments.strict))
 }

@@ -68,7 +68,7 @@ enum Command {
     /// Read a log, explain its messages, and name the checks that confirm each cause
     Diagnose(diagnose::Arguments),
     #[command(flatten)]
-    Manual(manual::ManualCommand),
+    Manual(manual::CompletionsOrManPages),
 }
 
 /// Runs the command that the program's arguments name, and returns the exit code.

@@ -151,7 +151,7 @@ async fn announce_stop(bundle: Bundle, publisher: Publisher) {
     notify_systemd(NotifyState::Stopping);
     let publishing = tokio::task::spawn_blocking(move || {
         let facts = Facts::new(Expected::from_bundle(bundle, None));
-        publisher.stop(&facts);
+        publisher.publish_agent_stopped(&facts);
     });
     if tokio::time::timeout(STOP_TIMEOUT, publishing).await.is_err() {
         log::warn!("the Node's condition keeps its last value, because the API server did not answer in time");

@@ -21,7 +21,7 @@ pub fn scan(scanner: &mut Scanner, max_age: Duration) -> Result<()> {
 
     // If journalctl fails, its last line says why.
     let mut last_line = String::new();
-    let succeeded = exec::stream("journalctl", &arguments, Instant::now() + TIMEOUT, |line| {
+    let succeeded = exec::run_streaming("journalctl", &arguments, Instant::now() + TIMEOUT, |line| {
         scanner.scan_line(line.as_bytes());
         line.clone_into(&mut last_line);
     })?;

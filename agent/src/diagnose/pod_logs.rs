@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use joinwright_common::files::{if_present, list_folder};
+use joinwright_common::files::{list_folder, none_if_missing};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
@@ -64,7 +64,7 @@ fn is_uncompressed_log(path: &Path) -> bool {
 
 fn scan_file(scanner: &mut Scanner, path: &Path, since: SystemTime) -> io::Result<()> {
     // The kubelet may have rotated the file since it was listed.
-    let Some(file) = if_present(File::open(path))? else {
+    let Some(file) = none_if_missing(File::open(path))? else {
         return Ok(());
     };
     for line in BufReader::new(file).split(b'\n') {

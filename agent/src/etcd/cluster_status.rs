@@ -12,7 +12,7 @@ use super::id::Id;
 use super::member::Member;
 
 /// How many raft entries a member may lag and still count as caught up. A member that is merely busy stays within this.
-pub const MAX_LAG: u64 = 1000;
+pub const MAX_LAG_ENTRIES: u64 = 1000;
 
 /// A listed member, with the reply from its endpoint.
 #[derive(Debug, Clone)]
@@ -37,7 +37,7 @@ pub struct ClusterStatus {
 pub enum ClusterStatusError {
     NoReply,
     /// The endpoints belong to different clusters. Each string says which cluster one endpoint is in.
-    Split(Vec<String>),
+    DifferentClusters(Vec<String>),
     NoMemberList,
 }
 
@@ -45,7 +45,7 @@ impl fmt::Display for ClusterStatusError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::NoReply => "no etcd endpoint answers",
-            Self::Split(_) => "the endpoints belong to different etcd clusters",
+            Self::DifferentClusters(_) => "the endpoints belong to different etcd clusters",
             Self::NoMemberList => {
                 "no endpoint that answers lists the members: each is a learner, or its gateway is off"
             }
@@ -109,7 +109,7 @@ impl ClusterStatus {
             let lines = endpoints
                 .iter()
                 .filter_map(|(url, status)| describe_cluster_of(url, status));
-            return Err(ClusterStatusError::Split(lines.collect()));
+            return Err(ClusterStatusError::DifferentClusters(lines.collect()));
         }
 
         statuses.sort_by_key(|status| Reverse((status.has_quorum(), status.term, status.committed_index)));
@@ -138,7 +138,7 @@ impl ClusterStatus {
     pub fn from_replies_or_explain(replies: &[EndpointReply]) -> anyhow::Result<Self> {
         Self::from_replies(replies).map_err(|error| {
             let details = match &error {
-                ClusterStatusError::Split(lines) => bullet_list(lines),
+                ClusterStatusError::DifferentClusters(lines) => bullet_list(lines),
                 _ => bullet_list(replies.iter().filter_map(describe_request_error)),
             };
             anyhow!("{error}{details}")
@@ -277,7 +277,11 @@ fn is_in_another_cluster(reference: &EndpointStatus, other: &EndpointStatus) -> 
 
     // `other` may be unlisted only because it was removed. But a removed member is never ahead of its cluster, except
     // by the entries that were committed between the two replies.
-    let allowed_lead = if other.term > reference.term { 0 } else { MAX_LAG };
+    let allowed_lead = if other.term > reference.term {
+        0
+    } else {
+        MAX_LAG_ENTRIES
+    };
     let is_ahead = other.committed_index > reference.committed_index + allowed_lead;
     let has_separate_quorum = other.has_quorum() && other.leader_id != reference.leader_id;
     is_ahead || has_separate_quorum
@@ -335,7 +339,7 @@ mod tests {
         let new_cluster = healthy_reply(11, &voters(1));
         let old_cluster = edit_status(healthy_reply(12, &voters(3)), |status| status.leader_id = Some(Id(12)));
         let result = ClusterStatus::from_replies(&[new_cluster, old_cluster]);
-        assert!(matches!(result, Err(ClusterStatusError::Split(_))));
+        assert!(matches!(result, Err(ClusterStatusError::DifferentClusters(_))));
     }
 
     #[test]

@@ -61,7 +61,7 @@ pub fn successful_replies(replies: &[EndpointReply]) -> Vec<(&EtcdUrl, &Endpoint
 }
 
 /// Returns why a member cannot serve a linearizable read, if its role or its lack of a leader already shows that.
-pub fn known_read_error(is_learner: bool, has_leader: bool) -> Option<RequestError> {
+pub fn predict_read_error(is_learner: bool, has_leader: bool) -> Option<RequestError> {
     if is_learner {
         return Some(RequestError::Other("it is a learner".to_owned()));
     }

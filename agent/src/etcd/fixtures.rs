@@ -86,7 +86,7 @@ pub fn edit_metrics(reply: EndpointReply, edit: impl FnOnce(&mut Metrics)) -> En
 }
 
 /// One reply for each member. Those in `live_ids` are healthy, and the others refuse the connection.
-pub fn build_replies(members: &[Member], live_ids: &[u8]) -> Vec<EndpointReply> {
+pub fn replies_with_live_members(members: &[Member], live_ids: &[u8]) -> Vec<EndpointReply> {
     let mut replies = Vec::new();
     for member in members {
         let id = member.id.0 as u8;
@@ -101,5 +101,5 @@ pub fn build_replies(members: &[Member], live_ids: &[u8]) -> Vec<EndpointReply> 
 
 /// The status of a cluster in which only the members in `live_ids` answer.
 pub fn build_cluster_status(members: &[Member], live_ids: &[u8]) -> ClusterStatus {
-    ClusterStatus::from_replies(&build_replies(members, live_ids)).unwrap()
+    ClusterStatus::from_replies(&replies_with_live_members(members, live_ids)).unwrap()
 }

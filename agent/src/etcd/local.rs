@@ -182,7 +182,7 @@ fn unit_supervisor(settings: &[Setting]) -> Supervisor {
 /// Returns a failure for each `EnvironmentFile=` that the unit requires and that does not exist.
 fn missing_environment_files(settings: &[Setting]) -> Vec<ConfigProblem> {
     let mut failures = Vec::new();
-    for file in unit_file::list_settings(settings, "Service", "EnvironmentFile") {
+    for file in unit_file::assignments_to_list_key(settings, "Service", "EnvironmentFile") {
         let is_optional = file.value.starts_with('-');
         if !is_optional && systemd::find_environment_files(&file.value).is_empty() {
             let summary = format!("systemd does not start etcd, because there is no {}", file.value);

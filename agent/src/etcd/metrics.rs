@@ -16,9 +16,9 @@ pub struct Metrics {
     /// How long the member has been running, by its own clock.
     pub uptime: Option<Duration>,
     /// How long the fsync calls on the write-ahead log take.
-    pub fsync: Histogram,
+    pub wal_fsync_durations: Histogram,
     /// The round-trip times to each other member.
-    pub round_trips: BTreeMap<Id, Histogram>,
+    pub round_trip_times: BTreeMap<Id, Histogram>,
     /// How many bytes of raft messages have arrived from each other member.
     pub received_bytes: BTreeMap<Id, f64>,
 }
@@ -53,9 +53,11 @@ impl Metrics {
 
         match name {
             "etcd_server_id" => self.member_id = id_label(labels, "server_id"),
-            "etcd_disk_wal_fsync_duration_seconds_bucket" => self.fsync.0.push((bucket_bound(labels)?, value)),
+            "etcd_disk_wal_fsync_duration_seconds_bucket" => {
+                self.wal_fsync_durations.0.push((bucket_bound(labels)?, value))
+            }
             "etcd_network_peer_round_trip_time_seconds_bucket" => {
-                let histogram = self.round_trips.entry(id_label(labels, "To")?).or_default();
+                let histogram = self.round_trip_times.entry(id_label(labels, "To")?).or_default();
                 histogram.0.push((bucket_bound(labels)?, value));
             }
             "etcd_network_peer_received_bytes_total" => {
@@ -131,7 +133,10 @@ etcd_disk_wal_fsync_duration_seconds_bucket{le="+Inf"} 100
         assert_eq!(metrics.uptime, Some(Duration::from_secs(60)));
         assert_eq!(metrics.get("etcd_server_quota_backend_bytes"), Some(2.1e9));
         assert_eq!(metrics.received_bytes[&Id(11)], 7.0);
-        assert_eq!(metrics.fsync.quantile_bounds(0.5), Some((0.0, 0.001)));
-        assert_eq!(metrics.fsync.quantile_bounds(0.99), Some((0.001, f64::INFINITY)));
+        assert_eq!(metrics.wal_fsync_durations.quantile_bounds(0.5), Some((0.0, 0.001)));
+        assert_eq!(
+            metrics.wal_fsync_durations.quantile_bounds(0.99),
+            Some((0.001, f64::INFINITY))
+        );
     }
 }

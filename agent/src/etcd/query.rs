@@ -8,7 +8,7 @@ use joinwright_model::net::EtcdUrl;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::endpoint_status::{Alarm, EndpointReply, EndpointStatus, known_read_error};
+use super::endpoint_status::{Alarm, EndpointReply, EndpointStatus, predict_read_error};
 use super::gateway_json::{deserialize_decimal_id, deserialize_u64, to_base64};
 use super::grpc_client::{GrpcClient, StatusResponse};
 use super::id::Id;
@@ -184,7 +184,7 @@ async fn read_then_list_members(
     grpc: Option<&GrpcClient>,
     raw: &RawStatus,
 ) -> Result<(Option<RequestError>, Option<Vec<Member>>), RequestError> {
-    let read_error = match known_read_error(raw.is_learner, raw.leader != 0) {
+    let read_error = match predict_read_error(raw.is_learner, raw.leader != 0) {
         Some(error) => Some(error),
         None => linearizable_read(client, grpc).await.err(),
     };

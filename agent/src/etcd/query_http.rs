@@ -6,7 +6,7 @@ use joinwright_model::ports::ETCD_PEER;
 use serde_json::Value as Json;
 use time::OffsetDateTime;
 
-use super::endpoint_status::{Alarm, EndpointStatus, known_read_error};
+use super::endpoint_status::{Alarm, EndpointStatus, predict_read_error};
 use super::id::Id;
 use super::member::Member;
 use super::metrics::Metrics;
@@ -66,7 +66,7 @@ pub async fn query_without_gateway(
         db_size: metric("etcd_mvcc_db_total_size_in_bytes"),
         db_size_in_use: metric("etcd_mvcc_db_total_size_in_use_in_bytes"),
         alarms: health.ok().and_then(alarms_from_health),
-        read_error: known_read_error(is_learner, has_leader).or(read_error_from_health(health_ignoring_nospace)),
+        read_error: predict_read_error(is_learner, has_leader).or(read_error_from_health(health_ignoring_nospace)),
         members: peer_port_list.map(|list| list.members),
         metrics: Some(metrics),
         gateway_error: None,

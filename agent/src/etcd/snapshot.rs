@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use joinwright_common::durable;
-use joinwright_common::files::{if_present, list_folder, wait_for_lock};
+use joinwright_common::files::{list_folder, none_if_missing, wait_for_lock};
 use joinwright_model::bundle::FileMode;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::SNAPSHOT_DIR;
@@ -26,7 +26,7 @@ use crate::host::network::https::{Credentials, HttpClient};
 /// The systemd unit that saves a scheduled snapshot.
 pub const SERVICE: &str = "joinwright-etcd-snapshot.service";
 /// The systemd timer that starts [`SERVICE`].
-pub const TIMER: &str = "joinwright-etcd-snapshot.timer";
+pub const SNAPSHOT_TIMER_UNIT: &str = "joinwright-etcd-snapshot.timer";
 
 /// A download fails if no data arrives for this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -114,7 +114,7 @@ impl SnapshotSeries {
         credentials: &Credentials,
         partial_path: &Path,
     ) -> Result<(PathBuf, VerifiedSnapshot)> {
-        if_present(fs::remove_file(partial_path))?;
+        none_if_missing(fs::remove_file(partial_path))?;
         self.require_free_space(db_size)?;
         let verified = download(url, db_size, credentials, partial_path)?;
 

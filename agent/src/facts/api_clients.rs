@@ -18,7 +18,7 @@ use crate::kube::kubeconfig::Kubeconfig;
 impl Facts {
     /// Makes a client for the API endpoint, with the kubelet's credentials.
     pub fn kubelet_client(&self) -> FactResult<ApiClient> {
-        self.endpoint_client(self.kubelet_credentials())
+        self.api_endpoint_client(self.kubelet_credentials())
     }
 
     /// Makes a client for this control plane's own API server, with the credentials in kubeadm's admin.conf.
@@ -26,7 +26,7 @@ impl Facts {
         let kubeconfig =
             Kubeconfig::read(ADMIN_KUBECONFIG)?.with_context(|| format!("there is no usable {ADMIN_KUBECONFIG}"))?;
         let credentials = self.certificate_credentials(kubeconfig.client_certificate_and_key()?)?;
-        self.local_client(Ok(credentials)).map_err(|error| FactError {
+        self.own_api_server_client(Ok(credentials)).map_err(|error| FactError {
             caused_by_check: error.caused_by_check.or(Some("cluster.api-server")),
             ..error
         })
@@ -44,7 +44,7 @@ impl Facts {
 
     /// Makes a client for the API endpoint. If the endpoint and `credentials` both give an error, the endpoint's error
     /// is returned.
-    pub(super) fn endpoint_client(&self, credentials: FactResult<Credentials>) -> FactResult<ApiClient> {
+    pub(super) fn api_endpoint_client(&self, credentials: FactResult<Credentials>) -> FactResult<ApiClient> {
         Ok(ApiClient {
             endpoint: self.api_endpoint()?.clone(),
             credentials: credentials?,
@@ -53,8 +53,8 @@ impl Facts {
 
     /// Makes a client for this control plane's own API server, with no load balancer in between. If that server's
     /// address and `credentials` both give an error, the address's error is returned.
-    pub(super) fn local_client(&self, credentials: FactResult<Credentials>) -> FactResult<ApiClient> {
-        self.ensure_may_send_packets()?;
+    pub(super) fn own_api_server_client(&self, credentials: FactResult<Credentials>) -> FactResult<ApiClient> {
+        self.ensure_host_has_bundle_address()?;
         let pod = read_static_pod("kube-apiserver")?.context("this host has no manifest for an API server")?;
         let command = pod.command_words();
         let address = flag_value(&command, "advertise-address")
@@ -72,7 +72,7 @@ impl Facts {
     /// Returns the API endpoint. Fails if it is not known, or if the agent must send no packets because the installed
     /// bundle seems to be another host's.
     pub(super) fn api_endpoint(&self) -> FactResult<&Endpoint> {
-        self.ensure_may_send_packets()?;
+        self.ensure_host_has_bundle_address()?;
         let endpoint = self.expected.endpoint.as_ref();
         endpoint.ok_or_else(|| FactError::caused_by_check("host.discovery", "the API endpoint is not known"))
     }

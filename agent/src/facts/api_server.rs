@@ -23,7 +23,7 @@ pub fn query_api_server(facts: &Facts) -> FactResult<Result<ApiServerInfo, Reque
     cross_run
         .api_backoff
         .query_unless_paused(cross_run.service_interval, Result::is_err, || {
-            let api_client = facts.endpoint_client(facts.anonymous_credentials())?;
+            let api_client = facts.api_endpoint_client(facts.anonymous_credentials())?;
             Ok(api_client.call(api::get_server_info)?)
         })
 }
@@ -40,7 +40,7 @@ pub fn get_own_node(facts: &Facts) -> FactResult<Result<Option<Node>, RequestErr
         facts.kubelet_client()?
     } else if let Some(join_certificate) = &facts.expected.join_certificate {
         let credentials = facts.certificate_credentials(join_certificate.clone())?;
-        facts.endpoint_client(Ok(credentials))?
+        facts.api_endpoint_client(Ok(credentials))?
     } else {
         let node = facts.cluster_view()?.nodes.iter().find(|node| node.name == *name);
         return Ok(Ok(node.cloned()));

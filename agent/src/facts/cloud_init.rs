@@ -17,7 +17,7 @@ const ENABLING_VALUES: [&str; 5] = ["true", "yes", "on", "1", "template"];
 #[derive(Default)]
 pub struct CloudInit {
     /// Whether `preserve_hostname` is on.
-    pub preserves_name: bool,
+    pub preserves_hostname: bool,
     /// The line that decides `preserve_hostname`, if it is set.
     pub preserve_hostname_line: Option<FileLocation>,
     /// The host name that cloud-init set last time.
@@ -32,7 +32,7 @@ impl CloudInit {
         let preserve_hostname = find_switch(configs, "preserve_hostname");
         let manage_etc_hosts = find_switch(configs, "manage_etc_hosts").filter(|switch| switch.is_on);
         Self {
-            preserves_name: preserve_hostname.as_ref().is_some_and(|switch| switch.is_on),
+            preserves_hostname: preserve_hostname.as_ref().is_some_and(|switch| switch.is_on),
             preserve_hostname_line: preserve_hostname.map(|switch| switch.location),
             previous_name: None,
             manage_etc_hosts_line: manage_etc_hosts.map(|switch| switch.location),
@@ -43,7 +43,7 @@ impl CloudInit {
     pub fn may_rename(&self, name: &str) -> bool {
         let previous_name = self.previous_name.as_ref();
         let has_set_this_name = previous_name.is_some_and(|previous| previous.eq_ignore_ascii_case(name));
-        !self.preserves_name && !has_set_this_name
+        !self.preserves_hostname && !has_set_this_name
     }
 }
 
@@ -90,7 +90,7 @@ fn parse_switch(file: &TextFile, key: &str) -> Option<Switch> {
         other => serde_yaml::to_string(other).ok()?.trim().to_owned(),
     };
     Some(Switch {
-        location: file.location_of(key),
+        location: file.location_of_text(key),
         is_on: ENABLING_VALUES.contains(&value.as_str()),
     })
 }

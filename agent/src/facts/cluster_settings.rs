@@ -47,7 +47,7 @@ const STATIC_PODS: [(&str, &str); 4] = [
 #[derive(Default)]
 pub struct ClusterSettings {
     /// Each document that both the bundle and the cluster have: first the bundle's, then the cluster's.
-    pub documents: Vec<(Json, Json)>,
+    pub bundled_and_live_documents: Vec<(Json, Json)>,
     /// The static pods that have a manifest on this host.
     pub static_pods: Vec<StaticPodCommand>,
 }
@@ -66,7 +66,7 @@ pub fn read_cluster_settings(facts: &Facts) -> FactResult<ClusterSettings> {
         pair_with_live_documents(client, &bundled_documents).await
     })?;
     Ok(ClusterSettings {
-        documents: document_pairs,
+        bundled_and_live_documents: document_pairs,
         static_pods: read_static_pod_commands()?,
     })
 }

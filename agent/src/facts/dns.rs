@@ -47,30 +47,30 @@ pub fn read_host_name_servers(_: &Facts) -> FactResult<Vec<NameServer>> {
 }
 
 /// The resolv.conf that the kubelet gives to CoreDNS's pods.
-pub struct PodResolver {
+pub struct PodResolvConf {
     /// Empty if the kubelet is configured to give none.
     pub path: String,
     /// Where the path comes from, for messages.
-    pub chosen_by: String,
+    pub path_origin: String,
     /// `None` if there is no such file.
     pub servers: Option<Vec<NameServer>>,
 }
 
-impl PodResolver {
-    fn read(path: &str, chosen_by: &str) -> FactResult<Self> {
+impl PodResolvConf {
+    fn read(path: &str, path_origin: &str) -> FactResult<Self> {
         Ok(Self {
             path: path.to_owned(),
-            chosen_by: chosen_by.to_owned(),
+            path_origin: path_origin.to_owned(),
             servers: files::read_text(path)?.as_ref().map(parse_name_servers),
         })
     }
 }
 
 /// Works out which resolv.conf the kubelet uses, or will use once the node has joined, and reads it.
-pub fn read_pod_resolver(facts: &Facts) -> FactResult<PodResolver> {
+pub fn read_pod_resolver(facts: &Facts) -> FactResult<PodResolvConf> {
     let kubelet = facts.kubelet_config()?;
     if let Some(path) = &kubelet.settings.resolv_conf {
-        return PodResolver::read(path, &kubelet.source);
+        return PodResolvConf::read(path, &kubelet.source);
     }
 
     if !facts.expected.has_joined() {
@@ -79,11 +79,11 @@ pub fn read_pod_resolver(facts: &Facts) -> FactResult<PodResolver> {
             && let Ok(cluster_config) = facts.cluster_kubelet_config()
             && let Some(path) = &cluster_config.resolv_conf
         {
-            return PodResolver::read(path, "the cluster's ConfigMap kube-system/kubelet-config");
+            return PodResolvConf::read(path, "the cluster's ConfigMap kube-system/kubelet-config");
         }
-        if facts.units()?.is("systemd-resolved.service", Unit::is_active) {
-            return PodResolver::read(SYSTEMD_RESOLV_CONF, "kubeadm's default on a host with systemd-resolved");
+        if facts.units()?.is_in_state("systemd-resolved.service", Unit::is_active) {
+            return PodResolvConf::read(SYSTEMD_RESOLV_CONF, "kubeadm's default on a host with systemd-resolved");
         }
     }
-    PodResolver::read(RESOLV_CONF, "the kubelet's default")
+    PodResolvConf::read(RESOLV_CONF, "the kubelet's default")
 }

@@ -35,7 +35,7 @@ pub fn read_resources(_: &Facts) -> FactResult<Resources> {
 /// Kubernetes version.
 pub fn find_missing_programs(facts: &Facts) -> FactResult<Vec<&'static str>> {
     let requirements = facts.host_requirements();
-    let mut programs = [requirements.programs, requirements.optional_programs, &["etcd"]].concat();
+    let mut programs = [requirements.programs, requirements.recommended_programs, &["etcd"]].concat();
     programs.retain(|name| exec::find_executable(name).is_none());
     Ok(programs)
 }

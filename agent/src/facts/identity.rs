@@ -26,7 +26,7 @@ pub struct HostName {
     /// The name that the kernel has.
     pub live: String,
     /// The name in /etc/hostname, with its line.
-    pub stored: Option<(FileLocation, String)>,
+    pub in_etc_hostname: Option<(FileLocation, String)>,
 }
 
 pub fn read_host_name(_: &Facts) -> FactResult<HostName> {
@@ -35,7 +35,7 @@ pub fn read_host_name(_: &Facts) -> FactResult<HostName> {
     let first_line = file.content_lines().next();
     Ok(HostName {
         live: live.to_string_lossy().into_owned(),
-        stored: first_line.map(|(location, name)| (location, name.trim_end_matches('.').to_owned())),
+        in_etc_hostname: first_line.map(|(location, name)| (location, name.trim_end_matches('.').to_owned())),
     })
 }
 
@@ -67,7 +67,7 @@ fn resolve(facts: &Facts, hosts_file: &TextFile, name: &str) -> FactResult<Vec<R
         return Ok(Vec::new());
     };
 
-    facts.ensure_may_send_packets()?;
+    facts.ensure_host_has_bundle_address()?;
     let endpoint = Endpoint {
         host: Host::Name(dns_name),
         port: 0,
@@ -116,7 +116,7 @@ pub fn read_machine_ids(_: &Facts) -> FactResult<MachineIds> {
 
 impl Facts {
     /// Returns the identifiers that this host sends to other agents, so that those can detect cloned machines.
-    pub fn machine_identity(&self) -> FactResult<protocol::HostIdentifiers> {
+    pub fn host_identifiers(&self) -> FactResult<protocol::HostIdentifiers> {
         let boot = read_current_boot()?;
         let ids = self.machine_ids()?;
         let links = self.links()?;

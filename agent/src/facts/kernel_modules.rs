@@ -27,7 +27,7 @@ pub enum ModuleState {
     Loadable,
     Missing,
     /// It is not loaded, and may or may not be installed. The host has no index of modules, as in a container.
-    Unlisted,
+    NoModuleIndex,
 }
 
 /// The running kernel's lists of modules, in /lib/modules.
@@ -47,7 +47,10 @@ pub fn read_required_modules(facts: &Facts) -> FactResult<Vec<KernelModule>> {
     };
 
     let mut boot_lists = files::read_drop_ins(&files::search_paths("modules-load.d"), ".conf")?;
-    if facts.units()?.is("systemd-modules-load.service", Unit::is_masked) {
+    if facts
+        .units()?
+        .is_in_state("systemd-modules-load.service", Unit::is_masked)
+    {
         boot_lists.clear();
     }
     let modprobe_configs = files::read_drop_ins(&files::search_paths("modprobe.d"), ".conf")?;
@@ -71,11 +74,11 @@ fn read_state(facts: &Facts, module: &str, indexes: &ModuleIndexes) -> FactResul
     if files::exists(&format!("/sys/module/{module}/initstate"))? {
         return Ok(ModuleState::Loaded);
     }
-    if is_in_running_kernel(module)? || kernel_modules::is_indexed(module, &indexes.built_in.text) {
+    if is_in_running_kernel(module)? || kernel_modules::is_listed_in_index(module, &indexes.built_in.text) {
         return Ok(ModuleState::BuiltIn);
     }
     Ok(match &indexes.installed {
-        Some(index) if kernel_modules::is_indexed(module, &index.text) => ModuleState::Loadable,
+        Some(index) if kernel_modules::is_listed_in_index(module, &index.text) => ModuleState::Loadable,
         Some(_) => ModuleState::Missing,
         None => state_from_kernel_config(facts, module),
     })
@@ -93,11 +96,11 @@ fn is_in_running_kernel(module: &str) -> anyhow::Result<bool> {
 /// Uses the kernel's build options to derive the state of a module that is not loaded.
 fn state_from_kernel_config(facts: &Facts, module: &str) -> ModuleState {
     let Ok(Some(config)) = facts.kernel_config() else {
-        return ModuleState::Unlisted;
+        return ModuleState::NoModuleIndex;
     };
     match config.options.get(&config_option(module)) {
         Some('y') => ModuleState::BuiltIn,
-        Some(_) => ModuleState::Unlisted,
+        Some(_) => ModuleState::NoModuleIndex,
         None => ModuleState::Missing,
     }
 }

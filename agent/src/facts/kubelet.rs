@@ -24,7 +24,7 @@ pub struct KubeletConfig {
     /// Where the settings come from, for messages: the config file's path, the cluster file, or kubeadm's default.
     pub source: String,
     /// The config file, merged with its drop-ins. It is null before the join.
-    pub merged_file: Yaml,
+    pub config_with_drop_ins: Yaml,
     /// The kubelet's command line.
     pub command: Vec<String>,
     /// The path of the container runtime's socket. `None` if none is set, and before the join.
@@ -42,12 +42,12 @@ pub fn read_kubelet_config(facts: &Facts) -> FactResult<KubeletConfig> {
     let command = read_kubelet_command(facts.units()?.get("kubelet.service"))?;
     let config_path = flag_value(&command, "config").unwrap_or(KUBELET_CONFIG);
 
-    let mut merged_file = Yaml::Null;
+    let mut config_with_drop_ins = Yaml::Null;
     let mut settings = Kubelet::default();
     let mut source = "kubeadm's default";
     if has_joined && let Some(file) = files::read_text(config_path)? {
-        merged_file = merge_with_drop_ins(file, flag_value(&command, "config-dir"))?;
-        settings = serde_yaml::from_value(merged_file.clone())
+        config_with_drop_ins = merge_with_drop_ins(file, flag_value(&command, "config-dir"))?;
+        settings = serde_yaml::from_value(config_with_drop_ins.clone())
             .with_context(|| format!("the kubelet cannot read {config_path}"))?;
         source = config_path;
     } else if let Some(plan) = facts.expected.plan() {
@@ -57,7 +57,7 @@ pub fn read_kubelet_config(facts: &Facts) -> FactResult<KubeletConfig> {
     override_with_flags(&mut settings, &command);
 
     let runtime_socket = if has_joined {
-        runtime_socket(&command, &merged_file)
+        runtime_socket(&command, &config_with_drop_ins)
     } else {
         None
     };
@@ -66,8 +66,8 @@ pub fn read_kubelet_config(facts: &Facts) -> FactResult<KubeletConfig> {
         source: source.to_owned(),
         runtime_socket,
         root_dir: flag_value(&command, "root-dir").unwrap_or(DEFAULT_ROOT_DIR).to_owned(),
-        healthz_endpoint: healthz_endpoint(&command, &merged_file),
-        merged_file,
+        healthz_endpoint: healthz_endpoint(&command, &config_with_drop_ins),
+        config_with_drop_ins,
         command,
     })
 }

@@ -21,7 +21,7 @@ impl Facts {
         let plan = expected.require_plan()?;
         let in_progress = InProgress::read(plan)?;
         // A veto is another node's report that a cluster exists.
-        let remembered_veto = StoredVetoes::read(plan)?.veto(InitTarget::Kubernetes);
+        let remembered_veto = StoredVetoes::read(plan)?.veto_against(InitTarget::Kubernetes);
 
         ensure_etcd_disk_is_mounted(expected)?;
         let has_etcd_data = self.etcd_data()?.stored_ids.is_some();
@@ -39,7 +39,7 @@ impl Facts {
 /// Fails if etcd's data directory may only look empty, because a disk is not mounted or a link is broken.
 fn ensure_etcd_disk_is_mounted(expected: &Expected) -> FactResult<()> {
     if let Some(data_dir) = &expected.etcd.data_dir
-        && let Some(reason) = mounts::find_missing_disk(data_dir.as_str())?
+        && let Some(reason) = mounts::reason_data_may_be_hidden(data_dir.as_str())?
     {
         return Err(FactError::new(format!(
             "it cannot tell whether it holds etcd's data: {reason}"

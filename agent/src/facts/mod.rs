@@ -157,7 +157,7 @@ facts! {
     /// The name servers that the host itself uses.
     name_servers: Vec<dns::NameServer> = dns::read_host_name_servers,
     /// The resolv.conf that the kubelet gives to pods.
-    pod_resolver: dns::PodResolver = dns::read_pod_resolver,
+    pod_resolver: dns::PodResolvConf = dns::read_pod_resolver,
     /// The HTTPS proxies that kubeadm, the container runtime and the kubelet would use.
     proxies: Vec<proxy::Proxy> = proxy::read_proxies,
     /// `None` if systemd-networkd is not in use.
@@ -292,7 +292,7 @@ impl Facts {
 
     /// Fails if this host does not have the address that the bundle gives it. Call this before sending anything: the
     /// bundle may be meant for a host on another network, and its addresses may belong to strangers on this one.
-    pub fn ensure_may_send_packets(&self) -> FactResult<()> {
+    pub fn ensure_host_has_bundle_address(&self) -> FactResult<()> {
         let Some(plan) = self.expected.plan() else {
             return Ok(());
         };

@@ -12,9 +12,9 @@ pub struct Networkd {
     /// systemd's version, or 0 if it is not known.
     pub version: u32,
     /// The settings of networkd.conf and its drop-ins.
-    pub global: Vec<Setting>,
+    pub networkd_conf: Vec<Setting>,
     /// The settings of each .network file with its drop-ins, in the order in which networkd tries the files.
-    pub networks: Vec<Vec<Setting>>,
+    pub network_files: Vec<Vec<Setting>>,
     /// The settings that networkd has applied to the node's interface. Empty if it does not manage that interface.
     pub node_interface_settings: Vec<Setting>,
 }
@@ -23,7 +23,7 @@ pub struct Networkd {
 pub fn read_networkd(facts: &Facts) -> FactResult<Option<Networkd>> {
     if !facts
         .units()?
-        .is("systemd-networkd.service", Unit::is_active_or_enabled)
+        .is_in_state("systemd-networkd.service", Unit::is_active_or_enabled)
     {
         return Ok(None);
     }
@@ -31,7 +31,7 @@ pub fn read_networkd(facts: &Facts) -> FactResult<Option<Networkd>> {
     let applied_file_name = read_applied_network_file_name(facts)?;
     let mut networkd = Networkd {
         version: read_systemd_version()?,
-        global: read_with_drop_ins("systemd/networkd.conf")?,
+        networkd_conf: read_with_drop_ins("systemd/networkd.conf")?,
         ..Networkd::default()
     };
     for file in files::read_drop_ins(&files::search_paths("systemd/network"), ".network")? {
@@ -39,7 +39,7 @@ pub fn read_networkd(facts: &Facts) -> FactResult<Option<Networkd>> {
         if applied_file_name.as_deref() == Some(file.file_name()) {
             networkd.node_interface_settings = settings.clone();
         }
-        networkd.networks.push(settings);
+        networkd.network_files.push(settings);
     }
     Ok(Some(networkd))
 }
@@ -70,14 +70,17 @@ fn read_systemd_version() -> FactResult<u32> {
 fn read_with_drop_ins(name: &str) -> FactResult<Vec<Setting>> {
     Ok(files::read_with_drop_ins(name)?
         .iter()
-        .flat_map(systemd::parse_settings)
+        .flat_map(systemd::parse_ini_settings)
         .collect())
 }
 
 /// Reads NetworkManager's settings. A later setting overrides an earlier one. Returns `None` if NetworkManager is not
 /// in use.
 pub fn read_network_manager(facts: &Facts) -> FactResult<Option<Vec<Setting>>> {
-    if !facts.units()?.is("NetworkManager.service", Unit::is_active_or_enabled) {
+    if !facts
+        .units()?
+        .is_in_state("NetworkManager.service", Unit::is_active_or_enabled)
+    {
         return Ok(None);
     }
     let mut configs = Vec::new();
@@ -88,5 +91,5 @@ pub fn read_network_manager(facts: &Facts) -> FactResult<Option<Vec<Setting>>> {
     )?);
     // The files in /etc override all others, so they go last.
     configs.sort_by_key(|file| file.path.starts_with("/etc"));
-    Ok(Some(configs.iter().flat_map(systemd::parse_settings).collect()))
+    Ok(Some(configs.iter().flat_map(systemd::parse_ini_settings).collect()))
 }

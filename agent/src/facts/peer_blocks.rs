@@ -42,7 +42,7 @@ impl Facts {
 
     /// Describes the first of `rules` that blocks `required`, or may block it. Returns `None` if none does.
     fn describe_if_blocked(&self, required: &RequiredTraffic, rules: &Ruleset) -> FactResult<Option<BlockedTraffic>> {
-        let allow_rule = &required.rule_template;
+        let allow_rule = &required.allow_rule_template;
         let is_inbound = allow_rule.direction == Direction::In;
         let probe = Probe {
             traffic: Traffic::new(allow_rule.protocol.unwrap_or_default(), allow_rule.ports),
@@ -53,9 +53,9 @@ impl Facts {
             return Ok(Some(BlockedTraffic {
                 probe,
                 is_inbound,
-                is_certain: blocking_rule.stop.uncertain_rule.is_none(),
+                is_certain: blocking_rule.blocked.uncertain_rule.is_none(),
                 ends_when_sender_joins: false,
-                rule: rules.describe_stop(&blocking_rule.stop),
+                rule: rules.describe_how_blocked(&blocking_rule.blocked),
             }));
         }
 

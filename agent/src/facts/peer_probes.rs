@@ -15,8 +15,8 @@ use crate::host::block_on;
 use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 use crate::peer::client::PeerClient;
-use crate::peer::probing::{HelloResult, ProbeResult};
-use crate::peer::protocol::HelloRequest;
+use crate::peer::probing::{CheckInResult, ProbeResult};
+use crate::peer::protocol::CheckInRequest;
 
 /// How many workers' ports and Nodes are checked. A control plane's bundle lists every worker, and a check must not
 /// cost more as the cluster grows.
@@ -31,7 +31,7 @@ const TIMEOUT: Duration = Duration::from_secs(22);
 pub struct PeerProbes {
     pub peers: Vec<ProbedPeer>,
     /// The reply of the agent on this host, if one is serving. It knows which other nodes' agents have contacted it.
-    pub local_agent: Option<HelloResult>,
+    pub local_agent: Option<CheckInResult>,
 }
 
 /// A peer, and the result of probing it.
@@ -79,7 +79,7 @@ impl Facts {
 pub fn probe_peers(facts: &Facts) -> FactResult<PeerProbes> {
     // Set the deadline first, so that it passes before the caller's timeout, which is already running.
     let deadline = Instant::now() + TIMEOUT;
-    facts.ensure_may_send_packets()?;
+    facts.ensure_host_has_bundle_address()?;
     let plan = facts.expected.require_plan()?;
     let tls = facts
         .expected
@@ -87,35 +87,35 @@ pub fn probe_peers(facts: &Facts) -> FactResult<PeerProbes> {
         .map_err(|error| FactError::caused_by_check("pki", format!("{error:#}")))?;
 
     let peers = sample_peers(plan, MAX_PROBED_WORKERS);
-    let hello = HelloRequest {
-        host_ids: facts.machine_identity()?,
+    let check_in = CheckInRequest {
+        host_ids: facts.host_identifiers()?,
         is_check: true,
         has_joined: facts.expected.has_joined(),
         probed_nodes: peers.iter().map(|peer| peer.name.to_string()).collect(),
-        ..HelloRequest::default()
+        ..CheckInRequest::default()
     };
     let client_for = |peer| PeerClient { tls: &tls, plan, peer };
     let mut probes = Vec::new();
     for peer in peers {
-        let peer_hello = HelloRequest {
+        let peer_check_in = CheckInRequest {
             blocked_traffic: facts.blocked_traffic_with_peer(peer).unwrap_or_default(),
-            ..hello.clone()
+            ..check_in.clone()
         };
-        probes.push(probe_peer(facts, client_for(peer), peer_hello, deadline));
+        probes.push(probe_peer(facts, client_for(peer), peer_check_in, deadline));
     }
 
     let all_probes = stream::iter(probes).buffered(MAX_CONCURRENT_PEERS).collect();
     let own_agent_client = client_for(&plan.node);
     let (probed_peers, local_reply) =
-        block_on(async { tokio::join!(all_probes, own_agent_client.send_hello(&hello)) })?;
+        block_on(async { tokio::join!(all_probes, own_agent_client.send_check_in(&check_in)) })?;
     Ok(PeerProbes {
         peers: probed_peers,
         local_agent: local_reply.ok().map(|(_connection, reply)| reply),
     })
 }
 
-async fn probe_peer(facts: &Facts, client: PeerClient<'_>, hello: HelloRequest, deadline: Instant) -> ProbedPeer {
-    let mut result = timeout_at(deadline, client.probe(&hello))
+async fn probe_peer(facts: &Facts, client: PeerClient<'_>, check_in: CheckInRequest, deadline: Instant) -> ProbedPeer {
+    let mut result = timeout_at(deadline, client.probe(&check_in))
         .await
         .unwrap_or(Err(RequestError::Timeout));
     // The service reports the current state, and so never reuses an earlier result.
@@ -137,10 +137,10 @@ pub struct LastProbeResults(Arc<Mutex<BTreeMap<NodeName, ProbeResult>>>);
 
 impl LastProbeResults {
     /// Returns the names of the peers that replied from a `check --wait`, rather than from the service.
-    pub fn waiting_peers(&self) -> Vec<String> {
+    pub fn peers_running_check_wait(&self) -> Vec<String> {
         self.results()
             .iter()
-            .filter(|(_, result)| result.hello.reply.is_waiting)
+            .filter(|(_, result)| result.check_in.reply.is_waiting)
             .map(|(name, _)| name.to_string())
             .collect()
     }
@@ -159,7 +159,7 @@ impl LastProbeResults {
             }
             Err(RequestError::Connection(Reachability::Refused) | RequestError::Closed) => {
                 if let Some(earlier) = results.get(&peer.name)
-                    && earlier.hello.reply.is_waiting
+                    && earlier.check_in.reply.is_waiting
                 {
                     return Ok(earlier.clone());
                 }

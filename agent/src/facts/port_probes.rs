@@ -40,7 +40,7 @@ struct RequiredPort {
 
 /// Probes all required ports at the same time, each address and port only once.
 pub fn probe_required_ports(facts: &Facts) -> FactResult<Vec<PortProbe>> {
-    facts.ensure_may_send_packets()?;
+    facts.ensure_host_has_bundle_address()?;
 
     let mut ports = peer_ports(facts);
     ports.extend(api_endpoint_ports(facts)?);
@@ -73,7 +73,7 @@ fn peer_ports(facts: &Facts) -> Vec<RequiredPort> {
         };
         for port in layout.ports_between(&facts.expected.roles, &peer.roles) {
             if let Traffic::Tcp(number) = port.traffic
-                && port.condition != PortCondition::Agent
+                && port.condition != PortCondition::AgentPortKnown
                 && number != BGP
                 && !port.is_optional
             {

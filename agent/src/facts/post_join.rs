@@ -111,7 +111,7 @@ async fn get_healthz(endpoint: &Endpoint) -> Result<(), RequestError> {
 /// Returns the readiness checks that fail in this control plane's own API server. It uses the kubelet's credentials, in
 /// case the server refuses anonymous requests.
 pub fn query_local_api_readiness(facts: &Facts) -> FactResult<Result<Vec<String>, RequestError>> {
-    let api_client = facts.local_client(facts.kubelet_credentials())?;
+    let api_client = facts.own_api_server_client(facts.kubelet_credentials())?;
     Ok(api_client.call(api::get_failed_readiness_checks)?)
 }
 

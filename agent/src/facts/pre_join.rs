@@ -24,7 +24,7 @@ impl Facts {
 /// Tests whether the API server lets the bootstrap token read a Node, as `kubeadm join` will need to.
 pub fn try_bootstrap_token(facts: &Facts) -> FactResult<Result<(), RequestError>> {
     facts.require_api_server()?;
-    let api_client = facts.endpoint_client(token_credentials(facts))?;
+    let api_client = facts.api_endpoint_client(token_credentials(facts))?;
     let node = api_client.call(async |client| nodes::get_node(client, &facts.expected.name).await)?;
     Ok(node.map(|_| ()))
 }
@@ -38,7 +38,7 @@ pub fn get_cluster_view(facts: &Facts) -> FactResult<ClusterView> {
     let names = node_names_to_look_up(facts);
 
     if facts.has_bootstrap_token() {
-        let api_client = facts.endpoint_client(token_credentials(facts))?;
+        let api_client = facts.api_endpoint_client(token_credentials(facts))?;
         if let Ok(view) = api_client.call(async |client| ClusterView::read(client, &names).await)? {
             return Ok(view);
         }
@@ -92,7 +92,7 @@ fn node_names_to_look_up(facts: &Facts) -> Vec<String> {
 fn request_view_from_agents(facts: &Facts, names: &[String]) -> Result<ClusterView, RetryError> {
     let mut views = facts
         .expected
-        .control_planes()?
+        .control_plane_agents()?
         .request::<ClusterView>(NODES_ROUTE, &names)?;
     // `request` fails unless there is at least one reply.
     Ok(views.swap_remove(0))

@@ -6,25 +6,25 @@ use joinwright_model::text_file::FileLocation;
 use super::{FactResult, Facts};
 use crate::host::files;
 
-const SERVICES: [(&str, ProxyUser); 3] = [
-    ("containerd.service", ProxyUser::Runtime),
-    ("crio.service", ProxyUser::Runtime),
-    ("kubelet.service", ProxyUser::Kubelet),
+const SERVICES: [(&str, ProxiedProgram); 3] = [
+    ("containerd.service", ProxiedProgram::Runtime),
+    ("crio.service", ProxiedProgram::Runtime),
+    ("kubelet.service", ProxiedProgram::Kubelet),
 ];
 
 /// The program that a proxy setting applies to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ProxyUser {
+pub enum ProxiedProgram {
     /// The environment in which the agent runs. kubeadm inherits it, and copies the proxy variables into the control
     /// plane's pods.
-    Environment,
+    Kubeadm,
     Runtime,
     Kubelet,
 }
 
 /// A proxy for HTTPS. Its URL is not kept, because it may hold a password.
 pub struct Proxy {
-    pub user: ProxyUser,
+    pub program: ProxiedProgram,
     /// Where `HTTPS_PROXY` is set.
     pub set_at: FileLocation,
     /// The value of `NO_PROXY`, or an empty string.
@@ -53,11 +53,11 @@ pub fn read_proxies(facts: &Facts) -> FactResult<Vec<Proxy>> {
 }
 
 /// Returns the proxy that these environment variables configure, if any.
-pub fn find_proxy(scope: ProxyUser, variables: &[Setting]) -> Option<Proxy> {
+pub fn find_proxy(scope: ProxiedProgram, variables: &[Setting]) -> Option<Proxy> {
     let https_proxy = find_variable(variables, "HTTPS_PROXY")?;
     let no_proxy = find_variable(variables, "NO_PROXY");
     Some(Proxy {
-        user: scope,
+        program: scope,
         set_at: https_proxy.location.clone(),
         no_proxy: no_proxy.map(|variable| variable.value.clone()).unwrap_or_default(),
         no_proxy_set_at: no_proxy.map(|variable| variable.location.clone()),
@@ -80,17 +80,17 @@ fn read_environment_proxy() -> FactResult<Option<Proxy>> {
         process_variables.push(new_variable(&key.to_string_lossy(), &value.to_string_lossy(), location));
     }
 
-    let process_proxy = find_proxy(ProxyUser::Environment, &process_variables);
-    Ok(process_proxy.or_else(|| find_proxy(ProxyUser::Environment, &login_variables)))
+    let process_proxy = find_proxy(ProxiedProgram::Kubeadm, &process_variables);
+    Ok(process_proxy.or_else(|| find_proxy(ProxiedProgram::Kubeadm, &login_variables)))
 }
 
 /// Reads the variables of systemd's `DefaultEnvironment=`, which every service inherits.
 fn read_systemd_default_environment() -> FactResult<Vec<Setting>> {
     let configs = files::read_with_drop_ins("systemd/system.conf")?;
-    let settings: Vec<_> = configs.iter().flat_map(systemd::parse_settings).collect();
+    let settings: Vec<_> = configs.iter().flat_map(systemd::parse_ini_settings).collect();
 
     let mut variables = Vec::new();
-    for line in systemd::list_settings(&settings, "Manager", "DefaultEnvironment") {
+    for line in systemd::assignments_to_list_key(&settings, "Manager", "DefaultEnvironment") {
         for assignment in systemd::split_words(&line.value) {
             if let Some((key, value)) = assignment.split_once('=') {
                 variables.push(new_variable(key, value, line.location.clone()));

@@ -16,7 +16,7 @@ const SWAP_SERVICES: [&str; 3] = ["dphys-swapfile.service", "zram-config.service
 #[derive(Default)]
 pub struct Swap {
     pub active: Vec<SwapArea>,
-    pub at_boot: Vec<SwapSource>,
+    pub enabled_at_boot: Vec<SwapSource>,
 }
 
 /// A swap device or file that is in use.
@@ -63,22 +63,25 @@ pub fn read_swap(facts: &Facts) -> FactResult<Swap> {
     let proc_swaps = files::read_text("/proc/swaps")?.unwrap_or_default();
     let active = proc_swaps.text.lines().filter_map(parse_swap_area).collect();
 
-    let mut at_boot = Vec::new();
-    if !units.is("swap.target", Unit::is_masked) {
+    let mut enabled_at_boot = Vec::new();
+    if !units.is_in_state("swap.target", Unit::is_masked) {
         // fstab itself is read, because it may have changed since systemd generated units from it.
-        at_boot.extend(find_swap_in_fstab(&files::read_text(FSTAB)?.unwrap_or_default()));
+        enabled_at_boot.extend(find_swap_in_fstab(&files::read_text(FSTAB)?.unwrap_or_default()));
         if let Some(swap_target) = units.get("swap.target") {
-            at_boot.extend(read_swap_units(swap_target)?);
+            enabled_at_boot.extend(read_swap_units(swap_target)?);
         }
     }
     for name in SWAP_SERVICES {
         if let Some(unit) = units.get(name)
             && unit.is_enabled()
         {
-            at_boot.push(SwapSource::from_unit(unit));
+            enabled_at_boot.push(SwapSource::from_unit(unit));
         }
     }
-    Ok(Swap { active, at_boot })
+    Ok(Swap {
+        active,
+        enabled_at_boot,
+    })
 }
 
 /// Returns the lines of an fstab that turn swap on at boot.

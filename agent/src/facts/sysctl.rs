@@ -12,7 +12,7 @@ use super::{FactError, FactResult, Facts};
 use crate::firewall::system::boot_rules::read_variable;
 use crate::host::files;
 use crate::host::kernel_modules::KERNEL_COMMAND_LINE;
-use crate::host::sysctl::{IP_FORWARD, SysctlConfig, SysctlFile, SysctlLine, forwarding_keys, key_path};
+use crate::host::sysctl::{IP_FORWARD, SysctlConfig, SysctlFile, SysctlLine, forwarding_keys, to_proc_sys_path};
 use crate::host::systemd::Unit;
 
 /// The current values of the sysctls, and what sets them at boot.
@@ -23,9 +23,9 @@ pub struct Sysctls {
     /// Whether each sysctl is on, by its path below /proc/sys. A sysctl that the kernel does not have is left out.
     pub live: BTreeMap<String, bool>,
     /// Everything that sets the sysctls at boot.
-    pub sources: SysctlConfig,
-    /// The error, if systemd-networkd's settings could not be read and so are missing from `sources`. For example, only
-    /// root may read the files that netplan writes.
+    pub boot_config: SysctlConfig,
+    /// The error, if systemd-networkd's settings could not be read and so are missing from `boot_config`. For example,
+    /// only root may read the files that netplan writes.
     pub networkd_error: Option<FactError>,
 }
 
@@ -33,7 +33,7 @@ pub fn read_sysctls(facts: &Facts) -> FactResult<Sysctls> {
     let interface = facts.node_interface()?;
     Ok(Sysctls {
         live: read_live_values(interface.as_deref())?,
-        sources: read_sources(facts, interface.as_deref())?,
+        boot_config: read_sources(facts, interface.as_deref())?,
         networkd_error: facts.networkd().err(),
         interface,
     })
@@ -48,7 +48,7 @@ fn read_live_values(interface: Option<&str>) -> FactResult<BTreeMap<String, bool
     let mut values = BTreeMap::new();
     for family in Family::ALL {
         let mut keys = forwarding_keys(*family, interface);
-        keys.push(key_path(bridge_sysctl(*family)));
+        keys.push(to_proc_sys_path(bridge_sysctl(*family)));
         for key in keys {
             if let Some(value) = read_live_sysctl(&key)? {
                 values.insert(key, value != "0");
@@ -64,7 +64,7 @@ fn read_sources(facts: &Facts, interface: Option<&str>) -> FactResult<SysctlConf
     Ok(SysctlConfig {
         command_line: sysctls_in_kernel_parameters(kernel_parameters),
         drop_ins: sysctl_d_files.into_iter().map(follow_link).collect(),
-        loader_is_masked: facts.units()?.is("systemd-sysctl.service", Unit::is_masked),
+        systemd_sysctl_is_masked: facts.units()?.is_in_state("systemd-sysctl.service", Unit::is_masked),
         sysctl_conf: files::read_text("/etc/sysctl.conf")?.map(follow_link),
         ufw: read_ufw_sysctl_file(facts)?,
         networkd: match facts.networkd() {
@@ -113,8 +113,12 @@ fn sysctls_set_by_networkd(networkd: &Networkd, interface: Option<&str>) -> Vec<
 
     // systemd 256 replaced IPForward= with one switch for each IP family.
     if networkd.version >= 256 {
-        lines.extend(switch_as_sysctl(&networkd.global, "IPv4Forwarding", IP_FORWARD));
-        lines.extend(switch_as_sysctl(&networkd.global, "IPv6Forwarding", ipv6_forward));
+        lines.extend(switch_as_sysctl(&networkd.networkd_conf, "IPv4Forwarding", IP_FORWARD));
+        lines.extend(switch_as_sysctl(
+            &networkd.networkd_conf,
+            "IPv6Forwarding",
+            ipv6_forward,
+        ));
         if interface.is_some()
             && let Some(interface_key) = forwarding_keys(Family::V4, interface).last()
         {

@@ -15,7 +15,7 @@ const UNITS_ALWAYS_READ: &[&str] = &[
 ];
 
 /// The units that are read if the bundle configures etcd snapshots.
-const SNAPSHOT_UNITS: &[&str] = &[snapshot::SERVICE, snapshot::TIMER];
+const SNAPSHOT_UNITS: &[&str] = &[snapshot::SERVICE, snapshot::SNAPSHOT_TIMER_UNIT];
 
 /// The units that matter only while they are active or enabled. A unit that is certainly neither is not read, because
 /// every unit in the query costs systemd some milliseconds.
@@ -53,7 +53,7 @@ impl Units {
     }
 
     /// Whether the unit exists and is in a state such as `Unit::is_active`.
-    pub fn is(&self, name: &str, is_in_state: fn(&Unit) -> bool) -> bool {
+    pub fn is_in_state(&self, name: &str, is_in_state: fn(&Unit) -> bool) -> bool {
         self.get(name).is_some_and(is_in_state)
     }
 }
@@ -66,6 +66,6 @@ pub fn read_units(facts: &Facts) -> FactResult<Units> {
     if facts.expected.etcd.snapshots.is_some() {
         names.extend(SNAPSHOT_UNITS);
     }
-    names.extend(systemd::filter_possibly_used(UNITS_READ_IF_IN_USE));
+    names.extend(systemd::filter_possibly_active_or_enabled(UNITS_READ_IF_IN_USE));
     Ok(Units(systemd::show_units(&names)?))
 }

@@ -30,12 +30,12 @@ const CONTROL_PLANE_KEYS: [&str; 11] = [
 /// A private key that this host's roles do not need.
 pub struct UnneededKey {
     pub path: String,
-    pub removal: KeyRemoval,
+    pub removal_safety: RemovalSafety,
 }
 
 /// Whether an unneeded key is safe to delete, or why it is not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum KeyRemoval {
+pub enum RemovalSafety {
     /// Nothing on this host uses it, and `joinwright` on the workstation has a copy or can issue another.
     Safe,
     ControlPlaneStillRuns,
@@ -63,7 +63,7 @@ pub fn find_unneeded_keys(facts: &Facts) -> FactResult<Vec<UnneededKey>> {
     if !api_server_may_use(&etcd_client_key)? {
         candidates.push(UnneededKey {
             path: etcd_client_key,
-            removal: KeyRemoval::Safe,
+            removal_safety: RemovalSafety::Safe,
         });
     }
 
@@ -89,7 +89,7 @@ fn former_control_plane_keys(expected: &Expected) -> Result<Vec<UnneededKey>> {
     let mut keys = Vec::new();
     for name in CONTROL_PLANE_KEYS {
         let removal = if control_plane_still_runs {
-            KeyRemoval::ControlPlaneStillRuns
+            RemovalSafety::ControlPlaneStillRuns
         } else if name == "etcd/ca" {
             etcd_ca_key_removal_safety(expected, keys_belong_to_this_cluster, has_etcd_unit)
         } else if name.contains("etcd")
@@ -99,13 +99,13 @@ fn former_control_plane_keys(expected: &Expected) -> Result<Vec<UnneededKey>> {
             // An etcd that was set up by hand often keeps its keys in kubeadm's folder, and so do its clients.
             continue;
         } else if keys_belong_to_this_cluster {
-            KeyRemoval::Safe
+            RemovalSafety::Safe
         } else {
-            KeyRemoval::MayBelongToOtherCluster
+            RemovalSafety::MayBelongToOtherCluster
         };
         keys.push(UnneededKey {
             path: kubeadm_key_path(name),
-            removal,
+            removal_safety: removal,
         });
     }
     Ok(keys)
@@ -116,9 +116,9 @@ fn etcd_ca_key_removal_safety(
     expected: &Expected,
     other_keys_belong_to_this_cluster: bool,
     has_etcd_unit: bool,
-) -> KeyRemoval {
+) -> RemovalSafety {
     if expected.etcd.mode == EtcdMode::External {
-        return KeyRemoval::MayBelongToOtherCluster;
+        return RemovalSafety::MayBelongToOtherCluster;
     }
     let bundled_ca = format!("{ETCD_CLIENT_PKI}/ca.crt");
     let is_safe = match key_matches_certificate(expected, &kubeadm_key_path("etcd/ca"), &bundled_ca) {
@@ -126,9 +126,9 @@ fn etcd_ca_key_removal_safety(
         None => other_keys_belong_to_this_cluster && !(has_etcd_unit && etcd_unit_may_use_kubeadm_keys()),
     };
     if is_safe {
-        KeyRemoval::Safe
+        RemovalSafety::Safe
     } else {
-        KeyRemoval::MayBelongToOtherCluster
+        RemovalSafety::MayBelongToOtherCluster
     }
 }
 
@@ -140,13 +140,13 @@ fn former_etcd_member_keys() -> Result<Vec<UnneededKey>> {
         return Ok(Vec::new());
     }
     let removal = if local::find_unit()?.is_some_and(|unit| unit.is_active_or_enabled()) {
-        KeyRemoval::EtcdStillRuns
+        RemovalSafety::EtcdStillRuns
     } else {
-        KeyRemoval::Safe
+        RemovalSafety::Safe
     };
     let keys = ["server", "peer"].map(|name| UnneededKey {
         path: format!("{ETCD_PKI}/{name}.key"),
-        removal,
+        removal_safety: removal,
     });
     Ok(keys.into())
 }

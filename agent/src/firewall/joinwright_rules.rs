@@ -8,13 +8,13 @@ use joinwright_model::net::Family;
 
 use super::parse::ipset::Ipsets;
 use super::parse::{iptables, ufw};
-use super::rules::allow_rule::{AllowRule, AllowRuleKind, RULE_COMMENT};
 use super::rules::condition::PacketField;
 use super::rules::flow::Direction;
 use super::rules::placement::{PlacedRule, RuleLocation, RulePosition};
 use super::rules::ranges::Ranges;
 use super::rules::rule_ref::RuleRef;
 use super::rules::ruleset::{Action, Backend, Rule, Ruleset, Table, TableOrigin};
+use super::rules::traffic_rule::{RULE_COMMENT, TrafficRule, TrafficRuleKind};
 
 /// The addresses, protocol and ports that a rule matches. Each is empty if the rule does not restrict it.
 ///
@@ -60,7 +60,7 @@ pub fn find_chain(table: &Table, placed: &PlacedRule) -> Option<usize> {
 
     match &placed.location {
         RuleLocation::Firewalld { zone, position, .. }
-            if rule.direction == Direction::In && rule.kind == AllowRuleKind::Requests =>
+            if rule.direction == Direction::In && rule.kind == TrafficRuleKind::AllowRequests =>
         {
             find_rich_rule_chain(table, zone, position)
         }
@@ -210,7 +210,7 @@ impl SavedIptablesRule {
     }
 
     /// Whether this is `rule`, in `chain`.
-    pub fn is_same_as(&self, chain: &str, rule: &AllowRule) -> bool {
+    pub fn is_same_as(&self, chain: &str, rule: &TrafficRule) -> bool {
         self.chain == chain && self.traffic == MatchedTraffic::from_rule(&rule.to_ruleset_rule())
     }
 }

@@ -52,9 +52,9 @@ pub fn inbound_flow(port: u128) -> Flow {
         client_interface: "eth0".into(),
         server_interface: String::new(),
         bridges: Vec::new(),
-        is_translated: false,
-        cni_backend: None,
-        ignored_prefixes: &[],
+        is_after_dnat: false,
+        backend_with_unseen_cni_rules: None,
+        ignored_chain_prefixes: &[],
     }
 }
 
@@ -86,7 +86,7 @@ pub fn inbound_verdict(ruleset: &Ruleset, port: u128) -> String {
         Err(error) => return error.to_string(),
     };
     if let Some(blocked) = result.blocked.first() {
-        return ruleset.describe_stop(blocked);
+        return ruleset.describe_how_blocked(blocked);
     }
     if let Some(blocked) = result.uncertain.first() {
         return format!("uncertain: {}", ruleset.describe_rule(blocked.uncertain_rule.unwrap()));

@@ -67,12 +67,17 @@ pub fn run(name: &str, arguments: &[&str]) -> Result<()> {
 /// Runs a slow program, and calls `on_line` for each line of its standard output and standard error.
 ///
 /// Returns whether the program succeeded, or `None` if it was killed at `deadline`.
-pub fn stream(name: &str, arguments: &[&str], deadline: Instant, on_line: impl FnMut(&str)) -> Result<Option<bool>> {
-    stream_with_env(&[], name, arguments, deadline, on_line)
+pub fn run_streaming(
+    name: &str,
+    arguments: &[&str],
+    deadline: Instant,
+    on_line: impl FnMut(&str),
+) -> Result<Option<bool>> {
+    run_streaming_with_env(&[], name, arguments, deadline, on_line)
 }
 
 /// Like `run_streaming`, with additional environment variables.
-pub fn stream_with_env(
+pub fn run_streaming_with_env(
     variables: &[(String, String)],
     name: &str,
     arguments: &[&str],
@@ -164,13 +169,13 @@ mod tests {
     fn lines_are_streamed_until_the_program_exits_or_the_deadline_passes() {
         let mut lines = Vec::new();
         let distant_deadline = Instant::now() + RUN_TIMEOUT;
-        let succeeded = stream("sh", &["-c", "echo a; echo b >&2; exit 1"], distant_deadline, |line| {
+        let succeeded = run_streaming("sh", &["-c", "echo a; echo b >&2; exit 1"], distant_deadline, |line| {
             lines.push(line.to_owned())
         });
         assert_eq!(succeeded.unwrap(), Some(false));
         assert_eq!(lines, ["a", "b"]);
 
-        assert_eq!(stream("sleep", &["600"], Instant::now(), |_| ()).unwrap(), None);
+        assert_eq!(run_streaming("sleep", &["600"], Instant::now(), |_| ()).unwrap(), None);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use joinwright_common::files::{self, if_present};
+use joinwright_common::files::{self, none_if_missing};
 use joinwright_common::{durable, sha256_hex};
 use joinwright_model::bundle::{FileMode, Owner};
 use nix::unistd::{Group, User};
@@ -113,7 +113,7 @@ impl FileState {
         let cannot_read = || format!("cannot read {path}");
         let path = Path::new(path);
 
-        let Some(metadata) = if_present(path.symlink_metadata()).with_context(cannot_read)? else {
+        let Some(metadata) = none_if_missing(path.symlink_metadata()).with_context(cannot_read)? else {
             return Ok(Self::Absent);
         };
         if metadata.is_symlink() {
@@ -174,7 +174,7 @@ impl FileState {
 }
 
 fn remove_if_present(path: &Path) -> io::Result<()> {
-    if_present(fs::remove_file(path))?;
+    none_if_missing(fs::remove_file(path))?;
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use joinwright_common::files::{if_present, list_folder, read_if_present};
+use joinwright_common::files::{list_folder, none_if_missing, read_if_present};
 use joinwright_model::text_file::TextFile;
 
 /// The folders under which systemd and similar programs look for configuration, highest priority first.
@@ -30,7 +30,7 @@ pub fn read_required(path: &str) -> Result<TextFile> {
 
 /// Whether `path` exists. Unlike `Path::exists`, this returns an error if it cannot tell, as when permission is denied.
 pub fn exists(path: &str) -> Result<bool> {
-    let metadata = if_present(Path::new(path).metadata()).with_context(|| format!("cannot look for {path}"))?;
+    let metadata = none_if_missing(Path::new(path).metadata()).with_context(|| format!("cannot look for {path}"))?;
     Ok(metadata.is_some())
 }
 

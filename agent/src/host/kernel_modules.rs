@@ -56,7 +56,7 @@ fn find_on_command_line(command_line: &[String], parameter_names: &[&str], modul
 }
 
 /// Whether `index`, which is the text of modules.dep or modules.builtin, has a line for `module`.
-pub fn is_indexed(module: &str, index: &str) -> bool {
+pub fn is_listed_in_index(module: &str, index: &str) -> bool {
     index
         .lines()
         .filter_map(module_name_in_index_line)
@@ -103,7 +103,7 @@ mod tests {
     #[test]
     fn a_dependency_in_the_index_does_not_count_as_indexed() {
         let index = "kernel/net/bridge/br_netfilter.ko.zst: kernel/net/bridge/bridge.ko.zst\n";
-        assert!(is_indexed("br-netfilter", index));
-        assert!(!is_indexed("bridge", index));
+        assert!(is_listed_in_index("br-netfilter", index));
+        assert!(!is_listed_in_index("bridge", index));
     }
 }

@@ -80,7 +80,7 @@ pub fn find_mount(path: &str) -> Result<Option<Mount>> {
 ///
 /// The reasons are a broken symlink, a folder that the service's sandbox hides, and a disk that is not mounted. In
 /// those cases, an empty or missing folder does not prove that the data is gone.
-pub fn find_missing_disk(path: &str) -> Result<Option<String>> {
+pub fn reason_data_may_be_hidden(path: &str) -> Result<Option<String>> {
     let mut ancestors = Path::new(path).ancestors();
     if let Some(link) = ancestors.find(|ancestor| ancestor.is_symlink() && !ancestor.exists()) {
         return Ok(Some(format!("the symlink {} leads nowhere", link.display())));
@@ -198,7 +198,7 @@ mod tests {
     fn a_broken_symlink_counts_as_a_missing_disk() {
         let folder = tempfile::tempdir().unwrap();
         std::os::unix::fs::symlink("/no/such/disk", folder.path().join("etcd")).unwrap();
-        let reason = find_missing_disk(&format!("{}/etcd/member", folder.path().display())).unwrap();
+        let reason = reason_data_may_be_hidden(&format!("{}/etcd/member", folder.path().display())).unwrap();
         assert!(reason.unwrap().ends_with("etcd leads nowhere"));
     }
 }

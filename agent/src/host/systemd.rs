@@ -83,7 +83,7 @@ impl Unit {
         let unit_files = read_existing_files(&self.files)?;
         let host_name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
 
-        let mut settings: Vec<_> = unit_files.iter().flat_map(systemd::parse_settings).collect();
+        let mut settings: Vec<_> = unit_files.iter().flat_map(systemd::parse_ini_settings).collect();
         for setting in &mut settings {
             setting.value = systemd::expand_specifiers(&setting.value, &self.name, &host_name);
         }
@@ -152,7 +152,7 @@ pub fn show_units(names: &[&str]) -> Result<Vec<Unit>> {
 ///
 /// This only looks at the symlinks that systemd keeps, and does not run `systemctl`. If they cannot be read, all the
 /// services are returned.
-pub fn filter_possibly_used<'a>(services: &[&'a str]) -> Vec<&'a str> {
+pub fn filter_possibly_active_or_enabled<'a>(services: &[&'a str]) -> Vec<&'a str> {
     let Ok(linked_names) = list_units_from_symlinks(Path::new("/")) else {
         return services.to_vec();
     };

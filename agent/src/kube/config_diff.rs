@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::Value as Json;
 
-use super::json::{elements, string};
+use super::json::{elements, string_or_empty};
 
 /// Keys for which kubeadm has no default. Under these keys, a value that only the live document has is a difference
 /// too.
@@ -34,7 +34,7 @@ pub fn parse_extra_args(extra_args: &Json) -> BTreeSet<(String, String)> {
             .collect();
     }
     elements(extra_args)
-        .map(|flag| (unquoted(&flag["name"]), string(&flag["value"])))
+        .map(|flag| (unquoted(&flag["name"]), string_or_empty(&flag["value"])))
         .collect()
 }
 

@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 /// Returns the value as a string, or an empty string if it is missing or of another type.
-pub fn string(value: &Json) -> String {
+pub fn string_or_empty(value: &Json) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 

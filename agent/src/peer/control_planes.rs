@@ -17,14 +17,14 @@ use crate::host::network::request_error::RequestError;
 use crate::retry::RetryError;
 
 /// A client for the agents of the control planes in this host's bundle.
-pub struct ControlPlanes<'a> {
+pub struct ControlPlanesClient<'a> {
     pub plan: &'a Plan,
     pub tls: AgentTls,
     /// Whether to ask this node's own agent too, if this node is a control plane.
     pub includes_this_node: bool,
 }
 
-impl ControlPlanes<'_> {
+impl ControlPlanesClient<'_> {
     /// Sends the request to all the control planes concurrently, and returns the successful replies (at least one).
     ///
     /// If any control plane refuses (HTTP 403), the error is fatal, whatever the others reply. So a new bundle on one

@@ -20,7 +20,7 @@ pub enum InitTarget {
 }
 
 /// The result of asking one node whether it belongs to a cluster.
-pub struct PeerStateReply {
+pub struct MembershipReply {
     /// The node's name.
     pub node: String,
     /// Whether initialising has to wait for this node's answer.
@@ -32,9 +32,9 @@ pub struct PeerStateReply {
     pub membership: Result<MembershipState, String>,
 }
 
-impl PeerStateReply {
+impl MembershipReply {
     /// Returns why this node's answer forbids initialising `target`, or `None` if it does not or there is no answer.
-    pub fn veto(&self, target: InitTarget) -> Option<String> {
+    pub fn veto_against(&self, target: InitTarget) -> Option<String> {
         let membership = self.membership.as_ref().ok()?;
         find_veto(&self.node, membership, target)
     }
@@ -66,10 +66,10 @@ pub fn find_veto(node: &str, membership: &MembershipState, target: InitTarget) -
 ///
 /// `ignore_unanswered` is the flag `--found`, with which the user confirms that no cluster exists yet. It overrides
 /// only missing answers, and never a veto.
-pub fn reason_not_to_init(target: InitTarget, replies: &[PeerStateReply], ignore_unanswered: bool) -> Option<String> {
+pub fn reason_not_to_init(target: InitTarget, replies: &[MembershipReply], ignore_unanswered: bool) -> Option<String> {
     let vetoes: Vec<_> = replies
         .iter()
-        .filter_map(|reply| reply.veto(target))
+        .filter_map(|reply| reply.veto_against(target))
         .take(MAX_VETOES_SHOWN)
         .collect();
     if !vetoes.is_empty() {
@@ -97,7 +97,7 @@ pub fn reason_not_to_init(target: InitTarget, replies: &[PeerStateReply], ignore
 }
 
 /// Returns "NODE: ERROR" for each node that must answer and has not.
-fn describe_missing_answers(replies: &[PeerStateReply]) -> Vec<String> {
+fn describe_missing_answers(replies: &[MembershipReply]) -> Vec<String> {
     let mut descriptions = Vec::new();
     for reply in replies {
         if reply.must_answer
@@ -136,23 +136,23 @@ mod tests {
         Err("down".to_owned())
     }
 
-    fn control_plane(answer: Result<MembershipState, String>) -> PeerStateReply {
-        PeerStateReply {
+    fn control_plane(answer: Result<MembershipState, String>) -> MembershipReply {
+        MembershipReply {
             node: "n".into(),
             must_answer: true,
             membership: answer,
         }
     }
 
-    fn worker(answer: Result<MembershipState, String>) -> PeerStateReply {
-        PeerStateReply {
+    fn worker(answer: Result<MembershipState, String>) -> MembershipReply {
+        MembershipReply {
             must_answer: false,
             ..control_plane(answer)
         }
     }
 
     /// Decides with the replies of an empty control plane and of `other`, without `--found` and then with it.
-    fn decide(other: PeerStateReply) -> [Allowed; 2] {
+    fn decide(other: MembershipReply) -> [Allowed; 2] {
         let replies = [control_plane(membership(Membership::Empty, Membership::Empty)), other];
         [false, true].map(|ignore_unanswered| {
             let may_init = |target| reason_not_to_init(target, &replies, ignore_unanswered).is_none();

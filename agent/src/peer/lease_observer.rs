@@ -21,7 +21,11 @@ impl LeaseObserver {
     ///
     /// If any says that the name is in use, the error is transient while the lease stays unchanged, and fatal once it
     /// has been renewed.
-    pub fn evaluate_replies<T>(&mut self, node_name: &str, mut replies: Vec<GrantReply<T>>) -> Result<T, RetryError> {
+    pub fn granted_unless_name_in_use<T>(
+        &mut self,
+        node_name: &str,
+        mut replies: Vec<GrantReply<T>>,
+    ) -> Result<T, RetryError> {
         // A single `NameInUse` outweighs every grant, so sort those replies to the end and take the last reply.
         replies.sort_by_key(|reply| matches!(reply, GrantReply::NameInUse { .. }));
         let deciding_reply = replies.pop().context("no control plane has answered")?;
@@ -59,15 +63,19 @@ mod tests {
     fn an_unchanged_lease_delays_the_request_and_a_renewed_one_fails_it() {
         let mut observer = LeaseObserver::default();
 
-        let first_attempt = observer.evaluate_replies("n", vec![name_in_use("1"), GrantReply::Granted(())]);
+        let first_attempt = observer.granted_unless_name_in_use("n", vec![name_in_use("1"), GrantReply::Granted(())]);
         assert!(matches!(first_attempt, Err(RetryError::Transient(_))));
 
-        let unchanged = observer.evaluate_replies("n", vec![name_in_use("1")]);
+        let unchanged = observer.granted_unless_name_in_use("n", vec![name_in_use("1")]);
         assert!(matches!(unchanged, Err(RetryError::Transient(_))));
 
-        let renewed = observer.evaluate_replies("n", vec![name_in_use("2")]);
+        let renewed = observer.granted_unless_name_in_use("n", vec![name_in_use("2")]);
         assert!(matches!(renewed, Err(RetryError::Fatal(_))));
 
-        assert!(observer.evaluate_replies("n", vec![GrantReply::Granted(())]).is_ok());
+        assert!(
+            observer
+                .granted_unless_name_in_use("n", vec![GrantReply::Granted(())])
+                .is_ok()
+        );
     }
 }

@@ -11,7 +11,7 @@ use joinwright_model::plan::{ClusterNode, Plan};
 use joinwright_model::ports::KUBELET;
 
 use super::client::PeerClient;
-use super::init_decision::PeerStateReply;
+use super::init_decision::MembershipReply;
 use super::protocol::MEMBERSHIP_ROUTE;
 use super::tls::AgentTls;
 use crate::host::network::reachability::Reachability;
@@ -28,7 +28,7 @@ const WORKERS_TIMEOUT: Duration = Duration::from_secs(6);
 /// Asks every other node in this host's bundle, concurrently.
 ///
 /// The result has an entry for each control plane and etcd member, followed by the entries from `ask_workers`.
-pub async fn ask_all(tls: &AgentTls, plan: &Plan) -> Vec<PeerStateReply> {
+pub async fn ask_all(tls: &AgentTls, plan: &Plan) -> Vec<MembershipReply> {
     // Only a control plane's bundle lists every worker. Any other host needs the control planes to ask them.
     let should_ask_workers = !plan.node.roles.has(Role::ControlPlane);
     let requests = plan
@@ -43,7 +43,7 @@ pub async fn ask_all(tls: &AgentTls, plan: &Plan) -> Vec<PeerStateReply> {
 }
 
 /// Asks the workers in this host's bundle. A worker whose request is unfinished at the time limit has no entry.
-pub async fn ask_workers(tls: &AgentTls, plan: &Plan) -> Vec<PeerStateReply> {
+pub async fn ask_workers(tls: &AgentTls, plan: &Plan) -> Vec<MembershipReply> {
     // A worker answers only for itself.
     let should_ask_workers = false;
     let requests: Vec<_> = plan
@@ -60,7 +60,7 @@ pub async fn ask_workers(tls: &AgentTls, plan: &Plan) -> Vec<PeerStateReply> {
 }
 
 /// Asks one node. With `should_ask_workers`, a control plane also asks its workers, and passes on what they report.
-async fn ask_node(tls: &AgentTls, plan: &Plan, peer: &ClusterNode, should_ask_workers: bool) -> PeerStateReply {
+async fn ask_node(tls: &AgentTls, plan: &Plan, peer: &ClusterNode, should_ask_workers: bool) -> MembershipReply {
     let result = PeerClient { tls, plan, peer }
         .call(MEMBERSHIP_ROUTE, &should_ask_workers)
         .await;
@@ -82,7 +82,7 @@ async fn ask_node(tls: &AgentTls, plan: &Plan, peer: &ClusterNode, should_ask_wo
             format!("its agent at {address}: {error}")
         }
     };
-    PeerStateReply {
+    MembershipReply {
         node: peer.name.to_string(),
         must_answer: !is_worker || agent_replied_with_error || has_kubelet_without_agent,
         membership: result.map_err(describe_error),
@@ -90,7 +90,7 @@ async fn ask_node(tls: &AgentTls, plan: &Plan, peer: &ClusterNode, should_ask_wo
 }
 
 /// Whether every worker in `plan` has answered. Only a control plane's plan lists all the workers of the cluster.
-pub fn all_workers_answered(plan: &Plan, replies: &[PeerStateReply]) -> bool {
+pub fn all_workers_answered(plan: &Plan, replies: &[MembershipReply]) -> bool {
     let answered_nodes: BTreeSet<_> = replies
         .iter()
         .filter(|reply| reply.membership.is_ok())
@@ -103,7 +103,7 @@ pub fn all_workers_answered(plan: &Plan, replies: &[PeerStateReply]) -> bool {
 }
 
 /// Whether every other node of the cluster has answered: to this host or, for the workers, to a control plane.
-pub fn all_answered(plan: &Plan, replies: &[PeerStateReply]) -> bool {
+pub fn all_answered(plan: &Plan, replies: &[MembershipReply]) -> bool {
     let workers_answered = if plan.node.roles.has(Role::ControlPlane) {
         all_workers_answered(plan, replies)
     } else {
@@ -112,7 +112,7 @@ pub fn all_answered(plan: &Plan, replies: &[PeerStateReply]) -> bool {
     workers_answered && replies.iter().all(|reply| reply.membership.is_ok())
 }
 
-fn says_all_workers_answered(reply: &PeerStateReply) -> bool {
+fn says_all_workers_answered(reply: &MembershipReply) -> bool {
     reply
         .membership
         .as_ref()

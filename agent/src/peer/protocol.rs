@@ -17,24 +17,24 @@ use crate::kube::objects::Node;
 /// Checks the caller in: it sends its host's identifiers, which the server compares with those of other hosts.
 ///
 /// Takes a `CheckInRequest`, and returns a `CheckInReply`.
-pub const HELLO_ROUTE: &str = "/v1/hello";
+pub const CHECK_IN_ROUTE: &str = "/v1/hello";
 
 /// Makes the server watch for probes (test packets) until the connection ends.
 ///
 /// Takes a `ProbeRequest`, and returns nothing.
-pub const WATCH_ROUTE: &str = "/v1/watch";
+pub const WATCH_FOR_PROBES_ROUTE: &str = "/v1/watch";
 
 /// Asks what has arrived since `WATCH_FOR_PROBES_ROUTE`. Takes nothing, and returns a list of `SeenProbe`.
-pub const SEEN_ROUTE: &str = "/v1/seen";
+pub const SEEN_PROBES_ROUTE: &str = "/v1/seen";
 
 /// Makes the server send probes to the caller. Takes a `ProbeRequest`, and returns a list of `SentProbe`.
-pub const SEND_ROUTE: &str = "/v1/send";
+pub const SEND_PROBES_ROUTE: &str = "/v1/send";
 
 /// Takes a string, and returns the same string.
 pub const ECHO_ROUTE: &str = "/v1/echo";
 
 /// Asks what the server's firewall blocks between the two hosts. Takes nothing, and returns a list of `BlockedTraffic`.
-pub const RULES_ROUTE: &str = "/v1/rules";
+pub const BLOCKED_TRAFFIC_ROUTE: &str = "/v1/rules";
 
 /// Asks which etcd data the server's host has. Takes nothing, and returns an `EtcdDataReport`. Workers may not ask.
 pub const ETCD_DATA_ROUTE: &str = "/v1/etcd-data";
@@ -52,12 +52,12 @@ pub const JOIN_CERTIFICATE_ROUTE: &str = "/v1/pass";
 /// Asks a control plane to give the caller's Node the labels that the control plane's own bundle has for it.
 ///
 /// Takes nothing, and returns nothing.
-pub const LABEL_ROUTE: &str = "/v1/label";
+pub const LABEL_NODE_ROUTE: &str = "/v1/label";
 
 /// Asks a control plane to delete the caller's Node.
 ///
 /// Takes the caller's machine-id. Returns a `GrantReply` that says whether there was a Node to delete.
-pub const LEAVE_ROUTE: &str = "/v1/leave";
+pub const DELETE_NODE_ROUTE: &str = "/v1/leave";
 
 /// Asks a control plane about Nodes. Takes a list of their names, and returns a `ClusterView`.
 pub const NODES_ROUTE: &str = "/v1/nodes";
@@ -86,7 +86,7 @@ pub struct HostIdentifiers {
 /// What an agent reports about itself when it checks in with another.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct HelloRequest {
+pub struct CheckInRequest {
     #[serde(rename = "machine")]
     pub host_ids: HostIdentifiers,
     /// Whether the caller is a `check --wait` command that answers requests in place of the agent's service. If the
@@ -107,7 +107,7 @@ pub struct HelloRequest {
 /// What an agent replies to a check-in.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct HelloReply {
+pub struct CheckInReply {
     /// The server's clock.
     pub unix_time_ms: i64,
     /// The settings in the server's bundle that all nodes must agree on.
@@ -125,7 +125,7 @@ pub struct HelloReply {
     ///
     /// Only a control plane sends this, and only if the request has `is_check`. A caller that has not joined gets it
     /// only if the control plane's bundle has the caller and all its `probed_nodes`.
-    pub absent: Option<AbsentNodes>,
+    pub absent: Option<NodesNotCheckedIn>,
     /// The fingerprints of revoked agent keys. Only a control plane sends any.
     pub revoked_keys: BTreeSet<String>,
     /// The blocked traffic that other nodes have reported in their check-ins, by node name. It is empty unless the
@@ -136,7 +136,7 @@ pub struct HelloReply {
 
 /// The nodes that have not checked in with a control plane.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct AbsentNodes {
+pub struct NodesNotCheckedIn {
     pub count: usize,
     /// The names of the first few.
     pub names: Vec<String>,
@@ -314,7 +314,7 @@ mod tests {
 
     #[test]
     fn check_ins_keep_their_json_names() {
-        assert_round_trip::<HelloRequest>(json!({
+        assert_round_trip::<CheckInRequest>(json!({
             "machine": {"boot": "b", "uptimeMs": 1, "hostName": "w1", "machineId": "m", "productUuid": "p", "mac": "a"},
             "isWaiting": true,
             "isCheck": true,
@@ -322,7 +322,7 @@ mod tests {
             "hasJoined": true,
             "knows": ["cp1"],
         }));
-        assert_round_trip::<HelloReply>(json!({
+        assert_round_trip::<CheckInReply>(json!({
             "unixTimeMs": 1,
             "settings": {"key": "value"},
             "isWaiting": true,

@@ -11,7 +11,7 @@ use joinwright_model::bundle::FileMode;
 use joinwright_model::plan::Plan;
 use serde::{Deserialize, Serialize};
 
-use super::init_decision::{InitTarget, PeerStateReply, find_veto};
+use super::init_decision::{InitTarget, MembershipReply, find_veto};
 use super::protocol::{Membership, MembershipState};
 use crate::host::versioned_json;
 
@@ -50,7 +50,7 @@ impl StoredVetoes {
     /// Adds the vetoes in `replies`, and saves the file if anything has changed.
     ///
     /// Earlier reports are dropped only if `all_answered`, which means that every node of the cluster has answered.
-    pub fn update(&mut self, plan: &Plan, replies: &[PeerStateReply], all_answered: bool) -> Result<()> {
+    pub fn update(&mut self, plan: &Plan, replies: &[MembershipReply], all_answered: bool) -> Result<()> {
         let old_json = serde_json::to_vec_pretty(self)?;
         if all_answered {
             self.reports.clear();
@@ -67,7 +67,7 @@ impl StoredVetoes {
         durable::write(Path::new(VETOES_FILE), &new_json, FileMode::PUBLIC, None)
     }
 
-    fn add_reply(&mut self, plan: &Plan, reply: &PeerStateReply) {
+    fn add_reply(&mut self, plan: &Plan, reply: &MembershipReply) {
         let Ok(membership) = &reply.membership else {
             if reply.must_answer
                 && plan
@@ -79,9 +79,9 @@ impl StoredVetoes {
             return;
         };
 
-        if reply.veto(InitTarget::Kubernetes).is_some() {
+        if reply.veto_against(InitTarget::Kubernetes).is_some() {
             self.reports.insert(reply.node.clone(), membership.clone());
-        } else if reply.veto(InitTarget::Etcd).is_some() {
+        } else if reply.veto_against(InitTarget::Etcd).is_some() {
             // This report vetoes only a new etcd, so it must not replace an earlier one that also vetoes Kubernetes.
             self.reports
                 .entry(reply.node.clone())
@@ -100,7 +100,7 @@ impl StoredVetoes {
             all_workers_answered: false,
             remembered_veto: None,
         };
-        let reply = PeerStateReply {
+        let reply = MembershipReply {
             node: "the endpoint".to_owned(),
             must_answer: false,
             membership: Ok(membership),
@@ -115,7 +115,7 @@ impl StoredVetoes {
     }
 
     /// Returns the first stored report that forbids initialising `target`.
-    pub fn veto(&self, target: InitTarget) -> Option<String> {
+    pub fn veto_against(&self, target: InitTarget) -> Option<String> {
         self.reports
             .iter()
             .find_map(|(node, membership)| find_veto(node, membership, target))

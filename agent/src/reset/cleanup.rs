@@ -81,7 +81,7 @@ pub fn run_kubeadm_reset(cri_socket: Option<&str>) -> Result<()> {
 
     let mut lines = Vec::new();
     let deadline = Instant::now() + KUBEADM_RESET_TIMEOUT;
-    let succeeded = exec::stream("kubeadm", &arguments, deadline, |line| lines.push(line.to_owned()))?;
+    let succeeded = exec::run_streaming("kubeadm", &arguments, deadline, |line| lines.push(line.to_owned()))?;
     // `None` means that kubeadm was killed at the deadline.
     if succeeded != Some(true) {
         let last_lines = &lines[lines.len().saturating_sub(MAX_QUOTED_LINES)..];

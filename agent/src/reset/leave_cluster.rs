@@ -16,7 +16,7 @@ use crate::facts::Facts;
 use crate::host::exec;
 use crate::kube::kubeconfig::Kubeconfig;
 use crate::peer::lease_observer::LeaseObserver;
-use crate::peer::protocol::LEAVE_ROUTE;
+use crate::peer::protocol::DELETE_NODE_ROUTE;
 use crate::retry::{Retry, RetryError};
 
 /// How long to keep asking the control planes to delete the Node.
@@ -29,7 +29,7 @@ pub fn plan_leaving(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
     let kubelet_node_name = Kubeconfig::read_for_kubelet()?.and_then(|kubeconfig| kubeconfig.node_name());
 
     // A cloned host, for example, lacks the node's address.
-    if let Err(error) = facts.ensure_may_send_packets() {
+    if let Err(error) = facts.ensure_host_has_bundle_address() {
         plan.notes.push(format!(
             "Nothing is changed in the cluster, since this host may not be {name}: {}.",
             error.reason
@@ -145,8 +145,11 @@ fn delete_node(facts: &Facts) -> Result<ChangeOutcome> {
         .every(Duration::from_secs(1))
         .quietly();
     let deletion = retry.run(|| {
-        let replies = facts.expected.control_planes()?.request(LEAVE_ROUTE, &machine_id)?;
-        lease_observer.evaluate_replies::<bool>(name, replies)
+        let replies = facts
+            .expected
+            .control_plane_agents()?
+            .request(DELETE_NODE_ROUTE, &machine_id)?;
+        lease_observer.granted_unless_name_in_use::<bool>(name, replies)
     });
 
     Ok(match deletion {

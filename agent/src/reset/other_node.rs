@@ -92,7 +92,7 @@ fn add_notes_on_lost_pods(pods: &[Pod], plan: &mut RemovalPlan) {
         ));
     }
 
-    let with_local_data = join(pods.iter().filter(|pod| pod.has_local_data), ", ");
+    let with_local_data = join(pods.iter().filter(|pod| pod.has_empty_dir_volume), ", ");
     if !with_local_data.is_empty() {
         plan.notes
             .push(format!("These pods lose their emptyDir volumes: {with_local_data}."));

@@ -1,7 +1,7 @@
 //! The plan of `reset` or `node remove`: a list of changes that can be printed before they are made.
 
 use anyhow::{Context, Result, bail};
-use joinwright_common::files::if_present;
+use joinwright_common::files::none_if_missing;
 
 use crate::etcd::cluster_status::{ClusterStatus, MemberStatus};
 use crate::etcd::membership::ManagedCluster;
@@ -58,7 +58,7 @@ impl RemovalPlan {
         }
         let path = path.to_owned();
         self.add(format!("delete {path}"), move || {
-            if_present(std::fs::remove_file(&path)).with_context(|| format!("cannot delete {path}"))?;
+            none_if_missing(std::fs::remove_file(&path)).with_context(|| format!("cannot delete {path}"))?;
             Ok(())
         });
         Ok(())

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use joinwright_common::durable;
 use joinwright_model::bundle::FileMode;
 use joinwright_model::names::EtcdMode;
-use joinwright_model::paths::{BOOT_SCRIPT, BOOT_SCRIPT_DONE, ETCD_JOIN_CONF, ETCD_JOIN_DROP_IN};
+use joinwright_model::paths::{BOOT_SCRIPT, BOOT_SCRIPT_DONE_MARKER, ETCD_JOIN_CONF, ETCD_JOIN_DROP_IN};
 
 use super::plan::RemovalPlan;
 use super::{cleanup, leave_cluster, network};
@@ -75,13 +75,13 @@ fn plan_disabling_boot_script(expected: &Expected, plan: &mut RemovalPlan) -> Re
         return Ok(());
     }
     let done_marker = format!("{}\n", expected.name);
-    if files::read_text(BOOT_SCRIPT_DONE)?.is_some_and(|file| file.text == done_marker) {
+    if files::read_text(BOOT_SCRIPT_DONE_MARKER)?.is_some_and(|file| file.text == done_marker) {
         return Ok(());
     }
 
     plan.add("keep cloud-init from joining this host at its next boot", move || {
         durable::write(
-            Path::new(BOOT_SCRIPT_DONE),
+            Path::new(BOOT_SCRIPT_DONE_MARKER),
             done_marker.as_bytes(),
             FileMode::PUBLIC,
             None,

@@ -199,7 +199,7 @@ impl UndoLog {
     }
 
     /// Deletes the temporary files that an interrupted run had written and not yet renamed into place.
-    pub fn remove_staged_files(&self) {
+    pub fn remove_leftover_temporary_files(&self) {
         for record in &self.files {
             let _ = fs::remove_file(durable::staging_path(Path::new(&record.path)));
         }

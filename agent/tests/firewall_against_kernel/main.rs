@@ -13,7 +13,7 @@ mod network;
 mod random;
 
 use joinwright_agent::test_support::{
-    Direction, Flow, PacketRanges, PacketSet, Ranges, Ruleset, StepBudget, StoppedPackets, TCP, UDP, address_to_number,
+    BlockedPackets, Direction, Flow, PacketRanges, PacketSet, Ranges, Ruleset, StepBudget, TCP, UDP, address_to_number,
     block_on, read_live_rules,
 };
 use joinwright_model::net::HasFamily;
@@ -147,9 +147,9 @@ fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> P
         client_interface: client.firewall_interface(),
         server_interface: server.firewall_interface(),
         bridges: Vec::new(),
-        is_translated: false,
-        cni_backend: None,
-        ignored_prefixes: &[],
+        is_after_dnat: false,
+        backend_with_unseen_cni_rules: None,
+        ignored_chain_prefixes: &[],
     };
     // The budget limits how much work an evaluation may take.
     let budget = StepBudget::default();
@@ -161,9 +161,9 @@ fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> P
         Ranges::single(connection.port.into()),
     ]));
     // Going through `split_by_rule` also tests the search for the one rule that a message would name.
-    let stops_packet = |stop: &StoppedPackets| !stop.split_by_rule(&packet, &budget).unwrap().is_empty();
-    let is_blocked = result.blocked.iter().any(stops_packet);
-    let is_uncertain = result.uncertain.iter().any(stops_packet);
+    let includes_packet = |blocked: &BlockedPackets| !blocked.split_by_rule(&packet, &budget).unwrap().is_empty();
+    let is_blocked = result.blocked.iter().any(includes_packet);
+    let is_uncertain = result.uncertain.iter().any(includes_packet);
     let may_pass = result.passing.overlaps(&packet, &budget).unwrap();
     if is_uncertain {
         return Prediction::Unknown;

@@ -11,9 +11,9 @@ use joinwright_model::bundle::FileMode;
 
 use super::crash_test::fail_point;
 use super::folders::{create_folder, missing_folders};
-use super::staging::{backup_path, cannot_write, stage, staging_path};
-use super::sync::{MAX_SEPARATE_SYNCS, sync_all};
-use crate::files::{if_present, parent_folder};
+use super::staging::{backup_path, cannot_write, staging_path, write_staging_file};
+use super::sync::{MAX_SEPARATE_SYNCS, sync_paths};
+use crate::files::{none_if_missing, parent_folder};
 use crate::parallel;
 
 /// A list of file writes and deletions that take effect together or not at all.
@@ -48,7 +48,7 @@ impl Batch {
         parallel::map(files, thread_count, |&(path, content, mode)| {
             fail_point();
             let default_owner = None;
-            stage(path, content, mode, default_owner).with_context(|| cannot_write(path))?;
+            write_staging_file(path, content, mode, default_owner).with_context(|| cannot_write(path))?;
             Ok(())
         })?;
         Ok(())
@@ -64,7 +64,7 @@ impl Batch {
     /// Makes `commit` sync the files written so far to disk before it makes any later change.
     ///
     /// Files that are written after the last barrier are not synced.
-    pub fn barrier(&mut self) {
+    pub fn add_sync_barrier(&mut self) {
         self.steps.push(BatchStep::Barrier);
     }
 
@@ -105,12 +105,12 @@ impl Batch {
             };
 
             // The content must be on disk before the rename, and the folder must be synced after it.
-            sync_all(files_to_sync.iter().copied().map(staging_path).collect())?;
+            sync_paths(files_to_sync.iter().copied().map(staging_path).collect())?;
             for step in group {
                 step.run()?;
                 *completed_count += 1;
             }
-            sync_all(self.folders_to_sync(&files_to_sync))?;
+            sync_paths(self.folders_to_sync(&files_to_sync))?;
         }
         Ok(())
     }
@@ -196,7 +196,7 @@ enum BatchStep {
 impl BatchStep {
     /// Returns the step that writes `path`, depending on whether a file exists there.
     fn write(path: &Path) -> Result<Self> {
-        let Some(metadata) = if_present(path.symlink_metadata()).with_context(|| cannot_write(path))? else {
+        let Some(metadata) = none_if_missing(path.symlink_metadata()).with_context(|| cannot_write(path))? else {
             return Ok(Self::Create(path.to_owned()));
         };
         ensure!(!metadata.is_dir(), "{}: a folder is in its place", cannot_write(path));
@@ -252,7 +252,7 @@ impl BatchStep {
 /// Makes a backup of a file and leaves the file in place. The backup is a hard link if possible, and a copy otherwise.
 fn back_up(path: &Path) -> io::Result<()> {
     let backup = backup_path(path);
-    if_present(fs::remove_file(&backup))?;
+    none_if_missing(fs::remove_file(&backup))?;
     if fs::hard_link(path, &backup).is_err() {
         fs::copy(path, &backup)?;
     }
@@ -282,7 +282,7 @@ mod tests {
 
         let mut batch = Batch::default();
         batch.write(&folder.join("changed"), b"new", FileMode::PRIVATE).unwrap();
-        batch.barrier();
+        batch.add_sync_barrier();
         batch.remove(&folder.join("removed"));
         batch
             .write(&folder.join("sub/added"), b"new", FileMode::PUBLIC)

@@ -6,9 +6,9 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use joinwright_model::bundle::FileMode;
 
-use super::staging::{cannot_write, stage, staging_path};
+use super::staging::{cannot_write, staging_path, write_staging_file};
 use super::sync::sync_parent_folder;
-use crate::files::if_present;
+use crate::files::none_if_missing;
 
 const SELINUX_LABEL_ATTRIBUTE: &str = "security.selinux";
 
@@ -23,7 +23,7 @@ pub fn write(path: &Path, content: &[u8], mode: FileMode, owner: Option<(u32, u3
 
 fn stage_and_rename(path: &Path, content: &[u8], mode: FileMode, owner: Option<(u32, u32)>) -> io::Result<()> {
     let staged_path = staging_path(path);
-    let staged_file = stage(path, content, mode, owner)?;
+    let staged_file = write_staging_file(path, content, mode, owner)?;
 
     // A new file inherits its folder's SELinux label, which is the wrong one for /etc/hosts and /etc/hostname.
     if let Ok(Some(old_label)) = xattr::get(path, SELINUX_LABEL_ATTRIBUTE) {
@@ -38,6 +38,6 @@ fn stage_and_rename(path: &Path, content: &[u8], mode: FileMode, owner: Option<(
 /// Deletes the file at `path`, if it exists.
 pub fn remove(path: &Path) -> Result<()> {
     let result = fs::remove_file(path).and_then(|()| sync_parent_folder(path));
-    if_present(result).with_context(|| format!("cannot delete {}", path.display()))?;
+    none_if_missing(result).with_context(|| format!("cannot delete {}", path.display()))?;
     Ok(())
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use joinwright_model::bundle::FileMode;
 
-use crate::files::if_present;
+use crate::files::none_if_missing;
 
 const STAGING_SUFFIX: &str = ".joinwright-new";
 const BACKUP_SUFFIX: &str = ".joinwright-old";
@@ -43,13 +43,18 @@ pub fn is_temporary(path: &Path) -> bool {
 /// Writes `content` to the staging path of `path`, without syncing it. `owner` is a user id and a group id.
 ///
 /// The file is private until it has its content and its owner.
-pub(super) fn stage(path: &Path, content: &[u8], mode: FileMode, owner: Option<(u32, u32)>) -> io::Result<File> {
+pub(super) fn write_staging_file(
+    path: &Path,
+    content: &[u8],
+    mode: FileMode,
+    owner: Option<(u32, u32)>,
+) -> io::Result<File> {
     let staged_path = staging_path(path);
     let mut file = match create_private_file(&staged_path) {
         Ok(file) => file,
         Err(_) => {
             // A killed run may have left the file behind.
-            if_present(fs::remove_file(&staged_path))?;
+            none_if_missing(fs::remove_file(&staged_path))?;
             create_private_file(&staged_path)?
         }
     };

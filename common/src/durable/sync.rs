@@ -21,7 +21,7 @@ pub fn sync_parent_folder(path: &Path) -> io::Result<()> {
 }
 
 /// Syncs many files or folders.
-pub(super) fn sync_all(paths: BTreeSet<PathBuf>) -> Result<()> {
+pub(super) fn sync_paths(paths: BTreeSet<PathBuf>) -> Result<()> {
     #[cfg(target_os = "linux")]
     if paths.len() > MAX_SEPARATE_SYNCS {
         return sync_filesystems(&paths);

@@ -64,7 +64,7 @@ impl EtcdConfig {
     /// Returns the problems that were found while loading the settings, and then the problems in their values.
     ///
     /// `initial-cluster` is only checked if `is_first_start`, because etcd ignores it on later starts.
-    pub fn audit(&self, is_first_start: bool) -> Vec<ConfigProblem> {
+    pub fn find_problems(&self, is_first_start: bool) -> Vec<ConfigProblem> {
         let mut problems = self.problems.clone();
         problems.extend(self.check_urls());
         problems.extend(self.check_client_urls_are_advertised());
@@ -90,7 +90,7 @@ impl EtcdConfig {
     fn check_client_urls_are_advertised(&self) -> Option<ConfigProblem> {
         let listen_urls = self.get("listen-client-urls")?;
         // The file that could not be read may set the missing URLs.
-        if self.get("advertise-client-urls").is_some() || self.is_partial {
+        if self.get("advertise-client-urls").is_some() || self.may_have_unread_settings {
             return None;
         }
 
@@ -117,7 +117,7 @@ impl EtcdConfig {
                 "Write NAME=URL for each member, separated by commas, and close any open quote.",
             ));
         };
-        if self.is_partial && self.get("name").is_none() {
+        if self.may_have_unread_settings && self.get("name").is_none() {
             return None;
         }
         if listed_urls.is_empty() {
@@ -147,7 +147,7 @@ impl EtcdConfig {
             match self.get(flag) {
                 Some(value) => locations.push(&value.location),
                 // The file that could not be read may set this flag.
-                None if self.is_partial => return None,
+                None if self.may_have_unread_settings => return None,
                 None => {}
             }
         }
@@ -259,7 +259,7 @@ mod tests {
 
     fn audit(environment: &str, is_first_start: bool) -> String {
         let config = load_config("etcd", environment).unwrap();
-        describe_problems(&config.audit(is_first_start)).join("\n")
+        describe_problems(&config.find_problems(is_first_start)).join("\n")
     }
 
     #[test]

@@ -20,8 +20,9 @@ pub struct EtcdConfig {
     pub(super) command_line_flags: BTreeSet<String>,
     pub(super) is_from_file: bool,
     /// Whether a file with more settings could not be read. If so, a setting that seems unset may be set there.
-    pub is_partial: bool,
-    /// The problems that were found while loading the settings. `audit` also returns the problems in their values.
+    pub may_have_unread_settings: bool,
+    /// The problems that were found while loading the settings. `find_problems` also returns the problems in their
+    /// values.
     pub problems: Vec<ConfigProblem>,
     /// Mistakes that have no effect, such as a flag that is given twice with the same value. They do not matter on a
     /// running node.

@@ -47,7 +47,7 @@ impl EtcdConfig {
 
         self.values = parse_config_file(file, &mut self.problems)?;
         self.is_from_file = true;
-        self.is_partial = false;
+        self.may_have_unread_settings = false;
         Ok(self)
     }
 

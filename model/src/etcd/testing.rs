@@ -3,13 +3,13 @@
 use super::config::EtcdConfig;
 use super::problem::ConfigProblem;
 use crate::join;
-use crate::systemd::{parse_environment_file, parse_settings, service_command};
+use crate::systemd::{parse_environment_file, parse_ini_settings, service_command};
 use crate::text_file::TextFile;
 
 /// Loads the settings of etcd 3.5 from a unit file called `unit` and an environment file called `env`.
 pub fn load_config(exec_start: &str, environment: &str) -> Option<EtcdConfig> {
     let variables = parse_environment_file(&TextFile::new("env", environment));
-    let unit = parse_settings(&TextFile::new("unit", format!("[Service]\nExecStart={exec_start}")));
+    let unit = parse_ini_settings(&TextFile::new("unit", format!("[Service]\nExecStart={exec_start}")));
     EtcdConfig::from_command(&service_command(&unit, &variables), &variables, Some(5))
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::keys::{ImmutableValues, UNSET, parse_roles_value};
 use super::table::{
-    ADD_ETCD_ROLE_ADVICE, ImmutableSetting, REJOIN_ADVICE, REMOVE_ETCD_ROLE_ADVICE, RefusedChanges, SETTINGS,
+    ADD_ETCD_ROLE_ADVICE, IMMUTABLE_SETTINGS, ImmutableSetting, REJOIN_ADVICE, REMOVE_ETCD_ROLE_ADVICE, RefusedChanges,
 };
 use crate::names::Role;
 use crate::versions::{EtcdVersion, Version};
@@ -45,7 +45,7 @@ impl fmt::Display for Conflict {
 /// Returns the refused changes, in the order of `IMMUTABLE_SETTINGS`. A setting that either side lacks is skipped.
 pub fn find_conflicts(old_values: &ImmutableValues, new_values: &ImmutableValues) -> Vec<Conflict> {
     let mut conflicts = Vec::new();
-    for setting in SETTINGS {
+    for setting in IMMUTABLE_SETTINGS {
         if let Some(old) = old_values.get(setting.key)
             && let Some(new) = new_values.get(setting.key)
             && is_refused(setting, old, new)
@@ -121,7 +121,9 @@ fn advice_for_role_change(old: &str, new: &str) -> Option<&'static str> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::keys::{ENCRYPTION, ETCD_DATA_DIR, ETCD_VERSION, KUBERNETES_VERSION, ROLES, STACKED_IMAGE_TAG};
+    use super::super::keys::{
+        ENCRYPTION_PROVIDER_CONFIG, ETCD_DATA_DIR, ETCD_VERSION, KUBERNETES_VERSION, ROLES, STACKED_ETCD_IMAGE_TAG,
+    };
     use super::*;
 
     #[test]
@@ -137,11 +139,11 @@ mod tests {
             (ETCD_VERSION, "3.5.30", "3.6", false),
             (ETCD_VERSION, "3.4", "3.6", true),
             (ETCD_VERSION, "3.6.1", "3.5", true),
-            (STACKED_IMAGE_TAG, "3.5.21-0", "v3.6.4-0", false),
-            (STACKED_IMAGE_TAG, "3.6.4-0", "3.5.21-0", true),
-            (ENCRYPTION, UNSET, "/a", false),
-            (ENCRYPTION, "/a", "/b", false),
-            (ENCRYPTION, "/a", UNSET, true),
+            (STACKED_ETCD_IMAGE_TAG, "3.5.21-0", "v3.6.4-0", false),
+            (STACKED_ETCD_IMAGE_TAG, "3.6.4-0", "3.5.21-0", true),
+            (ENCRYPTION_PROVIDER_CONFIG, UNSET, "/a", false),
+            (ENCRYPTION_PROVIDER_CONFIG, "/a", "/b", false),
+            (ENCRYPTION_PROVIDER_CONFIG, "/a", UNSET, true),
             (ROLES, "control-plane", "control-plane,worker", false),
             (ROLES, "control-plane,etcd,worker", "control-plane,etcd", false),
             (ROLES, "etcd", "control-plane,etcd", false),

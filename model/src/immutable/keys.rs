@@ -21,12 +21,13 @@ pub const ETCD_VERSION: &str = "etcd.version";
 pub const ETCD_NAME: &str = "etcd.name";
 pub const ETCD_DATA_DIR: &str = "etcd.dataDir";
 pub const ETCD_WAL_DIR: &str = "etcd.settings.wal-dir";
-pub const STACKED_DATA_DIR: &str = "kubeadm.clusterConfiguration.etcd.local.dataDir";
-pub const STACKED_WAL_DIR: &str = "kubeadm.clusterConfiguration.etcd.local.extraArgs.wal-dir";
-pub const STACKED_IMAGE_TAG: &str = "kubeadm.clusterConfiguration.etcd.local.imageTag";
+pub const STACKED_ETCD_DATA_DIR: &str = "kubeadm.clusterConfiguration.etcd.local.dataDir";
+pub const STACKED_ETCD_WAL_DIR: &str = "kubeadm.clusterConfiguration.etcd.local.extraArgs.wal-dir";
+pub const STACKED_ETCD_IMAGE_TAG: &str = "kubeadm.clusterConfiguration.etcd.local.imageTag";
 pub const DNS_DOMAIN: &str = "kubeadm.clusterConfiguration.networking.dnsDomain";
 pub const ETCD_PREFIX: &str = "kubeadm.clusterConfiguration.apiServer.extraArgs.etcd-prefix";
-pub const ENCRYPTION: &str = "kubeadm.clusterConfiguration.apiServer.extraArgs.encryption-provider-config";
+pub const ENCRYPTION_PROVIDER_CONFIG: &str =
+    "kubeadm.clusterConfiguration.apiServer.extraArgs.encryption-provider-config";
 pub const CGROUP_DRIVER: &str = "kubeletConfiguration.cgroupDriver";
 pub const CLUSTER_DOMAIN: &str = "kubeletConfiguration.clusterDomain";
 pub const CPU_MANAGER_POLICY: &str = "kubeletConfiguration.cpuManagerPolicy";
@@ -41,7 +42,7 @@ pub fn default_value(key: &str) -> Option<&'static str> {
         CPU_MANAGER_POLICY => Some("none"),
         MEMORY_MANAGER_POLICY => Some("None"),
         STATIC_POD_PATH => Some("/etc/kubernetes/manifests"),
-        ENCRYPTION | ETCD_WAL_DIR | STACKED_WAL_DIR | STACKED_IMAGE_TAG => Some(UNSET),
+        ENCRYPTION_PROVIDER_CONFIG | ETCD_WAL_DIR | STACKED_ETCD_WAL_DIR | STACKED_ETCD_IMAGE_TAG => Some(UNSET),
         _ => None,
     }
 }

@@ -13,4 +13,4 @@ mod table;
 pub use conflict::{Conflict, find_conflicts};
 pub use keys::*;
 pub(crate) use table::is_cluster_wide;
-pub use table::{ImmutableSetting, SETTINGS, Scope, find_setting};
+pub use table::{IMMUTABLE_SETTINGS, ImmutableSetting, Scope, find_setting};

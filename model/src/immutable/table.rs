@@ -19,7 +19,7 @@ pub struct ImmutableSetting {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     /// The whole cluster, permanently. `render` records the value in the cluster's lock file, and refuses any other.
-    Locked,
+    ClusterInLockFile,
     /// The whole cluster. Nodes with different values do not work together.
     Cluster,
     /// One node, whatever its roles are.
@@ -45,7 +45,7 @@ pub(super) enum RefusedChanges {
 impl ImmutableSetting {
     /// Whether all nodes of a cluster must have the same value.
     pub fn is_cluster_wide(&self) -> bool {
-        matches!(self.scope, Scope::Locked | Scope::Cluster)
+        matches!(self.scope, Scope::ClusterInLockFile | Scope::Cluster)
     }
 
     /// Whether every change is refused, as opposed to only some, such as a downgrade.
@@ -56,7 +56,7 @@ impl ImmutableSetting {
 
 /// Returns the immutable setting with this key, or `None` if the key may change at any time.
 pub fn find_setting(key: &str) -> Option<&'static ImmutableSetting> {
-    SETTINGS.iter().find(|setting| setting.key == key)
+    IMMUTABLE_SETTINGS.iter().find(|setting| setting.key == key)
 }
 
 /// Whether `key` is an immutable setting that must be the same on all nodes.
@@ -99,7 +99,7 @@ const UPGRADE_ETCD_ADVICE: &str =
 const fn lock_file_row(key: &'static str, reason: &'static str) -> ImmutableSetting {
     ImmutableSetting {
         key,
-        scope: Scope::Locked,
+        scope: Scope::ClusterInLockFile,
         refused: RefusedChanges::All,
         reason,
         advice: NEW_CLUSTER_ADVICE,
@@ -107,7 +107,7 @@ const fn lock_file_row(key: &'static str, reason: &'static str) -> ImmutableSett
 }
 
 /// Every immutable setting.
-pub const SETTINGS: &[ImmutableSetting] = &[
+pub const IMMUTABLE_SETTINGS: &[ImmutableSetting] = &[
     lock_file_row("name", "the secrets and every kubeconfig contain the cluster's name"),
     lock_file_row("CA", "the cluster's certificates are signed by the existing CA"),
     lock_file_row("kubernetes.adopted", "it decides whether any node runs `kubeadm init`"),
@@ -146,7 +146,7 @@ pub const SETTINGS: &[ImmutableSetting] = &[
         advice: NEW_CLUSTER_ADVICE,
     },
     ImmutableSetting {
-        key: keys::ENCRYPTION,
+        key: keys::ENCRYPTION_PROVIDER_CONFIG,
         scope: Scope::Node,
         refused: RefusedChanges::Removal,
         reason: "the API server could not read the Secrets that are stored encrypted",
@@ -230,14 +230,14 @@ pub const SETTINGS: &[ImmutableSetting] = &[
         advice: MOVE_WAL_ADVICE,
     },
     ImmutableSetting {
-        key: keys::STACKED_DATA_DIR,
+        key: keys::STACKED_ETCD_DATA_DIR,
         scope: Scope::EtcdMember,
         refused: RefusedChanges::All,
         reason: "etcd would start without its data",
         advice: REJOIN_ADVICE,
     },
     ImmutableSetting {
-        key: keys::STACKED_WAL_DIR,
+        key: keys::STACKED_ETCD_WAL_DIR,
         scope: Scope::EtcdMember,
         refused: RefusedChanges::All,
         reason: "etcd would start without its write-ahead log",
@@ -251,7 +251,7 @@ pub const SETTINGS: &[ImmutableSetting] = &[
         advice: UPGRADE_ETCD_ADVICE,
     },
     ImmutableSetting {
-        key: keys::STACKED_IMAGE_TAG,
+        key: keys::STACKED_ETCD_IMAGE_TAG,
         scope: Scope::EtcdMember,
         refused: RefusedChanges::DowngradeOrSkippedMinor,
         reason: "etcd can only read data from its own minor version and the one before",

@@ -1,6 +1,6 @@
 //! Selects the ports that one cluster uses from the table of all ports, and the hosts and IP families that need each.
 
-use super::table::{ClusterPort, HostGroup, PortCondition, TABLE};
+use super::table::{ClusterPort, HostGroup, PORT_TABLE, PortCondition};
 use super::traffic::Traffic;
 use crate::cni::{Cni, CniName, Encapsulation};
 use crate::names::{EtcdMode, Role, Roles};
@@ -23,11 +23,11 @@ impl PortLayout {
     /// Returns the rows that apply to this cluster. The agent's row has the cluster's own `agent.port`.
     pub fn ports(&self) -> Vec<ClusterPort> {
         let mut ports = Vec::new();
-        for mut port in TABLE.iter().copied() {
+        for mut port in PORT_TABLE.iter().copied() {
             if !self.satisfies(port.condition) {
                 continue;
             }
-            if port.condition == PortCondition::Agent
+            if port.condition == PortCondition::AgentPortKnown
                 && let Some(agent_port) = self.agent_port
             {
                 port.traffic = Traffic::Tcp(agent_port);
@@ -54,7 +54,7 @@ impl PortLayout {
     fn satisfies(&self, condition: PortCondition) -> bool {
         match condition {
             PortCondition::Always => true,
-            PortCondition::Agent => self.agent_port.is_some(),
+            PortCondition::AgentPortKnown => self.agent_port.is_some(),
             PortCondition::StackedEtcd => self.etcd_mode == EtcdMode::Stacked,
             PortCondition::KubeProxy => self.kube_proxy,
             PortCondition::CalicoBgp => self.cni.name.is_calico() && self.cni.encapsulation != Encapsulation::Vxlan,
@@ -91,7 +91,7 @@ impl HostGroup {
                 EtcdMode::External => false,
             },
             Self::EtcdClients => !roles.is_worker_only() || layout.cni.name == CniName::CalicoEtcd,
-            Self::Nodes | Self::NodesAndClients => roles.runs_kubelet(),
+            Self::Nodes | Self::NodesAndOutsideClients => roles.runs_kubelet(),
             Self::AllHosts => true,
             Self::SameHost => false,
         }
@@ -109,8 +109,8 @@ impl ClusterPort {
         }
 
         let mut families = layout.families.clone();
-        let carries_pod_traffic =
-            self.listeners == HostGroup::Nodes && matches!(self.clients, HostGroup::Nodes | HostGroup::NodesAndClients);
+        let carries_pod_traffic = self.listeners == HostGroup::Nodes
+            && matches!(self.clients, HostGroup::Nodes | HostGroup::NodesAndOutsideClients);
         if matches!(self.traffic, Traffic::IpProtocol(_)) {
             // The table's only such row is IP-in-IP, which works over IPv4 alone.
             families.retain(|family| *family == Family::V4);

@@ -8,10 +8,12 @@ mod table;
 mod traffic;
 
 pub use layout::PortLayout;
-pub use table::{ClusterPort, HostGroup, PortCondition, TABLE};
+pub use table::{ClusterPort, HostGroup, PORT_TABLE, PortCondition};
 pub use traffic::{TCP, Traffic, UDP};
 
-pub use crate::port_numbers::{AGENT, API_SERVER, BGP, ETCD_CLIENT, ETCD_PEER, KUBELET, METRICS};
+pub use crate::port_numbers::{
+    API_SERVER, BGP, DEFAULT_AGENT_PORT, DEFAULT_METRICS_PORT, ETCD_CLIENT, ETCD_PEER, KUBELET,
+};
 
 string_enum! {
     /// The cluster file's `firewall.mode`.

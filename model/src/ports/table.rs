@@ -3,7 +3,7 @@
 use super::traffic::Traffic;
 use crate::cni::{CniName, Encapsulation};
 use crate::net::Family;
-use crate::port_numbers::{AGENT, API_SERVER, BGP, ETCD_CLIENT, ETCD_PEER, KUBELET};
+use crate::port_numbers::{API_SERVER, BGP, DEFAULT_AGENT_PORT, ETCD_CLIENT, ETCD_PEER, KUBELET};
 
 /// One row of the port table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,7 +48,7 @@ pub enum HostGroup {
     /// Every host that runs a kubelet.
     Nodes,
     /// Every host that runs a kubelet, and clients outside the cluster.
-    NodesAndClients,
+    NodesAndOutsideClients,
     /// Every host in the cluster file.
     AllHosts,
     /// Only the host that listens on the port.
@@ -63,7 +63,7 @@ impl HostGroup {
             Self::EtcdMembers => "etcd members",
             Self::EtcdClients => "control planes and etcd members; every node with calico-etcd",
             Self::Nodes => "Kubernetes nodes",
-            Self::NodesAndClients => "Kubernetes nodes and outside clients",
+            Self::NodesAndOutsideClients => "Kubernetes nodes and outside clients",
             Self::AllHosts => "every host",
             Self::SameHost => "the host itself",
         }
@@ -75,7 +75,7 @@ impl HostGroup {
 pub enum PortCondition {
     Always,
     /// The agent's port is known, which it is on any host with rendered settings.
-    Agent,
+    AgentPortKnown,
     /// etcd runs as kubeadm's static pods.
     StackedEtcd,
     /// The cluster runs kube-proxy.
@@ -95,7 +95,7 @@ impl PortCondition {
     pub fn describe(self) -> String {
         match self {
             Self::Always => "always".to_owned(),
-            Self::Agent => "always; `agent.port` changes the number".to_owned(),
+            Self::AgentPortKnown => "always; `agent.port` changes the number".to_owned(),
             Self::StackedEtcd => "stacked etcd".to_owned(),
             Self::KubeProxy => "unless kube-proxy is skipped".to_owned(),
             Self::CalicoBgp => "calico without vxlan".to_owned(),
@@ -108,12 +108,12 @@ impl PortCondition {
 
 /// Every port that a cluster may use. `PortLayout::ports` selects the rows that apply to one cluster.
 #[rustfmt::skip]
-pub const TABLE: &[ClusterPort] = {
+pub const PORT_TABLE: &[ClusterPort] = {
     use CniName::{Calico, Cilium, Flannel};
     use Encapsulation::{Geneve, Ipip, Vxlan, Wireguard};
-    use HostGroup::{ControlPlanes, EtcdClients, EtcdMembers, AllHosts, SameHost, Nodes, NodesAndClients};
+    use HostGroup::{ControlPlanes, EtcdClients, EtcdMembers, AllHosts, SameHost, Nodes, NodesAndOutsideClients};
     use Traffic::{IpProtocol, Tcp, TcpAndUdpRange, Udp};
-    use PortCondition::{Agent, Always, CalicoBgp, KubeProxy, Plugin, StackedEtcd, Tunnel, TunnelForFamily};
+    use PortCondition::{AgentPortKnown, Always, CalicoBgp, KubeProxy, Plugin, StackedEtcd, Tunnel, TunnelForFamily};
 
     const fn row(
         traffic: Traffic,
@@ -133,7 +133,7 @@ pub const TABLE: &[ClusterPort] = {
     const IP_IN_IP: u8 = 4;
 
     &[
-        row(Tcp(API_SERVER), "API server", &["kube-apiserver"], ControlPlanes, NodesAndClients, Always),
+        row(Tcp(API_SERVER), "API server", &["kube-apiserver"], ControlPlanes, NodesAndOutsideClients, Always),
         row(Tcp(ETCD_CLIENT), "etcd clients", &["etcd"], EtcdMembers, EtcdClients, Always),
         row(Tcp(ETCD_PEER), "etcd peers", &["etcd"], EtcdMembers, EtcdMembers, Always),
         row(Tcp(2381), "etcd health", &["etcd"], EtcdMembers, SameHost, StackedEtcd),
@@ -142,7 +142,7 @@ pub const TABLE: &[ClusterPort] = {
         row(Tcp(KUBELET), "kubelet", &["kubelet"], Nodes, ControlPlanes, Always),
         row(Tcp(10248), "kubelet health", &["kubelet"], Nodes, SameHost, Always),
         row(Tcp(10256), "kube-proxy health", &["kube-proxy"], Nodes, SameHost, KubeProxy),
-        optional(row(TcpAndUdpRange(30000, 32767), "NodePort Services", &[], Nodes, NodesAndClients, Always)),
+        optional(row(TcpAndUdpRange(30000, 32767), "NodePort Services", &[], Nodes, NodesAndOutsideClients, Always)),
         row(Udp(8472), "Flannel VXLAN", &[], Nodes, Nodes, Tunnel(Flannel, Vxlan)),
         row(Udp(51820), "Flannel WireGuard", &[], Nodes, Nodes, TunnelForFamily(Flannel, Wireguard, Family::V4)),
         row(Udp(51821), "Flannel WireGuard", &[], Nodes, Nodes, TunnelForFamily(Flannel, Wireguard, Family::V6)),
@@ -152,6 +152,6 @@ pub const TABLE: &[ClusterPort] = {
         row(Udp(8472), "Cilium VXLAN", &[], Nodes, Nodes, Tunnel(Cilium, Vxlan)),
         row(Udp(6081), "Cilium Geneve", &[], Nodes, Nodes, Tunnel(Cilium, Geneve)),
         optional(row(Tcp(4240), "Cilium health", &["cilium-agent", "cilium-health"], Nodes, Nodes, Plugin(Cilium))),
-        row(Tcp(AGENT), "joinwright agent", &["joinwright-agent"], AllHosts, AllHosts, Agent),
+        row(Tcp(DEFAULT_AGENT_PORT), "joinwright agent", &["joinwright-agent"], AllHosts, AllHosts, AgentPortKnown),
     ]
 };

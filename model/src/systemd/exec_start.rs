@@ -18,7 +18,7 @@ pub fn service_command(settings: &[Setting], variables: &[Setting]) -> Vec<Locat
 
 /// Like `service_command`, for a service with an unreadable environment file: an unset `${NAME}` becomes
 /// `UNKNOWN_VALUE`.
-pub fn partial_service_command(settings: &[Setting], variables: &[Setting]) -> Vec<LocatedText> {
+pub fn service_command_with_unknown_values(settings: &[Setting], variables: &[Setting]) -> Vec<LocatedText> {
     expand_exec_start(settings, variables, UNKNOWN_VALUE)
 }
 
@@ -93,7 +93,7 @@ pub fn find_flag<'a, W: AsRef<str>>(command: &'a [W], name: &str) -> Option<(&'a
 #[cfg(test)]
 mod tests {
     use super::super::env_file::parse_environment_file;
-    use super::super::unit::parse_settings;
+    use super::super::unit::parse_ini_settings;
     use super::*;
     use crate::text_file::TextFile;
 
@@ -101,7 +101,7 @@ mod tests {
     fn variables_are_expanded_as_systemd_does() {
         let unit = TextFile::new("u", "[Service]\nExecStart=x $A --b=${A}! $NONE ${NONE} $$A 5%%");
         let variables = parse_environment_file(&TextFile::new("e", "A=1 2"));
-        let located_words: Vec<_> = service_command(&parse_settings(&unit), &variables)
+        let located_words: Vec<_> = service_command(&parse_ini_settings(&unit), &variables)
             .iter()
             .map(|word| format!("{} {}", word.location, word.text))
             .collect();

@@ -13,6 +13,8 @@ mod unit;
 
 pub use env_file::parse_environment_file;
 pub use environment::service_environment;
-pub use exec_start::{UNKNOWN_VALUE, find_flag, partial_service_command, service_command};
+pub use exec_start::{UNKNOWN_VALUE, find_flag, service_command, service_command_with_unknown_values};
 pub use quoting::{quote_environment_value, quote_unit_word, split_words};
-pub use unit::{Setting, expand_specifiers, last_setting, last_variable, list_settings, parse_boolean, parse_settings};
+pub use unit::{
+    Setting, assignments_to_list_key, expand_specifiers, last_setting, last_variable, parse_boolean, parse_ini_settings,
+};

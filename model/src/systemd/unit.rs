@@ -30,7 +30,7 @@ impl Setting {
 }
 
 /// Parses a unit file, or any other file with `[Section]` headers and `key=value` lines.
-pub fn parse_settings(file: &TextFile) -> Vec<Setting> {
+pub fn parse_ini_settings(file: &TextFile) -> Vec<Setting> {
     let byte_order_mark = '\u{feff}';
     let text = file.text.trim_start_matches(byte_order_mark);
     let numbered_lines = text.lines().map(str::trim_ascii).zip(1..);
@@ -79,7 +79,7 @@ pub fn last_variable<'a>(variables: &'a [Setting], name: &str) -> Option<&'a Set
 }
 
 /// Returns the assignments in effect for a key that takes a list. Each adds to the list, and an empty one clears it.
-pub fn list_settings<'a>(settings: &'a [Setting], section: &str, key: &str) -> Vec<&'a Setting> {
+pub fn assignments_to_list_key<'a>(settings: &'a [Setting], section: &str, key: &str) -> Vec<&'a Setting> {
     let mut in_effect = Vec::new();
     for setting in settings.iter().filter(|setting| setting.has_key(section, key)) {
         if setting.value.is_empty() {

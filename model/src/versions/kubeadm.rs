@@ -26,18 +26,18 @@ pub struct KubeadmRelease {
     since: Version,
     pub api: KubeadmApi,
     /// The oldest version of an external etcd that `kubeadm init` accepts. An etcd under systemd counts as external.
-    pub oldest_etcd: Version,
+    pub min_etcd_version: Version,
 }
 
 /// kubeadm's releases, sorted by version. Each row applies until the next one.
 const KUBEADM_RELEASES: &[KubeadmRelease] = {
     use KubeadmApi::{V1beta3, V1beta4};
 
-    const fn row(since: Version, api: KubeadmApi, oldest_etcd: Version) -> KubeadmRelease {
+    const fn row(since: Version, api: KubeadmApi, min_etcd_version: Version) -> KubeadmRelease {
         KubeadmRelease {
             since,
             api,
-            oldest_etcd,
+            min_etcd_version,
         }
     }
 
@@ -85,7 +85,7 @@ pub struct HostRequirements {
     /// kubeadm's preflight checks fail if one of these programs is missing.
     pub programs: &'static [&'static str],
     /// kubeadm warns if one of these programs is missing.
-    pub optional_programs: &'static [&'static str],
+    pub recommended_programs: &'static [&'static str],
     /// kubeadm's preflight checks fail on a kernel that is older than this major and minor version.
     pub oldest_kernel: (u32, u32),
     /// kubeadm warns on a kernel that is older than this major and minor version.
@@ -103,7 +103,7 @@ const HOST_REQUIREMENTS: &[HostRequirements] = {
     let v1_30 = HostRequirements {
         since_minor: 30,
         programs: &["conntrack", "crictl", "ip", "iptables", "mount", "nsenter"],
-        optional_programs: &["ebtables", "ethtool", "socat", "tc", "touch"],
+        recommended_programs: &["ebtables", "ethtool", "socat", "tc", "touch"],
         oldest_kernel: (3, 10),
         recommended_kernel: (3, 10),
         warns_of_cgroup_v1: false,
@@ -113,14 +113,14 @@ const HOST_REQUIREMENTS: &[HostRequirements] = {
     let v1_31 = HostRequirements {
         since_minor: 31,
         programs: &["conntrack", "ip", "iptables", "mount", "nsenter"],
-        optional_programs: &["crictl", "ethtool", "tc", "touch"],
+        recommended_programs: &["crictl", "ethtool", "tc", "touch"],
         uses_runtime_cgroup_driver: true,
         ..v1_30
     };
     let v1_32 = HostRequirements {
         since_minor: 32,
         programs: &["ip", "iptables", "mount", "nsenter"],
-        optional_programs: &["ethtool", "tc", "touch"],
+        recommended_programs: &["ethtool", "tc", "touch"],
         oldest_kernel: (4, 19),
         recommended_kernel: (4, 19),
         warns_of_cgroup_v1: true,
@@ -129,7 +129,7 @@ const HOST_REQUIREMENTS: &[HostRequirements] = {
     let v1_33 = HostRequirements {
         since_minor: 33,
         programs: &["cp", "losetup", "mount"],
-        optional_programs: &[],
+        recommended_programs: &[],
         ..v1_32
     };
     let v1_34 = HostRequirements {
@@ -167,7 +167,7 @@ mod tests {
         assert_eq!(release("1.30.14").api, KubeadmApi::V1beta3);
         assert_eq!(release("1.31.0").api, KubeadmApi::V1beta4);
         assert_eq!(release("1.99.0").api, KubeadmApi::V1beta4);
-        assert_eq!(release("1.32.9").oldest_etcd, Version::new(3, 5, 11));
-        assert_eq!(release("1.32.10").oldest_etcd, Version::new(3, 5, 24));
+        assert_eq!(release("1.32.9").min_etcd_version, Version::new(3, 5, 11));
+        assert_eq!(release("1.32.10").min_etcd_version, Version::new(3, 5, 24));
     }
 }

@@ -64,6 +64,6 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
             "client-key-data": BASE64_STANDARD.encode(&client_certificate.private),
         }}],
     });
-    print_stdout(&write::document(&serde_yaml::to_value(kubeconfig)?))?;
+    print_stdout(&write::format_document(&serde_yaml::to_value(kubeconfig)?))?;
     Ok(Exit::Success)
 }

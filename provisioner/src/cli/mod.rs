@@ -48,7 +48,7 @@ enum Command {
     /// Print the JSON Schema of the cluster file
     Schema,
     #[command(flatten)]
-    Manual(manual::ManualCommand),
+    Manual(manual::CompletionsOrManPages),
 }
 
 /// Runs the command, prints its error if it fails, and returns its exit code.

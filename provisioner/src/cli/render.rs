@@ -219,7 +219,7 @@ impl<'a> Render<'a> {
     fn clean_up_after_interruption(&self) -> Result<bool> {
         let mut leftovers = Leftovers::find_in_output(&self.output_folder)?;
         if self.secrets.is_some() {
-            leftovers.search_project(self.project, &self.journal)?;
+            leftovers.add_from_project_folder(self.project, &self.journal)?;
         }
         let was_interrupted = self.interrupted_report.is_some() || !leftovers.is_empty();
         if was_interrupted && !self.arguments.diff {
@@ -293,16 +293,16 @@ impl<'a> Render<'a> {
         let mut batch = Batch::default();
         let changes_lock_file = self.changes_lock_file();
         if let Some(secrets) = &self.secrets {
-            self.journal.stage(&self.report, changes_lock_file, &mut batch)?;
+            self.journal.add_to_batch(&self.report, changes_lock_file, &mut batch)?;
             secrets.store.tighten_permissions()?;
-            secrets.store.stage(&mut batch)?;
+            secrets.store.add_to_batch(&mut batch)?;
         }
         if changes_lock_file {
             batch.write(&project.lock_path, self.lock.to_text()?.as_bytes(), FileMode::PUBLIC)?;
             // The lock file must be on disk before any bundle is.
-            batch.barrier();
+            batch.add_sync_barrier();
         }
-        update.stage(&mut batch)?;
+        update.add_to_batch(&mut batch)?;
         batch.commit()?;
         update.remove_empty_folders();
 

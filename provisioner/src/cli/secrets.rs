@@ -78,7 +78,7 @@ pub fn renew(arguments: &Arguments) -> Result<Exit> {
     let (project, mut secrets) = open(arguments)?;
     secrets.renew_node_certificates(&project.cluster, |node| arguments.nodes.includes(node))?;
     let mut batch = Batch::default();
-    secrets.store.stage(&mut batch)?;
+    secrets.store.add_to_batch(&mut batch)?;
     batch.commit()?;
 
     let certificates = list_expiries(&secrets, |node| arguments.nodes.includes(node));

@@ -80,7 +80,7 @@ fn compare_with_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mu
         return Ok(());
     }
     // A `Cluster` has no line numbers, so the cluster file is parsed again to find them.
-    let document = yaml::decode(bytes)
+    let document = yaml::decode_utf8_or_utf16(bytes)
         .ok()
         .and_then(|text| yaml::parse(&text, &mut Problems::default()));
     let locate = |key| match &document {
@@ -95,7 +95,7 @@ fn compare_with_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mu
         }
         return Ok(());
     };
-    for changed_setting in lock.contradictions(cluster) {
+    for changed_setting in lock.changed_locked_settings(cluster) {
         let advice = format!("Undo the edit. {}", start_over_advice(&lock_path));
         problems.add_error(&locate(changed_setting.key), changed_setting.message, advice);
     }

@@ -96,7 +96,7 @@ impl Cluster {
             "{UPSTREAM_HOST} has no etcd package, and a distribution's package is often older than etcd {}, which \
              kubeadm needs. Unless etcd is already installed on the hosts, add a repository that has it to \
              `packages.repositories`.",
-            KubeadmRelease::for_version(self.version).oldest_etcd
+            KubeadmRelease::for_version(self.version).min_etcd_version
         ))
     }
 }
@@ -244,26 +244,29 @@ pub struct CloudInit {
 #[derive(Debug, Default)]
 pub struct KubeadmSettings {
     /// Fields of ClusterConfiguration.
-    pub cluster: Mapping,
+    pub cluster_configuration: Mapping,
     /// Fields of the KubeletConfiguration that all nodes share.
     pub kubelet: Mapping,
     /// Fields of KubeProxyConfiguration.
     pub kube_proxy: Mapping,
     /// The phases that `kubeadm init` skips.
-    pub skip_in_init: BTreeSet<String>,
+    pub skipped_init_phases: BTreeSet<String>,
     /// The phases that `kubeadm join` skips.
-    pub skip_in_join: BTreeSet<String>,
+    pub skipped_join_phases: BTreeSet<String>,
 }
 
 impl KubeadmSettings {
     /// Whether kubeadm installs kube-proxy.
     pub fn runs_kube_proxy(&self) -> bool {
-        let disabled = self.cluster.get("proxy").is_some_and(|proxy| proxy["disabled"] == true);
+        let disabled = self
+            .cluster_configuration
+            .get("proxy")
+            .is_some_and(|proxy| proxy["disabled"] == true);
         !disabled && !self.skips_addon("kube-proxy")
     }
 
     /// Whether `kubeadm init` skips the phase that installs this add-on.
     pub fn skips_addon(&self, name: &str) -> bool {
-        self.skip_in_init.contains("addon") || self.skip_in_init.contains(&format!("addon/{name}"))
+        self.skipped_init_phases.contains("addon") || self.skipped_init_phases.contains(&format!("addon/{name}"))
     }
 }

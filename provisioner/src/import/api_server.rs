@@ -9,7 +9,7 @@ use joinwright_model::text_file::{FileLocation, LocatedText};
 
 use super::findings::{Findings, UNSUPPORTED};
 use super::input::InputFile;
-use super::state::keys::{HAS_OTHER_API_SERVER_FLAGS, IS_CONTROL_PLANE};
+use super::state::keys::{HAS_UNIMPORTED_API_SERVER_FLAGS, IS_CONTROL_PLANE};
 use super::state::{EtcdClient, Hosts, ImportState};
 
 /// The flags for the API server's etcd credentials, each with its key in the cluster file.
@@ -51,7 +51,7 @@ pub fn read_command(input: &InputFile, command: &[LocatedText], location: &FileL
     if let Some(flag) = command.iter().find(|word| is_unimported_flag(&word.text)) {
         state
             .cluster
-            .add_fallback(HAS_OTHER_API_SERVER_FLAGS, true, &flag.location);
+            .add_fallback(HAS_UNIMPORTED_API_SERVER_FLAGS, true, &flag.location);
     }
 }
 

@@ -13,7 +13,7 @@ use joinwright_model::text_file::TextFile;
 use super::input::ansible::VARIABLES_FOLDERS;
 use super::input::{FileKind, InputFile};
 use crate::limits::{MAX_IMPORTED_BYTES, MAX_IMPORTED_FILES, MAX_NESTING_DEPTH};
-use crate::yaml::decode;
+use crate::yaml::decode_utf8_or_utf16;
 
 /// A folder that contains one of these is taken to be a copy of a host's root.
 const TOP_LEVEL_FOLDERS: [&str; 6] = ["etc", "usr", "lib", "var", "run", "opt"];
@@ -240,7 +240,7 @@ fn is_too_large_for_settings(path: &Path) -> bool {
 
 /// Decodes a file's bytes. Returns `None` for a binary file.
 fn decode_text(bytes: &[u8]) -> Option<String> {
-    match decode(bytes) {
+    match decode_utf8_or_utf16(bytes) {
         Ok(text) => Some(text),
         Err(_) if bytes.contains(&0) => None,
         // Invalid UTF-8, such as a comment in Latin-1, does not affect the settings.

@@ -98,7 +98,7 @@ finding_types! {
         summary: "etcd refuses some of the URLs in its settings",
         advice: "Use IP addresses in the listen URLs, and write each URL as SCHEME://HOST:PORT.",
     }
-    ETCD_REPEATS {
+    ETCD_DUPLICATE_SETTINGS {
         id: "etcd.repeats",
         summary: "some of etcd's settings are given more than once",
         advice: "Give each setting once. Since 3.4, etcd exits if one is both a flag and an environment variable.",
@@ -118,12 +118,12 @@ finding_types! {
         summary: "a client's list of etcd endpoints does not match etcd's members",
         advice: "List every member as an endpoint, and nothing else.",
     }
-    ETCD_COUPLING {
+    API_SERVER_REQUIRES_LOCAL_ETCD {
         id: "etcd.coupling",
         summary: "the API server's unit requires the local etcd, so the API server stops when that one member does",
         advice: "Change the dependency to Wants=, or remove it.",
     }
-    ETCD_ADOPTION {
+    ETCD_MEMBER_INCOMPATIBLE {
         id: "etcd.adoption",
         summary: "`apply` will refuse these etcd members, because they would not work with the rendered settings",
         advice: "Change the members one at a time, or set `etcd.mode: external` and keep managing etcd yourself.",
@@ -179,7 +179,7 @@ impl Findings {
     }
 
     /// Warns that a setting or a host does not go into the cluster file.
-    pub fn add_left_out(&mut self, location: &FileLocation, description: impl Display) {
+    pub fn warn_not_imported(&mut self, location: &FileLocation, description: impl Display) {
         self.add(LEFT_OUT, Warn, location, description);
     }
 

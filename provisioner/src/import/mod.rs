@@ -51,7 +51,7 @@ pub struct ImportResult {
 /// `read_errors` has one message for each file that could not be read. They are added to the report.
 pub fn import(inputs: &[InputFile], read_errors: &[String]) -> Option<ImportResult> {
     let files: Vec<_> = inputs.iter().map(DetectedFile::new).collect();
-    if !files.iter().any(|file| file.kind.is_useful_alone()) {
+    if !files.iter().any(|file| file.kind.is_enough_to_start_import()) {
         return None;
     }
 
@@ -60,7 +60,7 @@ pub fn import(inputs: &[InputFile], read_errors: &[String]) -> Option<ImportResu
         state.findings.add_read_error(error);
     }
     for file in &files {
-        if file.input.is_named_by_user || !file.kind.is_generic() {
+        if file.input.is_named_by_user || !file.kind.is_for_unknown_program() {
             warn_of_no_break_space(file.input, &mut state.findings);
         }
     }
@@ -98,7 +98,7 @@ fn warn_of_no_break_space(input: &InputFile, findings: &mut Findings) {
 /// Reports the files that have no reader of their own, and that no other file refers to.
 fn report_unused_files(files: &[DetectedFile<'_>], used_paths: &BTreeSet<String>, findings: &mut Findings) {
     for DetectedFile { kind, input } in files {
-        if kind.is_generic() && !used_paths.contains(&input.file.path) {
+        if kind.is_for_unknown_program() && !used_paths.contains(&input.file.path) {
             findings.add_skipped_file(input, input.unusable_reason().unwrap_or("it was not used"));
         }
     }

@@ -94,7 +94,7 @@ impl YamlItem {
     }
 
     /// Returns a map's value for `key`. Unlike in `get`, a dot is part of the key. A null counts as absent.
-    pub fn field(&self, key: &str) -> Option<Self> {
+    pub fn get_literal_key(&self, key: &str) -> Option<Self> {
         let Content::Map(entries) = &self.value.content else {
             return None;
         };
@@ -106,7 +106,8 @@ impl YamlItem {
 
     /// Returns the value at a dotted path, such as `metadata.name`.
     pub fn get(&self, path: &str) -> Option<Self> {
-        path.split('.').try_fold(self.clone(), |item, key| item.field(key))
+        path.split('.')
+            .try_fold(self.clone(), |item, key| item.get_literal_key(key))
     }
 
     /// Returns the items of the list at a dotted path, or nothing if there is no list.

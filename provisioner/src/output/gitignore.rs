@@ -8,7 +8,9 @@ use joinwright_common::files::{list_folder, read_if_present};
 use joinwright_model::bundle::FileMode;
 
 use super::file_change::FileChange;
-use super::layout::{ARCHIVES_FOLDER, INVENTORY_FILE, NODES_FOLDER, PUBLISH_FOLDER, SEED_FILES, SEEDS_FOLDER};
+use super::layout::{
+    ARCHIVES_FOLDER, CLOUD_INIT_FILES, CLOUD_INIT_FOLDER, INVENTORY_FILE, NODES_FOLDER, PUBLISH_FOLDER,
+};
 
 const IGNORE_ALL: &str = "*\n";
 
@@ -16,7 +18,7 @@ const IGNORE_ALL: &str = "*\n";
 ///
 /// If the output folder holds at most the nodes' folder and the inventory, one rule ignores all of it. Otherwise it may
 /// hold the user's files, so each subfolder that `changes` touches gets rules that ignore only joinwright's files.
-pub fn stage(output_folder: &Path, changes: &[FileChange], batch: &mut Batch) -> Result<()> {
+pub fn add_to_batch(output_folder: &Path, changes: &[FileChange], batch: &mut Batch) -> Result<()> {
     let gitignore = output_folder.join(".gitignore");
     if read_if_present(&gitignore)?.is_some_and(|rules| rules == IGNORE_ALL.as_bytes()) {
         return Ok(());
@@ -28,11 +30,11 @@ pub fn stage(output_folder: &Path, changes: &[FileChange], batch: &mut Batch) ->
         return batch.write(&gitignore, IGNORE_ALL.as_bytes(), FileMode::PUBLIC);
     }
 
-    let seed_rules = SEED_FILES.map(|name| format!("/*/{name}\n")).concat();
+    let seed_rules = CLOUD_INIT_FILES.map(|name| format!("/*/{name}\n")).concat();
     for (name, rules) in [
         (NODES_FOLDER, IGNORE_ALL),
         (ARCHIVES_FOLDER, "/*.tar.gz\n"),
-        (SEEDS_FOLDER, &seed_rules),
+        (CLOUD_INIT_FOLDER, &seed_rules),
         (PUBLISH_FOLDER, "/*/*.tar.gz\n"),
     ] {
         let subfolder = output_folder.join(name);

@@ -8,7 +8,7 @@ pub const NODES_FOLDER: &str = "nodes";
 /// Holds each node's bundle as NAME.tar.gz.
 pub const ARCHIVES_FOLDER: &str = "archives";
 /// Holds a folder for each node, with its cloud-init seed.
-pub const SEEDS_FOLDER: &str = "cloud-init";
+pub const CLOUD_INIT_FOLDER: &str = "cloud-init";
 /// Holds copies of the archives, for the user to serve at `cloudInit.bundleUrl`.
 pub const PUBLISH_FOLDER: &str = "publish";
 /// The Ansible inventory.
@@ -18,7 +18,7 @@ pub const INVENTORY_FILE: &str = "inventory.yaml";
 ///
 /// The vendor-data is an alternative to the user-data, and both install the same script. It has the extension .mime so
 /// that cloud-init's NoCloud source ignores it if the user copies the whole folder.
-pub const SEED_FILES: [&str; 3] = ["user-data", "meta-data", "vendor-data.mime"];
+pub const CLOUD_INIT_FILES: [&str; 3] = ["user-data", "meta-data", "vendor-data.mime"];
 
 /// The path of an archive within [`PUBLISH_FOLDER`].
 ///

@@ -19,7 +19,7 @@ use joinwright_model::pluralise;
 use super::artifacts::{self, Artifact};
 use super::file_change::FileChange;
 use super::gitignore;
-use super::layout::{ARCHIVES_FOLDER, NODES_FOLDER, PUBLISH_FOLDER, SEEDS_FOLDER};
+use super::layout::{ARCHIVES_FOLDER, CLOUD_INIT_FOLDER, NODES_FOLDER, PUBLISH_FOLDER};
 use crate::config::Cluster;
 use crate::progress;
 use crate::render::Bundle;
@@ -147,7 +147,8 @@ impl OutputUpdate {
     pub fn add_artifact(&mut self, artifact: Artifact) -> Result<()> {
         let path = self.folder.join(artifact.path);
         // An empty file may be replaced, because a power cut can leave one of joinwright's own files empty.
-        let may_replace = read_if_present(&path)?.is_none_or(|old| old.is_empty() || artifacts::is_generated(&old));
+        let may_replace =
+            read_if_present(&path)?.is_none_or(|old| old.is_empty() || artifacts::was_written_by_joinwright(&old));
         if may_replace {
             // A private artifact holds keys, so a diff must not show it.
             let kind = if artifact.mode == FileMode::PRIVATE {
@@ -208,7 +209,10 @@ impl OutputUpdate {
     }
 
     fn set_bundle_file(&mut self, node: &NodeName, file: &ManifestEntry, content: Option<&[u8]>) -> Result<()> {
-        let path = self.bundle_folder(node).join(FILES_DIR).join(file.path.relative());
+        let path = self
+            .bundle_folder(node)
+            .join(FILES_DIR)
+            .join(file.path.without_leading_slash());
         self.set_file(path, file.kind, file.mode, content)
     }
 
@@ -246,7 +250,7 @@ impl OutputUpdate {
 
     /// Formats the changes as unified diffs. Archives and seeds repeat the bundles, so they are only counted.
     pub fn diff(&self) -> String {
-        let hidden_folders = [ARCHIVES_FOLDER, SEEDS_FOLDER, PUBLISH_FOLDER].map(|name| self.folder.join(name));
+        let hidden_folders = [ARCHIVES_FOLDER, CLOUD_INIT_FOLDER, PUBLISH_FOLDER].map(|name| self.folder.join(name));
         let mut text = String::new();
         let mut hidden_files = 0;
         for change in &self.changes {
@@ -264,8 +268,8 @@ impl OutputUpdate {
     }
 
     /// Adds the changes to `batch`, in their order.
-    pub fn stage(&self, batch: &mut Batch) -> Result<()> {
-        gitignore::stage(&self.folder, &self.changes, batch)?;
+    pub fn add_to_batch(&self, batch: &mut Batch) -> Result<()> {
+        gitignore::add_to_batch(&self.folder, &self.changes, batch)?;
         for chunk in progress::track_chunks("files", self.changes.iter()) {
             // Consecutive writes are added together, which lets them run in parallel.
             for writes_or_removals in chunk.chunk_by(|a, b| a.new.is_some() == b.new.is_some()) {

@@ -93,7 +93,12 @@ fn no_proxy(plan: &Plan, cluster: &Cluster, exclusions: &[String]) -> String {
 }
 
 fn dns_domain(cluster: &Cluster) -> Option<&str> {
-    cluster.kubeadm.cluster.get("networking")?.get("dnsDomain")?.as_str()
+    cluster
+        .kubeadm
+        .cluster_configuration
+        .get("networking")?
+        .get("dnsDomain")?
+        .as_str()
 }
 
 /// The URLs from which a host downloads packages, their signing keys, the agent and its bundle.

@@ -12,7 +12,7 @@ use serde_json::{Value as Json, json};
 use serde_yaml::{Mapping, Value as Yaml};
 
 use super::bundle::BundleFiles;
-use super::templates::NOTICE;
+use super::templates::GENERATED_FILE_NOTICE;
 use crate::config::{Cluster, Node, build_extra_args, merge_settings};
 use crate::yaml::write;
 
@@ -76,7 +76,7 @@ impl KubeadmDocuments<'_> {
             "localAPIEndpoint": self.local_api_endpoint(),
             "nodeRegistration": self.node_registration(),
             "patches": self.patches(),
-            "skipPhases": non_empty(&self.cluster.kubeadm.skip_in_init),
+            "skipPhases": non_empty(&self.cluster.kubeadm.skipped_init_phases),
         });
         document(self.api.as_str(), "InitConfiguration", fields, &Mapping::new())
     }
@@ -96,7 +96,7 @@ impl KubeadmDocuments<'_> {
             "discovery": discovery,
             "nodeRegistration": self.node_registration(),
             "patches": self.patches(),
-            "skipPhases": non_empty(&self.cluster.kubeadm.skip_in_join),
+            "skipPhases": non_empty(&self.cluster.kubeadm.skipped_join_phases),
         });
         if self.plan.node.roles.has(Role::ControlPlane) {
             fields["controlPlane"] = json!({"localAPIEndpoint": self.local_api_endpoint()});
@@ -119,7 +119,7 @@ impl KubeadmDocuments<'_> {
                 self.api.as_str(),
                 "ClusterConfiguration",
                 cluster_fields,
-                &overrides.cluster,
+                &overrides.cluster_configuration,
             )?,
             document(KUBELET_API, "KubeletConfiguration", kubelet_fields, &overrides.kubelet)?,
         ];
@@ -235,7 +235,7 @@ fn document(api_version: &str, kind: &str, fields: Json, overrides: &Mapping) ->
     if let Yaml::Mapping(body) = sort_and_drop_nulls(body) {
         document.extend(body);
     }
-    Ok(write::document(&Yaml::Mapping(document)))
+    Ok(write::format_document(&Yaml::Mapping(document)))
 }
 
 /// Sorts the keys of every map in `value`, and drops the keys whose value is null.
@@ -257,5 +257,5 @@ fn sort_and_drop_nulls(value: Yaml) -> Yaml {
 
 /// Joins YAML documents into the text of one file.
 fn file_text(documents: &[String]) -> String {
-    format!("# {NOTICE}\n{}", documents.join("---\n"))
+    format!("# {GENERATED_FILE_NOTICE}\n{}", documents.join("---\n"))
 }

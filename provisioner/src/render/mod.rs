@@ -54,7 +54,7 @@ fn render_bundle(
     credentials: &Credentials<'_>,
     templates: &Templates,
 ) -> Result<Bundle> {
-    let mut files = render_plan_files(&plan, templates)?;
+    let mut files = render_files_from_plan_alone(&plan, templates)?;
     etcd::render_member(&plan, cluster, lock, templates, &mut files)?;
     downloads::render(&plan, cluster, templates, &mut files)?;
     kubeadm::render(&plan, node, cluster, credentials.bootstrap_token(), &mut files)?;
@@ -63,7 +63,7 @@ fn render_bundle(
 }
 
 /// Renders the files that depend on nothing but the plan.
-pub fn render_plan_files(plan: &Plan, templates: &Templates) -> Result<BundleFiles> {
+pub fn render_files_from_plan_alone(plan: &Plan, templates: &Templates) -> Result<BundleFiles> {
     let mut files = BundleFiles::default();
     host::render(plan, templates, &mut files)?;
     etcd::render_snapshot_units(plan, templates, &mut files)?;

@@ -5,7 +5,7 @@ use joinwright_model::systemd::{quote_environment_value, quote_unit_word};
 use tera::{Context, Kwargs, State, Tera};
 
 /// The comment at the top of a generated file. It also marks a file in the output folder as safe to replace.
-pub const NOTICE: &str = "Rendered by joinwright. Change the cluster file, not this one.";
+pub const GENERATED_FILE_NOTICE: &str = "Rendered by joinwright. Change the cluster file, not this one.";
 
 /// Expands to an array with the name and the text of each template.
 macro_rules! include_templates {
@@ -49,7 +49,7 @@ impl Templates {
     /// [`GENERATED_FILE_NOTICE`] as `notice`.
     pub fn render(&self, name: &str, values: &serde_json::Value) -> Result<String> {
         let mut context = Context::from_serialize(values)?;
-        context.insert("notice", NOTICE);
+        context.insert("notice", GENERATED_FILE_NOTICE);
         self.0
             .render(name, &context)
             .with_context(|| format!("cannot render {name}"))

@@ -5,7 +5,7 @@ use joinwright_model::InvalidValue;
 /// Decodes UTF-8 or UTF-16, with or without a byte order mark, and converts all line endings to `\n`.
 ///
 /// The error comes with the number of the line that could not be decoded.
-pub fn decode(bytes: &[u8]) -> Result<String, (usize, InvalidValue)> {
+pub fn decode_utf8_or_utf16(bytes: &[u8]) -> Result<String, (usize, InvalidValue)> {
     let decoded = match bytes {
         // UTF-32 is not supported. As in the other arms, the error holds the text that could be decoded: here, none.
         [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] => Err(String::new()),
@@ -65,14 +65,14 @@ mod tests {
             let little_endian: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
             let big_endian: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
             for bytes in [text.as_bytes(), &little_endian, &big_endian] {
-                assert_eq!(decode(bytes).unwrap(), "a: é\nb: 1\n");
+                assert_eq!(decode_utf8_or_utf16(bytes).unwrap(), "a: é\nb: 1\n");
             }
         }
     }
 
     #[test]
     fn invalid_bytes_are_reported_with_their_line() {
-        assert_eq!(decode(b"a: 1\nb: caf\xe9\n").unwrap_err().0, 2);
-        assert_eq!(decode(b"a: 1\nb: 2\n\0c: 3\n").unwrap_err().0, 3);
+        assert_eq!(decode_utf8_or_utf16(b"a: 1\nb: caf\xe9\n").unwrap_err().0, 2);
+        assert_eq!(decode_utf8_or_utf16(b"a: 1\nb: 2\n\0c: 3\n").unwrap_err().0, 3);
     }
 }

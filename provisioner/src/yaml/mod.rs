@@ -1,7 +1,8 @@
 //! Reads and writes YAML.
 //!
-//! Reading has three steps: `decode` turns bytes into text, `parse` turns text into a tree of values, and `FromYaml`
-//! turns the tree into Rust types. Every value keeps its line, so that all errors can be reported in one pass.
+//! Reading has three steps: `decode_utf8_or_utf16` turns bytes into text, `parse` turns text into a tree of values, and
+//! `FromYaml` turns the tree into Rust types. Every value keeps its line, so that all errors can be reported in one
+//! pass.
 
 /// Converts UTF-8 or UTF-16 bytes to text.
 mod decode;
@@ -22,7 +23,7 @@ mod tree;
 /// Writes YAML.
 pub mod write;
 
-pub use decode::decode;
+pub use decode::decode_utf8_or_utf16;
 pub use missing::MISSING_PLACEHOLDER;
 pub use parser::{parse, parse_third_party};
 pub use problem::{Located, Location, Problem, Problems};

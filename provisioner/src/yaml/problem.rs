@@ -40,7 +40,7 @@ impl Location {
     }
 
     /// Returns the location at which to report that the map at this location lacks `key`.
-    pub fn missing_child(&self, key: &str) -> Self {
+    pub fn for_missing_key(&self, key: &str) -> Self {
         self.child(key, self.line, None)
     }
 

@@ -96,8 +96,8 @@ impl<T> Field<List<T>> {
     }
 
     /// Returns the list, if it is set and all of its items are valid.
-    pub fn complete_list(&self) -> Option<&Located<List<T>>> {
-        self.located().filter(|list| list.is_complete)
+    pub fn fully_valid_list(&self) -> Option<&Located<List<T>>> {
+        self.located().filter(|list| list.all_items_valid)
     }
 }
 
@@ -208,13 +208,13 @@ pub struct List<T> {
     /// The items that are valid.
     pub items: Vec<Located<T>>,
     /// False if an item was invalid, and so is missing from `items`.
-    pub is_complete: bool,
+    pub all_items_valid: bool,
 }
 
 impl<T> List<T> {
     /// Whether the list was written as `[]`, as opposed to having only invalid items.
-    pub fn is_written_empty(&self) -> bool {
-        self.is_complete && self.items.is_empty()
+    pub fn is_empty_in_file(&self) -> bool {
+        self.all_items_valid && self.items.is_empty()
     }
 }
 
@@ -234,7 +234,7 @@ impl<T: FromYaml> FromYaml for List<T> {
             };
             return Some(Self {
                 items: vec![only_item],
-                is_complete: true,
+                all_items_valid: true,
             });
         };
 
@@ -246,7 +246,7 @@ impl<T: FromYaml> FromYaml for List<T> {
             }
         }
         Some(Self {
-            is_complete: items.len() == yaml_items.len(),
+            all_items_valid: items.len() == yaml_items.len(),
             items,
         })
     }

@@ -113,7 +113,7 @@ pub fn read_section(
     for key in keys {
         if key.required && !misspelt_names.contains(&key.name) && !has_value(key.name) {
             let advice = format!("Add `{}`. {}", key.name, key.description.trim());
-            problems.add_error(&location.missing_child(key.name), "this key is required", advice);
+            problems.add_error(&location.for_missing_key(key.name), "this key is required", advice);
         }
     }
     Some(())

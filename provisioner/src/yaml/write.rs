@@ -9,7 +9,7 @@ use joinwright_model::join;
 use serde_yaml::{Mapping, Value};
 
 /// Formats `value` as a YAML document in block style.
-pub fn document(value: &Value) -> String {
+pub fn format_document(value: &Value) -> String {
     let mut output = String::new();
     let indent = 0;
     let continues_line = false;
@@ -168,7 +168,7 @@ mod tests {
             ".inf",
             "",
         ] {
-            assert_eq!(document(&text.into()), format!("\"{text}\"\n"));
+            assert_eq!(format_document(&text.into()), format!("\"{text}\"\n"));
         }
     }
 
@@ -206,7 +206,7 @@ mod tests {
 
         #[test]
         fn every_value_reads_back_unchanged(value in any_value()) {
-            prop_assert_eq!(serde_yaml::from_str::<Value>(&document(&value)).unwrap(), value);
+            prop_assert_eq!(serde_yaml::from_str::<Value>(&format_document(&value)).unwrap(), value);
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::fs;
 
-use joinwright_model::immutable::{SETTINGS, Scope};
+use joinwright_model::immutable::{IMMUTABLE_SETTINGS, Scope};
 
 use crate::project::{BAD_INPUT, CLUSTER, FAILED, Project, SUCCESS, edited_cluster, stacked_cluster};
 
@@ -122,7 +122,10 @@ fn render_and_validate_warn_of_each_setting_that_joined_nodes_refuse() {
     }
 
     // Every immutable setting needs an edit above, except the locked ones, which give an error instead.
-    for setting in SETTINGS.iter().filter(|setting| setting.scope != Scope::Locked) {
+    for setting in IMMUTABLE_SETTINGS
+        .iter()
+        .filter(|setting| setting.scope != Scope::ClusterInLockFile)
+    {
         let is_tested = edits.iter().any(|edit| setting.key.ends_with(edit.key));
         assert!(is_tested, "no edit tests {}", setting.key);
     }

@@ -8,8 +8,8 @@ use joinwright_model::bundle::FileKind;
 use super::ruleset_edits::without_positions;
 use crate::apply::change::Change;
 use crate::apply::change_set::ChangeSet;
-use crate::firewall::rules::allow_rule::AllowRule;
 use crate::firewall::rules::placement::{PlacedRule, RuleLocation};
+use crate::firewall::rules::traffic_rule::TrafficRule;
 use crate::firewall::system::managed_nft_file::MANAGED_NFT_FILE;
 use crate::firewall::system::saved_files::SavedFileEdits;
 use crate::host::file_state::FileState;
@@ -60,7 +60,7 @@ impl ChangeSet {
         is_new: impl Fn(&PlacedRule) -> bool,
     ) {
         let to_add: Vec<_> = to_add.collect();
-        let mut batches = BTreeMap::<BatchKey, Vec<AllowRule>>::new();
+        let mut batches = BTreeMap::<BatchKey, Vec<TrafficRule>>::new();
         for &placed in &to_add {
             let key = BatchKey {
                 removes: false,

@@ -12,13 +12,13 @@ use crate::facts::expected::Expected;
 use crate::facts::{FactResult, Facts};
 use crate::firewall::evaluate::ban::find_ban_on_pods;
 use crate::firewall::evaluate::describe::FirewallManager;
-use crate::firewall::evaluate::flow_result::StoppedPackets;
-use crate::firewall::rules::allow_rule::{AllowRule, AllowRuleKind};
+use crate::firewall::evaluate::flow_result::BlockedPackets;
 use crate::firewall::rules::condition::PacketField;
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::placement::{PlacedRule, RuleLocation, RulePosition};
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::{Chain, Ruleset, TCP, Table, TableOrigin};
+use crate::firewall::rules::traffic_rule::{TrafficRule, TrafficRuleKind};
 use crate::firewall::system::insertion_point::{self, InsertionPoint, needs_no_quoting};
 use crate::host::systemd::Unit;
 
@@ -42,11 +42,11 @@ pub enum FirewallFix {
 pub fn choose_fix(
     facts: &Facts,
     ruleset: &Ruleset,
-    blocked: &StoppedPackets,
-    rule: &AllowRule,
+    blocked: &BlockedPackets,
+    rule: &TrafficRule,
 ) -> FactResult<Option<FirewallFix>> {
-    let table = &ruleset.tables[blocked.stopped_at.table];
-    let fix = match ruleset.manager_of(blocked) {
+    let table = &ruleset.tables[blocked.blocked_by.table];
+    let fix = match ruleset.manager_of_blocking_rule(blocked) {
         FirewallManager::Firewalld { zone: Some(zone) } => choose_firewalld_fix(facts, table, zone, blocked, rule),
         FirewallManager::Firewalld { zone: None } => None,
         FirewallManager::Ufw => insertion_point::in_ufw(table, blocked, rule)?.map(FirewallFix::InsertRule),
@@ -59,9 +59,9 @@ pub fn choose_fix(
     Ok(fix)
 }
 
-fn may_edit_unmanaged_table(table: &Table, blocked: &StoppedPackets) -> bool {
+fn may_edit_unmanaged_table(table: &Table, blocked: &BlockedPackets) -> bool {
     // A program that generates the chain would wipe joinwright's rule when it next regenerates it.
-    if is_generated_by_program(table, &table.chains[blocked.stopped_at.chain]) {
+    if is_generated_by_program(table, &table.chains[blocked.blocked_by.chain]) {
         return false;
     }
     // An accept in a NAT chain would skip the translations that follow it.
@@ -86,8 +86,8 @@ fn choose_firewalld_fix(
     facts: &Facts,
     table: &Table,
     zone: &str,
-    blocked: &StoppedPackets,
-    rule: &AllowRule,
+    blocked: &BlockedPackets,
+    rule: &TrafficRule,
 ) -> Option<FirewallFix> {
     let clients = rule.clients?;
     let firewalld_can_express_rule = rule.to_firewalld(&RulePosition::Last).is_some();
@@ -108,7 +108,7 @@ fn choose_firewalld_fix(
 ///
 /// `None` if the administrator has banned some of the pods, or has put some of them into a zone. A source can be in
 /// only one zone, and the administrator's choice takes precedence.
-fn trust_pods(facts: &Facts, table: &Table, pods: IpNet, rule: &AllowRule) -> Option<FirewallFix> {
+fn trust_pods(facts: &Facts, table: &Table, pods: IpNet, rule: &TrafficRule) -> Option<FirewallFix> {
     if overlaps_source_of_any_zone(table, pods) || find_ban_on_pods(table, pods).is_some() {
         return None;
     }
@@ -145,11 +145,11 @@ fn may_select_zone(chain: &Chain) -> bool {
     chain.base.is_some() || chain.name.contains("_ZONES") || chain.name.ends_with("_POLICIES")
 }
 
-fn in_trusted_zone(rule: AllowRule, permanent: bool) -> PlacedRule {
+fn in_trusted_zone(rule: TrafficRule, permanent: bool) -> PlacedRule {
     let location = RuleLocation::Firewalld {
         zone: "trusted".to_owned(),
         permanent,
-        position: RulePosition::Unchecked,
+        position: RulePosition::FirstWithoutBanCheck,
     };
     PlacedRule { location, rule }
 }
@@ -157,25 +157,25 @@ fn in_trusted_zone(rule: AllowRule, permanent: bool) -> PlacedRule {
 fn is_firewalld_stopped(facts: &Facts) -> bool {
     facts
         .units()
-        .is_ok_and(|units| !units.is("firewalld.service", Unit::is_active))
+        .is_ok_and(|units| !units.is_in_state("firewalld.service", Unit::is_active))
 }
 
 /// The rule that blocks `pods` from etcd's ports, which trusting the pods would otherwise open to them.
 ///
 /// `None` if this host runs no etcd, or if the CNI is calico-etcd, whose pods are clients of etcd.
-pub fn rule_blocking_pods_from_etcd(expected: &Expected, pods: IpNet) -> Option<AllowRule> {
+pub fn rule_blocking_pods_from_etcd(expected: &Expected, pods: IpNet) -> Option<TrafficRule> {
     let layout = expected.port_layout();
     let runs_etcd = HostGroup::EtcdMembers.includes(&expected.roles, &layout);
     if !runs_etcd || layout.cni.name == CniName::CalicoEtcd {
         return None;
     }
-    Some(AllowRule {
+    Some(TrafficRule {
         direction: Direction::In,
         family: pods.family(),
         protocol: Some(TCP),
         ports: Some((ETCD_CLIENT, ETCD_PEER)),
         clients: Some(pods),
         servers: None,
-        kind: AllowRuleKind::Exception,
+        kind: TrafficRuleKind::RejectRequests,
     })
 }

@@ -5,19 +5,19 @@
 use super::needed_rules::rules_for_requests_and_replies;
 use super::simulation::definitely_blocking_rules;
 use crate::facts::{FactError, FactResult, Facts};
-use crate::firewall::evaluate::flow_result::all_stopped_packets;
+use crate::firewall::evaluate::flow_result::all_blocked_packets;
 use crate::firewall::evaluate::required_traffic::{BlockingRule, RequiredTraffic};
-use crate::firewall::rules::allow_rule::AllowRule;
 use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::placement::PlacedRule;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::Ruleset;
+use crate::firewall::rules::traffic_rule::TrafficRule;
 
 /// Traffic between this host and other nodes that an edit would block.
 pub struct LostTraffic {
     /// The rules that would allow the traffic.
-    allow_rules: Vec<AllowRule>,
+    allow_rules: Vec<TrafficRule>,
     /// Tells the user why the edit is not made, and what to do.
     pub note: String,
 }
@@ -26,10 +26,10 @@ impl LostTraffic {
     fn new(traffic: &RequiredTraffic, blocking: &BlockingRule, edited: &Ruleset) -> Self {
         let note = format!(
             "Without a rule that joinwright added, {} would be {}. This node has joined, so joinwright's rule stays, \
-             and overrides that one. Allow the cluster's addresses before that rule, and run \
+             and overrides the blocking rule. Allow the cluster's addresses before the blocking rule, and run \
              `joinwright-agent apply BUNDLE` again. To block the traffic anyway, pass --force.",
             traffic.describe_blocked_part(blocking),
-            edited.describe_stop(&blocking.stop)
+            edited.describe_how_blocked(&blocking.blocked)
         );
         Self {
             allow_rules: rules_for_requests_and_replies(traffic, &blocking.remotes),
@@ -68,20 +68,20 @@ fn newly_blocking_rules<'a>(
     after: &'a [BlockingRule],
 ) -> Result<Vec<&'a BlockingRule>, RulesetTooComplex> {
     let budget = StepBudget::default();
-    let already_blocked = all_stopped_packets(before.iter().map(|blocking| &blocking.stop), &budget)?;
+    let already_blocked = all_blocked_packets(before.iter().map(|blocking| &blocking.blocked), &budget)?;
     // If the traffic lists no nodes, all of its addresses count as in use.
-    let node_packets = if traffic.nodes.is_empty() {
+    let node_packets = if traffic.node_addresses.is_empty() {
         PacketSet::All
     } else {
-        PacketSet::with_values_on(
-            traffic.remote_axis(),
-            &Ranges::from_subnets(traffic.nodes.iter().copied()),
+        PacketSet::with_field_values(
+            traffic.remote_address_field(),
+            &Ranges::from_subnets(traffic.node_addresses.iter().copied()),
         )
     };
 
     let mut found = Vec::new();
     for blocking in after {
-        let newly_blocked = blocking.stop.packets.difference(&already_blocked, &budget)?;
+        let newly_blocked = blocking.blocked.packets.difference(&already_blocked, &budget)?;
         if newly_blocked.overlaps(&node_packets, &budget)? {
             found.push(blocking);
         }

@@ -8,13 +8,13 @@ use joinwright_model::ports::API_SERVER;
 use super::choose::rule_blocking_pods_from_etcd;
 use crate::facts::{FactResult, Facts};
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
-use crate::firewall::rules::allow_rule::AllowRule;
 use crate::firewall::rules::flow::{Direction, FlowPhase};
 use crate::firewall::rules::placement::PlacedRule;
+use crate::firewall::rules::traffic_rule::TrafficRule;
 
 /// Every rule that the bundle may need on this host, whether or not the firewall blocks that traffic.
 pub struct NeededRules {
-    rules: BTreeSet<AllowRule>,
+    rules: BTreeSet<TrafficRule>,
     api_endpoint_resolves: bool,
     external_etcd_resolves: bool,
 }
@@ -51,7 +51,7 @@ impl NeededRules {
     /// Whether `rule` may be for the API endpoint or an external etcd whose DNS name does not resolve now.
     ///
     /// Such a rule is kept, because its address may still be in use.
-    fn may_be_for_unresolved_name(&self, rule: &AllowRule) -> bool {
+    fn may_be_for_unresolved_name(&self, rule: &TrafficRule) -> bool {
         let is_outbound = rule.direction == Direction::Out;
         let is_for_api_server = rule.ports == Some((API_SERVER, API_SERVER));
         if !self.api_endpoint_resolves && (is_outbound || is_for_api_server) {
@@ -62,10 +62,10 @@ impl NeededRules {
 }
 
 /// For each of `remotes`, the rule that allows the requests of `traffic`, and the one that allows its replies.
-pub fn rules_for_requests_and_replies(traffic: &RequiredTraffic, remotes: &[IpNet]) -> Vec<AllowRule> {
+pub fn rules_for_requests_and_replies(traffic: &RequiredTraffic, remotes: &[IpNet]) -> Vec<TrafficRule> {
     let mut rules = Vec::new();
     for &remote in remotes {
-        rules.push(traffic.allow_rule_for(remote, FlowPhase::First));
+        rules.push(traffic.allow_rule_for(remote, FlowPhase::FirstPacket));
         rules.push(traffic.allow_rule_for(remote, FlowPhase::Reply));
     }
     rules

@@ -18,12 +18,12 @@ use crate::facts::{FactError, FactResult, Facts};
 use crate::firewall::evaluate::ban::find_ban_on_pods;
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
 use crate::firewall::joinwright_rules;
-use crate::firewall::rules::allow_rule::AllowRule;
 use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::placement::{PlacedRule, RuleLocation, RulePosition};
 use crate::firewall::rules::rule_ref::RuleRef;
 use crate::firewall::rules::ruleset::Ruleset;
+use crate::firewall::rules::traffic_rule::TrafficRule;
 use crate::firewall::system::managed_nft_file::rules_whose_include_is_not_last;
 
 /// The edits to joinwright's rules in a ruleset. A rule that is both added and removed is moved.
@@ -150,7 +150,8 @@ fn disable(ruleset: &mut Ruleset, present: &PresentRules, rules: &BTreeSet<Place
 ///
 /// Moving a rule in ufw would gain nothing, because ufw appends the administrator's later rules after it anyway.
 fn may_move_after_ban_check(placed: &PlacedRule) -> bool {
-    *placed.location.position() == RulePosition::Unchecked && !matches!(placed.location, RuleLocation::Ufw { .. })
+    *placed.location.position() == RulePosition::FirstWithoutBanCheck
+        && !matches!(placed.location, RuleLocation::Ufw { .. })
 }
 
 /// Returns joinwright's rules that accept some of `traffic` before a ban can block it.
@@ -178,10 +179,10 @@ fn find_rules_bypassing_bans(
 }
 
 /// Whether `rule` matches some of `traffic`, either the requests or the replies.
-fn is_rule_for_traffic(rule: &AllowRule, traffic: &RequiredTraffic) -> bool {
-    rule.overlaps(&AllowRule {
+fn is_rule_for_traffic(rule: &TrafficRule, traffic: &RequiredTraffic) -> bool {
+    rule.overlaps(&TrafficRule {
         kind: rule.kind,
-        ..traffic.rule_template
+        ..traffic.allow_rule_template
     })
 }
 

@@ -10,14 +10,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::choose::{FirewallFix, choose_fix};
 use crate::facts::{FactError, FactResult, Facts};
 use crate::firewall::evaluate::describe::FirewallManager;
-use crate::firewall::evaluate::flow_result::all_stopped_packets;
+use crate::firewall::evaluate::flow_result::all_blocked_packets;
 use crate::firewall::evaluate::required_traffic::{BlockingRule, RequiredTraffic};
 use crate::firewall::parse::ufw;
-use crate::firewall::rules::allow_rule::AllowRule;
 use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::placement::PlacedRule;
 use crate::firewall::rules::ruleset::{Rule, Ruleset};
+use crate::firewall::rules::traffic_rule::TrafficRule;
 use crate::firewall::system::insertion_point::InsertionPoint;
 
 /// The most fixes to try for one kind of traffic. Each fix gets the traffic past one more rule or policy.
@@ -92,7 +92,7 @@ impl<'a> Simulation<'a> {
         tried: &mut BTreeSet<PlacedRule>,
     ) -> FactResult<bool> {
         for blocking in blocking_rules {
-            if !blocking.stop.is_ban && self.fix(traffic, blocking, tried)? {
+            if !blocking.blocked.is_ban && self.fix(traffic, blocking, tried)? {
                 return Ok(true);
             }
         }
@@ -106,14 +106,19 @@ impl<'a> Simulation<'a> {
         blocking: &BlockingRule,
         tried: &mut BTreeSet<PlacedRule>,
     ) -> FactResult<bool> {
-        let blocked = &blocking.stop;
-        let mut rules_by_point = BTreeMap::<InsertionPoint, Vec<AllowRule>>::new();
+        let blocked = &blocking.blocked;
+        let mut rules_by_point = BTreeMap::<InsertionPoint, Vec<TrafficRule>>::new();
         let mut fix = None;
         for &remote in &blocking.remotes {
             let rule = traffic.allow_rule_for(remote, blocked.phase);
             // Choosing a fix reads the saved files. Without firewalld or ufw, the fix is the same for every address, so
             // it is reused.
-            if fix.is_none() || !matches!(self.ruleset.manager_of(blocked), FirewallManager::Unmanaged) {
+            if fix.is_none()
+                || !matches!(
+                    self.ruleset.manager_of_blocking_rule(blocked),
+                    FirewallManager::Unmanaged
+                )
+            {
                 fix = choose_fix(self.facts, &self.ruleset, blocked, &rule)?;
             }
 
@@ -121,7 +126,7 @@ impl<'a> Simulation<'a> {
                 Some(FirewallFix::InsertRule(point)) => rules_by_point.entry(point).or_default().push(rule),
                 Some(FirewallFix::TrustPods(rules)) if rules.iter().any(|placed| !tried.contains(placed)) => {
                     // The zone `trusted` accepts everything, which is like an accept at the start of the base chain.
-                    self.chain_rules_mut(blocked.stopped_at.table, blocked.base_chain)
+                    self.chain_rules_mut(blocked.blocked_by.table, blocked.base_chain)
                         .insert(0, rule.to_ruleset_rule());
                     self.record_as_chosen(rules, tried);
                     return Ok(true);
@@ -146,10 +151,10 @@ impl<'a> Simulation<'a> {
         traffic: &RequiredTraffic,
         blocking: &BlockingRule,
         point: &InsertionPoint,
-        rules: Vec<AllowRule>,
+        rules: Vec<TrafficRule>,
         tried: &mut BTreeSet<PlacedRule>,
     ) -> FactResult<bool> {
-        let table = blocking.stop.stopped_at.table;
+        let table = blocking.blocked.blocked_by.table;
         let banned = self.banned_packets_let_in_by(&rules, traffic, table, point)?;
         let rules = leave_out_banned_addresses(&rules, &banned, traffic, blocking).map_err(FactError::new)?;
 
@@ -179,7 +184,7 @@ impl<'a> Simulation<'a> {
     /// The rules are inserted for this test, and then removed again.
     fn banned_packets_let_in_by(
         &mut self,
-        rules: &[AllowRule],
+        rules: &[TrafficRule],
         traffic: &RequiredTraffic,
         table: usize,
         point: &InsertionPoint,
@@ -190,7 +195,7 @@ impl<'a> Simulation<'a> {
         let all_traffic = self.facts.required_traffic()?;
         let same_port_traffic = all_traffic
             .iter()
-            .filter(|other| other.rule_template == traffic.rule_template);
+            .filter(|other| other.allow_rule_template == traffic.allow_rule_template);
         let banned = packets_bypassing_bans(same_port_traffic, &self.ruleset, table).map_err(FactError::new)?;
 
         self.chain_rules_mut(table, point.chain)
@@ -198,9 +203,9 @@ impl<'a> Simulation<'a> {
         Ok(banned)
     }
 
-    fn insert_rules<'r>(&mut self, table: usize, point: &InsertionPoint, rules: impl Iterator<Item = &'r AllowRule>) {
+    fn insert_rules<'r>(&mut self, table: usize, point: &InsertionPoint, rules: impl Iterator<Item = &'r TrafficRule>) {
         self.chain_rules_mut(table, point.chain)
-            .splice(point.index..point.index, rules.map(AllowRule::to_ruleset_rule));
+            .splice(point.index..point.index, rules.map(TrafficRule::to_ruleset_rule));
     }
 
     fn chain_rules_mut(&mut self, table: usize, chain: usize) -> &mut Vec<Rule> {
@@ -230,8 +235,9 @@ pub fn definitely_blocking_rules(
     } else {
         facts.blocking_rules(traffic, ruleset)?
     };
-    blocking_rules.retain(|blocking| blocking.stop.uncertain_rule.is_none());
-    let blocked_address_count = |blocking: &BlockingRule| blocking.bounds.0[traffic.remote_axis()].size();
+    blocking_rules.retain(|blocking| blocking.blocked.uncertain_rule.is_none());
+    let blocked_address_count =
+        |blocking: &BlockingRule| blocking.blocked_ranges.0[traffic.remote_address_field()].size();
     blocking_rules.sort_by_key(|blocking| Reverse(blocked_address_count(blocking)));
     Ok(blocking_rules)
 }
@@ -250,22 +256,26 @@ fn packets_bypassing_bans<'a>(
             }
         }
     }
-    all_stopped_packets(&bypassed_bans, &StepBudget::default())
+    all_blocked_packets(&bypassed_bans, &StepBudget::default())
 }
 
 /// Splits `rules` so that they leave out the addresses of `banned`, and keeps only the parts that match packets which
 /// `blocking` stops.
 fn leave_out_banned_addresses(
-    rules: &[AllowRule],
+    rules: &[TrafficRule],
     banned: &PacketSet,
     traffic: &RequiredTraffic,
     blocking: &BlockingRule,
-) -> Result<Vec<AllowRule>, RulesetTooComplex> {
+) -> Result<Vec<TrafficRule>, RulesetTooComplex> {
     let budget = StepBudget::default();
     let mut necessary_parts = Vec::new();
     for rule in rules {
         for part in traffic.split_around_bans(rule, banned, &budget)? {
-            if blocking.stop.packets.overlaps(&part.packets_on_any_port(), &budget)? {
+            if blocking
+                .blocked
+                .packets
+                .overlaps(&part.packets_on_any_port(), &budget)?
+            {
                 necessary_parts.push(part);
             }
         }
@@ -274,7 +284,7 @@ fn leave_out_banned_addresses(
 }
 
 fn note_on_blocked_traffic(traffic: &RequiredTraffic, blocking: &BlockingRule, ruleset: &Ruleset) -> String {
-    let advice = if blocking.stop.is_ban {
+    let advice = if blocking.blocked.is_ban {
         "That rule bans an address, so it is left in force. Lift the ban, or allow the cluster's addresses before it."
     } else {
         "`apply` cannot add a rule for this traffic. Allow it by hand."
@@ -282,6 +292,6 @@ fn note_on_blocked_traffic(traffic: &RequiredTraffic, blocking: &BlockingRule, r
     format!(
         "{} is {}. {advice}",
         traffic.describe_blocked_part(blocking),
-        ruleset.describe_stop(&blocking.stop)
+        ruleset.describe_how_blocked(&blocking.blocked)
     )
 }

@@ -24,7 +24,7 @@ pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> FactResult<()> {
     }
 
     if let Some(cloud_init) = facts.cloud_init()?
-        && !cloud_init.preserves_name
+        && !cloud_init.preserves_hostname
     {
         let drop_in = FileState::world_readable("# Written by joinwright.\npreserve_hostname: true\n");
         change_set.plan_file(CLOUD_INIT_DROP_IN, FileKind::Config, drop_in)?;

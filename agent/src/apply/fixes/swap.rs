@@ -34,7 +34,7 @@ pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> FactResult<()> {
 /// Plans to mask the swap units, and to add `noauto` to the swap lines in fstab.
 fn plan_off_at_boot(swap: &Swap, change_set: &mut ChangeSet) -> FactResult<()> {
     let mut fstab_line_numbers = Vec::new();
-    for source in &swap.at_boot {
+    for source in &swap.enabled_at_boot {
         match source {
             SwapSource::Fstab { location, .. } => fstab_line_numbers.push(location.line),
             SwapSource::Unit { name, .. } => {
@@ -123,7 +123,7 @@ mod tests {
                 path: "/swap.img".into(),
                 used_bytes: used_mib * BYTES_PER_MIB,
             }],
-            at_boot: vec![],
+            enabled_at_boot: vec![],
         };
         let resources = Resources {
             cpus: 2,

@@ -16,7 +16,7 @@ use crate::facts::sysctl::read_live_sysctl;
 use crate::facts::{FactResult, Facts};
 use crate::host::file_state::FileState;
 use crate::host::files;
-use crate::host::sysctl::{SysctlConfig, SysctlLine, forwarding_keys, key_path};
+use crate::host::sysctl::{SysctlConfig, SysctlLine, forwarding_keys, to_proc_sys_path};
 
 /// The file that sets `accept_ra` at boot. Its name sorts last, so that no other file overrides it.
 const ACCEPT_RA_FILE: &str = "/etc/sysctl.d/zz-joinwright-ra.conf";
@@ -29,7 +29,7 @@ pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> FactResult<()> {
     let keys = required_keys(facts, interface);
 
     // The files are evaluated as they will be once the bundle's own file is installed.
-    let mut sources = sysctls.sources.clone();
+    let mut sources = sysctls.boot_config.clone();
     let bundle_file = facts.expected.read_file(SYSCTL_CONF)?.unwrap_or_default();
     sources.insert_drop_in(TextFile::new(SYSCTL_CONF, String::from_utf8_lossy(&bundle_file)));
     let overriding_lines = find_overriding_lines(sources, &keys, interface, &mut change_set.notes);
@@ -58,7 +58,7 @@ fn required_keys(facts: &Facts, interface: Option<&str>) -> Vec<String> {
         .flat_map(|family| forwarding_keys(*family, interface))
         .collect();
     if facts.expected.cni.is_some_and(needs_bridge_netfilter) {
-        keys.extend(families.iter().map(|family| key_path(bridge_sysctl(*family))));
+        keys.extend(families.iter().map(|family| to_proc_sys_path(bridge_sysctl(*family))));
     }
     keys
 }

@@ -20,7 +20,8 @@ const PATH: &str = "/var/lib/joinwright/packages.json";
 const FORMAT: u32 = 1;
 
 /// Describes `abandon_unfinished_installation` in the list of changes.
-pub const GIVE_UP_DESCRIPTION: &str = "give up the installation of packages that an earlier run did not finish";
+pub const ABANDON_INSTALLATION_DESCRIPTION: &str =
+    "give up the installation of packages that an earlier run did not finish";
 
 #[derive(Serialize, Deserialize)]
 struct InstallationRecord {
@@ -52,7 +53,7 @@ pub fn clear() -> Result<()> {
 ///
 /// If so and `Installation::plan` returns `None`, nothing will finish the installation, so call
 /// `abandon_unfinished_installation`.
-pub fn is_in_progress() -> Result<bool> {
+pub fn has_unfinished_installation() -> Result<bool> {
     files::exists(PATH)
 }
 
@@ -60,7 +61,7 @@ pub fn is_in_progress() -> Result<bool> {
 ///
 /// It removes the drop-in that kept a new etcd package from starting. If that drop-in was there and the host has not
 /// joined, it also disables etcd.service.
-pub fn give_up(plan: &Plan) -> Result<()> {
+pub fn abandon_unfinished_installation(plan: &Plan) -> Result<()> {
     let should_disable_etcd = etcd_start_blocker::exists()? && !LocalJoinState::read(plan)?.has_joined();
     etcd_start_blocker::remove(should_disable_etcd)?;
     clear()

@@ -61,7 +61,7 @@ impl<'a> Installation<'a> {
         };
         let interrupted_programs = interrupted_programs.unwrap_or_default();
         for requirement in requirements::for_node(plan, settings) {
-            if let Some(main_program) = requirement.optional_with
+            if let Some(main_program) = requirement.optional_companion_of
                 && !installation.installs(main_program)
             {
                 continue;

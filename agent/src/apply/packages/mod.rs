@@ -21,5 +21,5 @@ mod requirements;
 /// Runs a package manager's commands, and retries them.
 mod runner;
 
-pub use in_progress::{GIVE_UP_DESCRIPTION, give_up, is_in_progress};
+pub use in_progress::{ABANDON_INSTALLATION_DESCRIPTION, abandon_unfinished_installation, has_unfinished_installation};
 pub use installation::Installation;

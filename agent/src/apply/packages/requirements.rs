@@ -24,7 +24,7 @@ pub struct Requirement {
     min_version: Option<Version>,
     /// Marks the program as optional. It is installed only together with the program named here, and only if a
     /// repository offers it.
-    pub optional_with: Option<&'static str>,
+    pub optional_companion_of: Option<&'static str>,
     /// Whether the package is held, so that the host's own updates do not upgrade it.
     is_held: bool,
 }
@@ -70,7 +70,7 @@ pub fn for_node(plan: &Plan, settings: &Packages) -> Vec<Requirement> {
             Requirement::new("kubelet", &["kubelet"]).with_release(kubernetes_release),
             // Without nft, the checks cannot read a table that kube-proxy or the network plugin creates.
             Requirement {
-                optional_with: Some("kubelet"),
+                optional_companion_of: Some("kubelet"),
                 is_held: false,
                 ..Requirement::new("nft", &["nftables"])
             },
@@ -78,19 +78,19 @@ pub fn for_node(plan: &Plan, settings: &Packages) -> Vec<Requirement> {
     }
     if roles.has(Role::ControlPlane) {
         requirements.push(Requirement {
-            optional_with: Some("kubeadm"),
+            optional_companion_of: Some("kubeadm"),
             ..Requirement::new("kubectl", &["kubectl"]).with_release(kubernetes_release)
         });
     }
     if roles.has(Role::Etcd) {
-        let min_version = Some(KubeadmRelease::for_version(plan.kubernetes.version).oldest_etcd);
+        let min_version = Some(KubeadmRelease::for_version(plan.kubernetes.version).min_etcd_version);
         requirements.push(Requirement {
             min_version,
             ..Requirement::new("etcd", &["etcd-server", "etcd"]).with_release(plan.etcd.version)
         });
         requirements.push(Requirement {
             min_version,
-            optional_with: Some("etcd"),
+            optional_companion_of: Some("etcd"),
             ..Requirement::new("etcdctl", &["etcd-client"]).with_release(plan.etcd.version)
         });
     }
@@ -105,7 +105,7 @@ impl Requirement {
             package_names,
             release: None,
             min_version: None,
-            optional_with: None,
+            optional_companion_of: None,
             is_held: true,
         }
     }
@@ -154,7 +154,7 @@ impl Requirement {
             unfit_versions.extend(versions.into_iter().take(MAX_LISTED_VERSIONS));
         }
 
-        if self.optional_with.is_some() {
+        if self.optional_companion_of.is_some() {
             return Ok(None);
         }
         let mut problem = format!("no repository offers {self}");

@@ -83,7 +83,7 @@ impl CommandRunner {
 
     /// Runs a command, adds its output to `lines`, and returns whether it succeeded. A held lock is a transient error.
     fn run_once(&self, name: &str, arguments: &[&str], lines: &mut Vec<String>) -> Result<bool, RetryError> {
-        let result = exec::stream_with_env(&self.environment, name, arguments, self.deadline, |line| {
+        let result = exec::run_streaming_with_env(&self.environment, name, arguments, self.deadline, |line| {
             let line = redact_secrets(line.as_bytes()).unwrap_or_default();
             if !line.trim().is_empty() {
                 lines.push(line.trim().to_owned());

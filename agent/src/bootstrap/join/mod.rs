@@ -80,7 +80,7 @@ fn prepare_and_join(bootstrap: &mut Bootstrap<'_>) -> Result<Result<(), KubeadmF
         // checks. Release the lock immediately, so that the checks do not hold up a repair of etcd.
         drop(etcd_member::take_membership_lock(bootstrap)?);
         expected.join_certificate = Some([&*join_certificate.public, &join_certificate.private].concat());
-        gate::check(bootstrap, Gate::Kubeadm, &expected)?;
+        gate::check(bootstrap, Gate::BeforeKubeadm, &expected)?;
 
         let membership_lock = etcd_member::take_membership_lock(bootstrap)?;
         Ok((join_certificate, membership_lock))
@@ -102,9 +102,9 @@ fn request_join_certificate(
 ) -> Result<PemPair, RetryError> {
     let public_key = hex::encode(key.subject_public_key_info());
     let replies = expected
-        .control_planes()?
+        .control_plane_agents()?
         .request(JOIN_CERTIFICATE_ROUTE, &public_key)?;
-    let certificate: String = lease_observer.evaluate_replies(&expected.name, replies)?;
+    let certificate: String = lease_observer.granted_unless_name_in_use(&expected.name, replies)?;
     Ok(PemPair {
         public: certificate.into(),
         private: key.serialize_pem().into(),

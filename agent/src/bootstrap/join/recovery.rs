@@ -1,7 +1,7 @@
 //! Recovers from a `kubeadm join` that failed or was interrupted: undoes it if that is still safe, or else finishes it.
 
 use anyhow::{Context, Result, bail};
-use joinwright_common::files::if_present;
+use joinwright_common::files::none_if_missing;
 use joinwright_common::pki::PemPair;
 use joinwright_model::names::Role;
 use joinwright_model::report::Phase;
@@ -70,7 +70,7 @@ fn finish_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 
     bootstrap.retry(|_| require_kubelet_certificate())?;
     bootstrap.retry(annotate_cri_socket)?;
-    if_present(std::fs::remove_file(BOOTSTRAP_KUBECONFIG))?;
+    none_if_missing(std::fs::remove_file(BOOTSTRAP_KUBECONFIG))?;
     bootstrap.record_change("completed an unfinished `kubeadm join`");
     Ok(())
 }

@@ -9,8 +9,8 @@ use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "cluster.api",
-    bootstrap_gates: Gate::KUBEADM_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
+    service_schedule: Schedule::EveryRun,
     title: "The API server answers at the endpoint",
     why: "Every join goes through the API endpoint, which is kubeadm's `controlPlaneEndpoint`. On a control plane \
           that is about to run `kubeadm init`, the check is reversed, and warns if an API server answers: then the \
@@ -121,7 +121,7 @@ mod tests {
     fn running_server() -> ApiServerInfo {
         ApiServerInfo {
             version: "1.34.3".parse().ok(),
-            clock_lead: None,
+            clock_ahead_by: None,
         }
     }
 
@@ -138,7 +138,10 @@ mod tests {
             "healthy control plane",
         );
         assert_verdict(
-            check_with(joined(founder()), Err(RequestError::Connection(Reachability::Refused))),
+            check_with(
+                joined(first_control_plane()),
+                Err(RequestError::Connection(Reachability::Refused)),
+            ),
             Fail,
             "refused",
         );
@@ -147,22 +150,28 @@ mod tests {
     #[test]
     fn before_kubeadm_init_the_first_control_plane_expects_a_load_balancer_but_no_cluster() {
         assert_verdict(
-            check_with(founder(), Ok(running_server())),
+            check_with(first_control_plane(), Ok(running_server())),
             Warn,
             "Do not run `kubeadm init`",
         );
         assert_verdict(
-            check_with(founder(), Err(RequestError::Closed)),
+            check_with(first_control_plane(), Err(RequestError::Closed)),
             Skip,
             "there is no cluster yet",
         );
         assert_verdict(
-            check_with(founder(), Err(RequestError::Connection(Reachability::Refused))),
+            check_with(
+                first_control_plane(),
+                Err(RequestError::Connection(Reachability::Refused)),
+            ),
             Warn,
             "Start the load balancer",
         );
         assert_verdict(
-            check_with(founder(), Err(RequestError::Connection(Reachability::Filtered))),
+            check_with(
+                first_control_plane(),
+                Err(RequestError::Connection(Reachability::Filtered)),
+            ),
             Warn,
             "filtered",
         );

@@ -7,8 +7,8 @@ use crate::facts::expected::Expected;
 
 pub const CHECK: Check = Check {
     id: "cluster.nodes",
-    bootstrap_gates: Gate::KUBEADM_AND_LATER,
-    schedule: Schedule::SlowOnceSettled,
+    must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
+    service_schedule: Schedule::EveryTenthRunOnceSettled,
     title: "The cluster's Nodes match the cluster file",
     why: "This check compares the cluster's Nodes with the nodes in the cluster file (the YAML file that describes \
           the cluster), and warns of any that only one side has. If a Node is not in the cluster file, joinwright's \
@@ -73,7 +73,7 @@ mod tests {
 
     fn check_with_nodes(names: &[&str]) -> FactResult<Verdict> {
         let names = names.iter().map(ToString::to_string).collect();
-        evaluate(&given!(joined(founder()); node_names = names))
+        evaluate(&given!(joined(first_control_plane()); node_names = names))
     }
 
     #[test]

@@ -5,9 +5,9 @@ use crate::kube::api::services::ServiceWithoutEndpoints;
 
 pub const CHECK: Check = Check {
     id: "cluster.services",
-    bootstrap_gates: &[Gate::Kubeadm],
+    must_pass_in_bootstrap: &[Gate::BeforeKubeadm],
     // The check reads every Service, which is too much work to repeat.
-    schedule: Schedule::Never,
+    service_schedule: Schedule::Never,
     title: "Each Service whose selector matches pods has an endpoint",
     why: "A Service without endpoints refuses connections, even though its selector looks right. Usually its pods are \
           not Ready, or have no port with the name in its `targetPort`. A second Service for the same pods can hide \
@@ -111,7 +111,7 @@ mod tests {
             }],
             unexamined: 0,
         };
-        evaluate(&given!(joined(founder()); service_scan = all_services))
+        evaluate(&given!(joined(first_control_plane()); service_scan = all_services))
     }
 
     #[test]

@@ -16,8 +16,8 @@ use crate::kube::config_diff::{differing_paths, parse_extra_args};
 
 pub const CHECK: Check = Check {
     id: "drift.settings",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "The live cluster has the settings in the cluster file",
     why: "kubeadm reads its config file once, at `kubeadm init`; later nodes get the copy in the cluster's \
           ConfigMaps. So a setting that you change in the cluster file (the YAML file that describes the cluster) has \
@@ -38,7 +38,7 @@ const ENDPOINT_KEY: &str = "controlPlaneEndpoint";
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let settings = facts.cluster_settings()?;
     let Some((bundle_cluster_config, live_cluster_config)) = settings
-        .documents
+        .bundled_and_live_documents
         .iter()
         .find(|(bundle_document, _)| bundle_document["kind"] == "ClusterConfiguration")
     else {
@@ -51,7 +51,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     }
 
     let mut problems = Vec::new();
-    for (bundle_document, live_document) in &settings.documents {
+    for (bundle_document, live_document) in &settings.bundled_and_live_documents {
         problems.extend(check_document(&facts.expected, bundle_document, live_document));
     }
     for pod in &settings.static_pods {
@@ -149,26 +149,26 @@ mod tests {
         let bundle_document = cluster_configuration("v1.34.3", "2");
         let live_document = cluster_configuration(live_version, live_log_level);
         let kubeadm_settings = ClusterSettings {
-            documents: vec![(bundle_document, live_document)],
+            bundled_and_live_documents: vec![(bundle_document, live_document)],
             static_pods: vec![StaticPodCommand {
                 name: "kube-apiserver",
                 extra_args_pointer: "/apiServer/extraArgs",
                 command: vec![manifest_flag.into()],
             }],
         };
-        evaluate(&given!(joined(founder()); cluster_settings = kubeadm_settings))
+        evaluate(&given!(joined(first_control_plane()); cluster_settings = kubeadm_settings))
     }
 
     #[test]
     fn the_cluster_may_omit_the_default_port_and_with_one_control_plane_the_endpoint() {
         let without_port = json!({ENDPOINT_KEY: "api.example"});
         let other_port = json!({ENDPOINT_KEY: "api.example:8443"});
-        assert!(has_equivalent_endpoint(&founder(), &without_port));
-        assert!(!has_equivalent_endpoint(&founder(), &other_port));
+        assert!(has_equivalent_endpoint(&first_control_plane(), &without_port));
+        assert!(!has_equivalent_endpoint(&first_control_plane(), &other_port));
 
         let with_second_control_plane = Expected {
             endpoint: "192.0.2.11".parse().ok(),
-            ..founder()
+            ..first_control_plane()
         };
         assert!(!has_equivalent_endpoint(&with_second_control_plane, &json!({})));
         let without_peers = without_bundle(with_second_control_plane);

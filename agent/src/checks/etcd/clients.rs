@@ -15,8 +15,8 @@ use crate::kube::kubeadm::MANIFESTS_DIR;
 
 pub const CHECK: Check = Check {
     id: "etcd.clients",
-    bootstrap_gates: Gate::KUBEADM_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
+    service_schedule: Schedule::EveryTenthRun,
     title: "The API server and Calico list etcd's current members",
     why: "The API server has its own list of etcd endpoints, in `--etcd-servers`, and so does Calico if it stores its \
           data in etcd. Nothing updates these lists when members are added or removed. A client whose list is \
@@ -190,7 +190,7 @@ mod tests {
             location: file_line("env", 3),
             urls: parse_urls(hosts.iter().map(|host| format!("https://{host}:2379"))),
         };
-        let replies = build_replies(&voters(2), &[11, 12]);
+        let replies = replies_with_live_members(&voters(2), &[11, 12]);
         evaluate(&given!(control_plane(); etcd_replies = replies, etcd_clients = vec![client]))
     }
 

@@ -8,8 +8,8 @@ use crate::etcd::cluster_status::{ClusterStatus, ClusterStatusError};
 
 pub const CHECK: Check = Check {
     id: "etcd.cluster-id",
-    bootstrap_gates: Gate::KUBEADM_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
+    service_schedule: Schedule::EveryRun,
     title: "All endpoints belong to one etcd cluster",
     why: "If etcd has split into two clusters, the API servers see different Kubernetes objects. A member starts a \
           separate cluster if its `initial-cluster` or `initial-cluster-token` differs from the others', or if its \
@@ -28,7 +28,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
 
     if let Err(error) = ClusterStatus::from_replies(facts.etcd_replies()?)
-        && let ClusterStatusError::Split(evidence) = &error
+        && let ClusterStatusError::DifferentClusters(evidence) = &error
     {
         let mut verdict = Verdict::fail(&error, rejoin_advice()).with_evidence_lines(evidence);
         if let Some(id) = &facts.expected.etcd.initial_cluster_id {

@@ -9,8 +9,8 @@ use crate::facts::expected::Expected;
 
 pub const CHECK: Check = Check {
     id: "etcd.config",
-    bootstrap_gates: &[Gate::EtcdInit, Gate::Kubeadm, Gate::Joined],
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: &[Gate::BeforeEtcdInit, Gate::BeforeKubeadm, Gate::AfterJoin],
+    service_schedule: Schedule::EveryTenthRun,
     title: "etcd's effective settings are valid, and match the bundle",
     why: "etcd exits if a setting is given both as a flag and as an environment variable. It ignores a misspelt \
           variable, and with a config file it ignores all flags and variables. So this check works out the settings \
@@ -37,7 +37,12 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     };
     let is_first_start = facts.etcd_data().is_ok_and(|data| data.stored_ids.is_none());
 
-    let mut problems: Vec<_> = etcd.config.audit(is_first_start).into_iter().map(to_verdict).collect();
+    let mut problems: Vec<_> = etcd
+        .config
+        .find_problems(is_first_start)
+        .into_iter()
+        .map(to_verdict)
+        .collect();
     for flag in flags_that_differ_from_bundle(&facts.expected, etcd) {
         problems.push(differs_from_bundle(etcd, flag));
     }
@@ -55,7 +60,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     Ok(pass.or_worst_of(problems))
 }
 
-/// Converts a problem that `audit` found in etcd's settings into a verdict.
+/// Converts a problem that `find_problems` found in etcd's settings into a verdict.
 fn to_verdict(problem: ConfigProblem) -> Verdict {
     let evidence = problem.locations.iter().map(|location| format!("see {location}"));
     Verdict::problem(problem.status, problem.summary, problem.advice).with_evidence_lines(evidence)

@@ -9,8 +9,13 @@ use crate::host::mounts::Mount;
 
 pub const CHECK: Check = Check {
     id: "etcd.data-dir",
-    bootstrap_gates: &[Gate::EtcdInit, Gate::EtcdJoin, Gate::Kubeadm, Gate::Joined],
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: &[
+        Gate::BeforeEtcdInit,
+        Gate::BeforeEtcdJoin,
+        Gate::BeforeKubeadm,
+        Gate::AfterJoin,
+    ],
+    service_schedule: Schedule::EveryTenthRun,
     title: "etcd's data directory holds this member's data, is private, and is on a local disk",
     why: "etcd does not start if it cannot write its files, as happens after a restore by root. If its disk is not mounted, \
           it starts with no data. On tmpfs, it loses its data at a reboot. etcd trusts its data over its config, so the \
@@ -55,7 +60,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 
 /// Checks the directory's disk, owner and mode.
 fn check_storage(data_dir: &str, storage: &DataDirStorage) -> Vec<Verdict> {
-    if let Some(reason) = &storage.missing_disk {
+    if let Some(reason) = &storage.reason_data_may_be_hidden {
         let summary = format!("the disk for {data_dir} is missing");
         return vec![Verdict::fail(summary, "Mount it before etcd starts.").with_evidence(reason)];
     }
@@ -113,7 +118,7 @@ fn check_data_in_other_dir(facts: &Facts) -> Option<Verdict> {
     } = facts.misplaced_etcd_data().ok()?.as_ref()?;
     let data = facts.etcd_data().ok()?;
     let bundle_dir = &data.dirs.data;
-    let data_dir_key = facts.expected.plan()?.data_dir_key();
+    let data_dir_key = facts.expected.plan()?.etcd_data_dir_setting_key();
     let revert_setting =
         format!("set {data_dir_key} to {old_dir} in the cluster file, render, and deliver the new bundles");
 

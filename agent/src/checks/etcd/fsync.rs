@@ -8,9 +8,9 @@ use crate::etcd::endpoint_status::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.fsync",
-    bootstrap_gates: Gate::KUBEADM_AND_LATER,
+    must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
     // Before the join the check writes to the disk, which the sandbox of the agent's service forbids.
-    schedule: Schedule::FrequentOnceJoined,
+    service_schedule: Schedule::EveryRunOnceJoined,
     title: "The disk syncs etcd's write-ahead log fast enough",
     why: "Every write waits for an fsync, and a leader that waits misses its heartbeats. etcd recommends that 99% of \
           syncs take under 10 ms. This check reads each member's own histogram of sync times, which covers the time \
@@ -93,7 +93,7 @@ fn check_running_members(facts: &Facts) -> FactResult<Verdict> {
 
 /// Checks one member's fsync histogram, and adds its 99th percentile to `evidence`.
 fn check_member(url: &EtcdUrl, status: &EndpointStatus, evidence: &mut Vec<String>) -> FactResult<Option<Verdict>> {
-    let histogram = &require_metrics(url, status)?.fsync;
+    let histogram = &require_metrics(url, status)?.wal_fsync_durations;
     let Some((p99_lower_bound, p99_upper_bound)) = histogram.quantile_bounds(0.99) else {
         return Err(FactError::new(format!("{url} has not measured any fsync")));
     };
@@ -135,7 +135,9 @@ mod tests {
                 (0.032, fast_syncs),
                 (f64::INFINITY, all_syncs),
             ]);
-            let reply = edit_metrics(healthy_reply(11, &voters(1)), |metrics| metrics.fsync = histogram);
+            let reply = edit_metrics(healthy_reply(11, &voters(1)), |metrics| {
+                metrics.wal_fsync_durations = histogram
+            });
             evaluate(&given!(joined(control_plane()); etcd_replies = vec![reply]))
         };
         assert_verdict(
@@ -152,7 +154,7 @@ mod tests {
         let check_with = |times_ms: &[u64]| {
             let times = times_ms.iter().copied().map(Duration::from_millis).collect();
             evaluate(
-                &given!(founder(); etcd_replies = vec![refused_reply(11)], etcd_data = DataDirContents::default(), etcd_sync_times = times),
+                &given!(first_control_plane(); etcd_replies = vec![refused_reply(11)], etcd_data = DataDirContents::default(), etcd_sync_times = times),
             )
         };
         assert_verdict(check_with(&[1, 1, 1, 90]), Pass, "the longest 90 ms");

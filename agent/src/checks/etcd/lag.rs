@@ -2,12 +2,12 @@
 
 use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
-use crate::etcd::cluster_status::{MAX_LAG, MemberStatus};
+use crate::etcd::cluster_status::{MAX_LAG_ENTRIES, MemberStatus};
 
 pub const CHECK: Check = Check {
     id: "etcd.lag",
-    bootstrap_gates: Gate::KUBEADM_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
+    service_schedule: Schedule::EveryRun,
     title: "No etcd member lags behind",
     why: "This check warns if a member is more than 1000 raft entries (writes) behind. Such a member delays the reads \
           of the API server that uses it. It would also be slow to take over if another member failed.",
@@ -24,7 +24,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     for member_status in &cluster.member_statuses {
         if let Some(lag) = cluster.lag(member_status) {
             lags.push(lag);
-            if lag > MAX_LAG {
+            if lag > MAX_LAG_ENTRIES {
                 problems.push(lag_problem(member_status, lag));
             }
         }

@@ -13,8 +13,8 @@ use crate::facts::expected::Expected;
 
 pub const CHECK: Check = Check {
     id: "etcd.members",
-    bootstrap_gates: Gate::KUBEADM_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
+    service_schedule: Schedule::EveryRun,
     title: "etcd's members match the bundle, and all have started",
     why: "This check compares etcd's list of members with the list in the node's bundle (the files that `joinwright \
           render` makes for it). Deleting a Node does not remove its etcd member, and the dead member still counts \

@@ -9,8 +9,8 @@ use crate::etcd::endpoint_status::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.quorum",
-    bootstrap_gates: Gate::KUBEADM_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
+    service_schedule: Schedule::EveryRun,
     title: "etcd has a quorum, and every voting member is part of it",
     why: "etcd accepts writes only while it has a quorum: a majority of its voting members. A member reports its \
           status and the list of members from its own memory, even without a quorum. So this check sends each voting \
@@ -87,11 +87,15 @@ mod tests {
         let members = voters(3);
         let check_with = |replies| evaluate(&given!(control_plane(); etcd_replies = replies));
         assert_verdict(
-            check_with(build_replies(&members, &[11, 12, 13])),
+            check_with(replies_with_live_members(&members, &[11, 12, 13])),
             Pass,
             "1 more may fail",
         );
-        assert_verdict(check_with(build_replies(&members, &[11, 12])), Warn, "no more may fail");
+        assert_verdict(
+            check_with(replies_with_live_members(&members, &[11, 12])),
+            Warn,
+            "no more may fail",
+        );
         assert_verdict(check_with(vec![healthy_reply(11, &members)]), Pass, "others not asked");
 
         let read_timed_out = edit_status(healthy_reply(11, &members), |status| {

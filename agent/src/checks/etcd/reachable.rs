@@ -14,8 +14,8 @@ use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "etcd.reachable",
-    bootstrap_gates: Gate::KUBEADM_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
+    service_schedule: Schedule::EveryRun,
     title: "Every etcd endpoint answers, over mutual TLS",
     why: "The API server keeps working with one dead member, so nobody notices until a second member fails and causes \
           an outage. This check requests each endpoint's status, with this host's client certificate. It ignores a \
@@ -135,7 +135,7 @@ fn check_failed_endpoint(facts: &Facts, url: &EtcdUrl, error: &RequestError) -> 
     Some(
         verdict
             .retryable_if(may_be_starting)
-            .caused_by_peer_if(can_do_without_member),
+            .only_warn_in_bootstrap_if(can_do_without_member),
     )
 }
 
@@ -248,18 +248,21 @@ mod tests {
         let only_cp1 = [member("cp1", 11)];
         let cp1_and_cp2 = [member("cp1", 11), member("cp2", 12)];
         assert_verdict(
-            check_with(founder(), vec![refused_reply(11), refused_reply(12)]),
+            check_with(first_control_plane(), vec![refused_reply(11), refused_reply(12)]),
             Skip,
             "not been started",
         );
         assert_verdict(
-            check_with(joined(founder()), vec![healthy_reply(11, &only_cp1), refused_reply(12)]),
+            check_with(
+                joined(first_control_plane()),
+                vec![healthy_reply(11, &only_cp1), refused_reply(12)],
+            ),
             Pass,
             "has yet to join",
         );
         assert_verdict(
             check_with(
-                joined(founder()),
+                joined(first_control_plane()),
                 vec![healthy_reply(11, &cp1_and_cp2), refused_reply(12)],
             ),
             Fail,

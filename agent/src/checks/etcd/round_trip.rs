@@ -5,8 +5,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "etcd.round-trip",
-    bootstrap_gates: Gate::KUBEADM_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
+    service_schedule: Schedule::EveryRun,
     title: "The round trip between etcd members is shorter than the heartbeat interval",
     why: "etcd's heartbeat interval should be about the round trip between members, and its election timeout ten \
           times that. With a longer round trip, heartbeats arrive late, which can cause needless elections. Each \
@@ -41,7 +41,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
                 continue;
             }
         };
-        for (target_id, histogram) in &metrics.round_trips {
+        for (target_id, histogram) in &metrics.round_trip_times {
             // The metrics may still have the histogram of a member that was removed.
             let is_current_member = cluster.find_by_id(*target_id).is_some();
             if is_current_member
@@ -91,7 +91,7 @@ mod tests {
     fn check_with(target_id: u64, fast_trips: f64) -> FactResult<Verdict> {
         let histogram = Histogram(vec![(0.0064, fast_trips), (0.1024, fast_trips), (0.2048, 10.0)]);
         let reply = edit_metrics(healthy_reply(11, &voters(2)), |metrics| {
-            metrics.round_trips = [(Id(target_id), histogram)].into()
+            metrics.round_trip_times = [(Id(target_id), histogram)].into()
         });
         evaluate(&given!(control_plane(); etcd_replies = vec![reply]))
     }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use joinwright_model::plan::Snapshots;
 
 use crate::checks::prelude::*;
-use crate::etcd::snapshot::{SERVICE, TIMER};
+use crate::etcd::snapshot::{SERVICE, SNAPSHOT_TIMER_UNIT};
 use crate::host::systemd::Unit;
 
 pub const CHECK: Check = Check {
     id: "etcd.snapshots",
-    bootstrap_gates: Gate::KUBEADM_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
+    service_schedule: Schedule::EveryTenthRun,
     title: "etcd snapshots are being saved on schedule",
     why: "A systemd timer, joinwright-etcd-snapshot.timer, saves snapshots of etcd on this host. This check warns if \
           the timer is off, if its last run failed, or if a snapshot is more than 15 minutes overdue. Otherwise \
@@ -32,11 +32,13 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let units = facts.units()?;
 
     let mut problems = Vec::new();
-    if !units.is(TIMER, Unit::is_active) || !units.is(TIMER, Unit::is_enabled) {
-        let summary = format!("{TIMER} is stopped or disabled");
+    if !units.is_in_state(SNAPSHOT_TIMER_UNIT, Unit::is_active)
+        || !units.is_in_state(SNAPSHOT_TIMER_UNIT, Unit::is_enabled)
+    {
+        let summary = format!("{SNAPSHOT_TIMER_UNIT} is stopped or disabled");
         problems.push(Verdict::warn(summary, "Run `joinwright-agent apply BUNDLE`.").caused_by_check("drift.files"));
     }
-    if units.is(SERVICE, |unit| unit.active_state == "failed") {
+    if units.is_in_state(SERVICE, |unit| unit.active_state == "failed") {
         problems.push(Verdict::warn(
             "the last snapshot failed",
             format!("Read `journalctl -u {SERVICE}`. To try again, run `systemctl start {SERVICE}`."),
@@ -78,7 +80,7 @@ mod tests {
             interval_seconds: 3600,
         });
         let timer = Unit {
-            name: TIMER.into(),
+            name: SNAPSHOT_TIMER_UNIT.into(),
             load_state: "loaded".into(),
             active_state: "active".into(),
             unit_file_state: "enabled".into(),

@@ -12,8 +12,8 @@ use crate::etcd::endpoint_status::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.version",
-    bootstrap_gates: Gate::KUBEADM_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
+    service_schedule: Schedule::EveryRun,
     title: "etcd is new enough for kubeadm, and all members run the same minor version",
     why: "`kubeadm init` and `kubeadm upgrade` require a minimum etcd version unless etcd is stacked, and \
           distributions ship older versions. Members may differ by one minor version, and only during an upgrade.",
@@ -25,7 +25,7 @@ pub const CHECK: Check = Check {
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
     let kubernetes_version = facts.kubernetes_version();
-    let min_version = KubeadmRelease::for_version(kubernetes_version).oldest_etcd;
+    let min_version = KubeadmRelease::for_version(kubernetes_version).min_etcd_version;
 
     let mut problems = Vec::new();
     // kubeadm chooses the version of a stacked etcd itself.

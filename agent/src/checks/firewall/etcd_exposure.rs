@@ -9,14 +9,14 @@ use super::boot_rules::BootRules;
 use crate::checks::prelude::*;
 use crate::facts::firewall::required_traffic::{FlowBuilder, FlowEnd};
 use crate::firewall::rules::budget::StepBudget;
-use crate::firewall::rules::flow::{CLIENT_AXIS, Direction};
+use crate::firewall::rules::flow::{CLIENT_ADDRESS_FIELD, Direction};
 use crate::firewall::rules::ranges::{self, Ranges};
 use crate::firewall::rules::ruleset::{Ruleset, TCP};
 
 pub const CHECK: Check = Check {
     id: "firewall.etcd-exposure",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "The host's firewall opens etcd to the cluster only",
     why: "etcd holds every Secret, so TLS should not be its only protection. This check warns if the firewall's rules \
           let an address outside the cluster reach etcd's ports. `joinwright-agent apply` only opens ports, so you \
@@ -106,7 +106,7 @@ impl<'a> OutsideClients<'a> {
         let peers = facts.expected.peers();
         let cluster_addresses = Ranges::from_subnets(peers.iter().filter_map(|peer| peer.addresses.get(family)));
         Ok(Self {
-            addresses: builder.external_addresses(family).difference(&cluster_addresses),
+            addresses: builder.possible_remote_addresses(family).difference(&cluster_addresses),
             node_address,
             node_interface: &assigned.interface,
             builder,
@@ -153,12 +153,14 @@ impl<'a> OutsideClients<'a> {
             Direction::In,
             self.node_address.family(),
             (TCP, Some(port_range)),
-            FlowEnd::behind(self.node_interface, self.addresses.clone()),
+            FlowEnd::via_interface(self.node_interface, self.addresses.clone()),
             FlowEnd::local([self.node_address]),
         );
         let budget = StepBudget::default();
         let result = ruleset.evaluate(&flow, &budget).map_err(FactError::new)?;
-        result.certainly_passing(CLIENT_AXIS, &budget).map_err(FactError::new)
+        result
+            .certainly_passing(CLIENT_ADDRESS_FIELD, &budget)
+            .map_err(FactError::new)
     }
 
     /// Whether `addresses` are more than half of all the outside addresses.

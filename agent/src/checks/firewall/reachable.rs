@@ -14,8 +14,8 @@ use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "firewall.reachable",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "The cluster's TCP ports can be reached from here",
     why: "This check connects to each TCP port that this node needs on another host. Without it, a blocked port shows \
           only minutes later, as a timeout somewhere else. A refused connection counts as reachable, because the \
@@ -164,7 +164,7 @@ fn adjust_for_state_of_peer(facts: &Facts, probes: &[PortProbe], probe: &PortPro
     let Some(peer) = expected.find_node(&probe.host) else {
         // A host that is not in the bundle is a member of an external etcd. The check etcd.reachable decides whether
         // one dead member matters.
-        return problem.caused_by_peer_if(true);
+        return problem.only_warn_in_bootstrap();
     };
     let Some(probed_peer) = probed_peers(facts).iter().find(|probed| probed.peer.name == peer.name) else {
         return problem;
@@ -172,7 +172,7 @@ fn adjust_for_state_of_peer(facts: &Facts, probes: &[PortProbe], probe: &PortPro
 
     match &probed_peer.result {
         Ok(result) => {
-            if expected.has_joined() && !result.hello.reply.has_joined {
+            if expected.has_joined() && !result.check_in.reply.has_joined {
                 problem.status = Status::Warn;
             }
             problem
@@ -183,10 +183,10 @@ fn adjust_for_state_of_peer(facts: &Facts, probes: &[PortProbe], probe: &PortPro
             // Node. A worker cannot, so it assumes a new peer only if the port of the peer's agent is blocked too.
             if facts.peer_may_be_new(peer) && (expected.is_control_plane() || is_agent_blocked) {
                 problem.status = Status::Unknown;
-                return problem.caused_by_peer_if(true);
+                return problem.only_warn_in_bootstrap();
             }
             let may_be_off = is_agent_blocked && !host_answers(probes, &probe.host);
-            problem.caused_by_peer_if(may_be_off)
+            problem.only_warn_in_bootstrap_if(may_be_off)
         }
     }
 }
@@ -216,10 +216,9 @@ fn check_that_reports_cause(facts: &Facts, probe: &PortProbe) -> Option<&'static
     match &probed_peer.result {
         Ok(result) => {
             let traffic = Traffic::Tcp(probe.address.port());
-            let is_blocked_for_agents_too = result
-                .paths
-                .iter()
-                .any(|path| path.is_outbound && path.sent.probe.traffic == traffic && path.status.is_blocked());
+            let is_blocked_for_agents_too = result.paths.iter().any(|path| {
+                path.is_outbound && path.sender_report.probe.traffic == traffic && path.status.is_blocked()
+            });
             if is_blocked_for_agents_too {
                 Some("peer.paths")
             } else {
@@ -235,8 +234,8 @@ fn check_that_reports_cause(facts: &Facts, probe: &PortProbe) -> Option<&'static
 fn is_blocked_locally(facts: &Facts, traffic: &RequiredTraffic, probe: &PortProbe) -> bool {
     let port = probe.address.port();
     let covers_address = |subnets: &[IpNet]| subnets.iter().any(|subnet| subnet.contains(&probe.address.ip()));
-    let includes_probe = traffic.rule_template.direction == Direction::Out
-        && traffic.rule_template.ports == Some((port, port))
+    let includes_probe = traffic.allow_rule_template.direction == Direction::Out
+        && traffic.allow_rule_template.ports == Some((port, port))
         && covers_address(&traffic.remotes);
     if !includes_probe {
         return false;
@@ -248,7 +247,7 @@ fn is_blocked_locally(facts: &Facts, traffic: &RequiredTraffic, probe: &PortProb
     let blocking_rules = facts.blocking_rules(traffic, live_rules).unwrap_or_default();
     blocking_rules
         .iter()
-        .any(|blocking| blocking.stop.uncertain_rule.is_none() && covers_address(&blocking.remotes))
+        .any(|blocking| blocking.blocked.uncertain_rule.is_none() && covers_address(&blocking.remotes))
 }
 
 #[cfg(test)]
@@ -283,7 +282,7 @@ mod tests {
             };
             evaluate(&given!(host; port_probes = vec![probe]))
         };
-        assert_verdict(evaluate_on(founder()), Skip, "filtered");
+        assert_verdict(evaluate_on(first_control_plane()), Skip, "filtered");
         assert_verdict(evaluate_on(worker()), Fail, "is filtered");
     }
 

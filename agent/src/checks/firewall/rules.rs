@@ -32,7 +32,7 @@ pub fn check_required_traffic(facts: &Facts, directions: &[Direction]) -> FactRe
     let required: Vec<&RequiredTraffic> = facts
         .required_traffic()?
         .iter()
-        .filter(|traffic| directions.contains(&traffic.rule_template.direction))
+        .filter(|traffic| directions.contains(&traffic.allow_rule_template.direction))
         .collect();
     if required.is_empty() {
         return Ok(Verdict::skip("no such traffic is known for this host"));
@@ -100,14 +100,14 @@ struct BlockedTraffic {
 impl BlockedTraffic {
     fn add(&mut self, traffic: &RequiredTraffic, blocking: &BlockingRule) {
         let description = traffic.describe_blocked_part(blocking);
-        let is_essential = !traffic.is_optional && !blocking.affects_no_node;
+        let is_essential = !traffic.is_optional && !blocking.affects_only_unused_addresses;
         if is_essential && !self.is_essential {
             self.descriptions.insert(0, description);
         } else {
             self.descriptions.push(description);
         }
         self.is_essential |= is_essential;
-        self.is_blocked_by_ban |= blocking.stop.is_ban;
+        self.is_blocked_by_ban |= blocking.blocked.is_ban;
     }
 }
 
@@ -187,7 +187,7 @@ impl BlockedTrafficByRule {
 }
 
 fn is_certain(blocking: &BlockingRule) -> bool {
-    blocking.stop.uncertain_rule.is_none()
+    blocking.blocked.uncertain_rule.is_none()
 }
 
 fn has_any_rule(ruleset: &Ruleset) -> bool {
@@ -198,9 +198,9 @@ fn has_any_rule(ruleset: &Ruleset) -> bool {
 /// Describes the blocking rule. If a rule whose effect is not known may let the packets through, that rule is named
 /// too.
 fn describe_blocking_rule(ruleset: &Ruleset, blocking: &BlockingRule) -> String {
-    let description = ruleset.describe_stop(&blocking.stop);
-    match blocking.stop.uncertain_rule {
-        Some(uncertain_rule) if uncertain_rule != blocking.stop.stopped_at => {
+    let description = ruleset.describe_how_blocked(&blocking.blocked);
+    match blocking.blocked.uncertain_rule {
+        Some(uncertain_rule) if uncertain_rule != blocking.blocked.blocked_by => {
             format!(
                 "{description}; that depends on {}",
                 ruleset.describe_rule(uncertain_rule)
@@ -278,7 +278,7 @@ fn warn_of_bypassed_ban(
         let summary = format!(
             "{summary_prefix}a rule that `apply` added allows {} for a banned address, whose packets should be {}",
             traffic.label,
-            ruleset.describe_stop(single_rules.first().unwrap_or(ban))
+            ruleset.describe_how_blocked(single_rules.first().unwrap_or(ban))
         );
         let advice = facts
             .expected

@@ -7,8 +7,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.clock",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "The clock is synchronised, and agrees with the cluster's",
     why: "If the clock is behind, new certificates are not yet valid. If it is ahead, tokens expire early. This check \
           compares the clock with the start dates of the cluster's CAs, and with the API server's clock.",
@@ -65,7 +65,7 @@ fn compare_with_api_server(facts: &Facts) -> Option<Verdict> {
     if facts.expected.endpoint.is_none() || !facts.expected.roles.runs_kubelet() {
         return None;
     }
-    let server_ahead_by = facts.require_api_server().ok()?.clock_lead?;
+    let server_ahead_by = facts.require_api_server().ok()?.clock_ahead_by?;
     if server_ahead_by.abs() <= WARN_ABOVE_OFFSET {
         return None;
     }
@@ -107,7 +107,7 @@ mod tests {
     fn check_with_server_ahead_by(seconds: i64) -> FactResult<Verdict> {
         let server = ApiServerInfo {
             version: None,
-            clock_lead: Some(Duration::seconds(seconds)),
+            clock_ahead_by: Some(Duration::seconds(seconds)),
         };
         evaluate(&given!(worker(); now = samples::day(1), api_server = Ok(server), clock_is_synchronised = true))
     }

@@ -4,8 +4,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.cpus",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "A control plane has at least two CPUs",
     why: "kubeadm refuses to set up a control plane with only one CPU.",
     fix: "Give the host another CPU.",

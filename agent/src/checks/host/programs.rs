@@ -6,8 +6,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.programs",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "The programs that this host's roles need are installed",
     why: "kubeadm stops if certain programs are missing, and warns about others. Which ones depends on its version, \
           and the finding names those that are missing. A host that runs etcd under systemd also needs the program \
@@ -64,7 +64,7 @@ fn required_programs(facts: &Facts) -> Vec<&'static str> {
 /// The programs that kubeadm only warns about.
 fn recommended_programs(facts: &Facts) -> &'static [&'static str] {
     if facts.expected.roles.runs_kubelet() && !facts.expected.has_joined() {
-        facts.host_requirements().optional_programs
+        facts.host_requirements().recommended_programs
     } else {
         &[]
     }

@@ -4,8 +4,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.selinux",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "SELinux is not enforcing, now or after a reboot",
     why: "kubeadm's install guide asks for permissive mode, because some network plugins need access to the host's \
           files. With the right policy a cluster can run in enforcing mode, so this check only warns. A common mistake \

@@ -7,8 +7,8 @@ use crate::host::network::links::Links;
 
 pub const CHECK: Check = Check {
     id: "identity.address",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryRun,
     title: "The node's addresses are on this host's interfaces",
     why: "etcd's URLs, the certificates, the kubelet's node-ip and the advertise address all contain the node's \
           address. If the host lacks that address, it may have been given another node's bundle (the files that \
@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn a_missing_address_is_reported_with_those_that_the_host_has() {
-        let facts = given!(founder(); links = two_interfaces());
+        let facts = given!(first_control_plane(); links = two_interfaces());
         assert_verdict(evaluate(&facts), Fail, "it has 192.0.2.21 on eth1");
     }
 

@@ -10,8 +10,8 @@ use crate::host::systemd::flag_value;
 
 pub const CHECK: Check = Check {
     id: "identity.hostname",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryRun,
     title: "The host name is the node's name, now and after a reboot",
     why: "kubeadm names the Node after the host, in lower case, and the kubelet's certificate is valid for that name \
           only. A host that boots with another name can no longer use its Node.",
@@ -50,7 +50,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 
 fn check_name_at_boot(expected: &Expected, host_name: &HostName) -> Option<Verdict> {
     let name = &expected.name;
-    let Some((line, stored_name)) = &host_name.stored else {
+    let Some((line, stored_name)) = &host_name.in_etc_hostname else {
         let summary = format!("the host may not be called {name} after a reboot");
         let evidence = format!("{HOSTNAME} is missing or empty, so the name comes from DHCP or a default");
         return Some(Verdict::warn(summary, set_name_advice(expected)).with_evidence(evidence));
@@ -87,7 +87,7 @@ mod tests {
     fn check_with(expected: Expected, live_name: &str, stored_name: Option<&str>) -> FactResult<Verdict> {
         let names = HostName {
             live: live_name.into(),
-            stored: stored_name.map(|name| (file_line(HOSTNAME, 1), name.to_owned())),
+            in_etc_hostname: stored_name.map(|name| (file_line(HOSTNAME, 1), name.to_owned())),
         };
         evaluate(&given!(expected; host_name = names))
     }

@@ -6,8 +6,8 @@ use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "join.ca",
-    bootstrap_gates: Gate::KUBEADM_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
+    service_schedule: Schedule::EveryRun,
     title: "The live cluster has the CA that this host expects",
     why: "`kubeadm join` trusts only the CA whose hash it is given, which here is the CA in the node's bundle (the \
           files that `joinwright render` makes for it). This check fails if the certificate at the API endpoint comes \

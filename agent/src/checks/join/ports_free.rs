@@ -9,9 +9,9 @@ use crate::host::network::sockets::Listener;
 
 pub const CHECK: Check = Check {
     id: "join.ports-free",
-    bootstrap_gates: Gate::HOST_AND_LATER,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
     // The check inspects every process, which the sandbox of the agent's service forbids.
-    schedule: Schedule::Never,
+    service_schedule: Schedule::Never,
     title: "The ports that this node needs are free, or held by the right program",
     why: "A component whose port is taken restarts for ever. Typical causes are an earlier cluster's pods, k3s or MicroK8s, \
           a load balancer on 6443, and an etcd that started when its package was installed.",
@@ -95,7 +95,7 @@ fn is_expected_listener(expected: &Expected, port: &ClusterPort, listener: &List
 
 /// Whether the port's component may already be running. Only the agent and an etcd under systemd start before the join.
 fn may_be_running(expected: &Expected, port: &ClusterPort) -> bool {
-    expected.has_joined() || port.condition == PortCondition::Agent || is_systemd_etcd_port(expected, port)
+    expected.has_joined() || port.condition == PortCondition::AgentPortKnown || is_systemd_etcd_port(expected, port)
 }
 
 fn is_systemd_etcd_port(expected: &Expected, port: &ClusterPort) -> bool {

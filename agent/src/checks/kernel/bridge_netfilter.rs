@@ -4,12 +4,12 @@ use joinwright_model::kernel::{bridge_sysctl, needs_bridge_netfilter};
 
 use super::sysctls::check_sysctls_are_on;
 use crate::checks::prelude::*;
-use crate::host::sysctl::key_path;
+use crate::host::sysctl::to_proc_sys_path;
 
 pub const CHECK: Check = Check {
     id: "kernel.bridge-netfilter",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryRun,
     title: "Bridged traffic passes through netfilter, if the CNI needs that",
     why: "Flannel puts a node's pods on one bridge. Unless bridged packets pass through netfilter, a pod cannot use a \
           Service whose backend is on the same node, because the reply is not translated back to the Service's \
@@ -30,7 +30,10 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     }
 
     let families = expected.ip_families();
-    let keys: Vec<_> = families.iter().map(|family| key_path(bridge_sysctl(*family))).collect();
+    let keys: Vec<_> = families
+        .iter()
+        .map(|family| to_proc_sys_path(bridge_sysctl(*family)))
+        .collect();
 
     // These sysctls exist only while br_netfilter is loaded.
     let live_values = &facts.sysctls()?.live;

@@ -9,8 +9,8 @@ use crate::host::sysctl::forwarding_keys;
 
 pub const CHECK: Check = Check {
     id: "kernel.ip-forward",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryRun,
     title: "The host forwards packets, now and after a reboot",
     why: "Without IP forwarding, pods reach nothing beyond their node, not even DNS. Forwarding often does not \
           survive a reboot: Docker or a person turned it on at runtime, or one sysctl file overrides another. So this \
@@ -64,7 +64,7 @@ mod tests {
         let keys = forwarding_keys(Family::V4, None);
         let host_sysctls = Sysctls {
             live: keys.into_iter().map(|key| (key, is_on_now)).collect(),
-            sources: SysctlConfig {
+            boot_config: SysctlConfig {
                 drop_ins: sysctl_d,
                 sysctl_conf,
                 ..SysctlConfig::default()

@@ -6,8 +6,8 @@ use crate::facts::kernel_modules::{KernelModule, ModuleState};
 
 pub const CHECK: Check = Check {
     id: "kernel.modules",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "The required kernel modules are available, now and after a reboot",
     why: "The container runtime needs the module overlay, Flannel needs br_netfilter, and each kind of CNI tunnel, \
           such as VXLAN, needs its own module. The kernel loads all but br_netfilter on demand, unless a rule in \
@@ -57,7 +57,7 @@ fn check_module(expected: &Expected, module: &KernelModule) -> Option<Verdict> {
             Verdict::fail(summary, "Remove the rule that blocks it.").with_evidence(format!("{rule} blocks it")),
         );
     }
-    if module.state == ModuleState::Unlisted {
+    if module.state == ModuleState::NoModuleIndex {
         return Some(FactError::new(format!("{name} is not loaded, and the kernel has no index of modules")).into());
     }
 
@@ -87,7 +87,7 @@ fn check_loaded_now_and_at_boot(expected: &Expected, module: &KernelModule) -> O
 
 #[cfg(test)]
 mod tests {
-    use ModuleState::{BuiltIn, Loadable, Loaded, Missing, Unlisted};
+    use ModuleState::{BuiltIn, Loadable, Loaded, Missing, NoModuleIndex};
 
     use super::*;
     use crate::checks::fixture::*;
@@ -124,6 +124,6 @@ mod tests {
         assert_verdict(check_with("vxlan", Loadable, false, false), Pass, "on demand");
         assert_verdict(check_with("overlay", Loaded, true, true), Fail, "cis.conf:7 blocks it");
         assert_verdict(check_with("vxlan", Missing, true, false), Fail, "has no module vxlan");
-        assert_verdict(check_with("vxlan", Unlisted, true, false), Unknown, "no index");
+        assert_verdict(check_with("vxlan", NoModuleIndex, true, false), Unknown, "no index");
     }
 }

@@ -8,8 +8,8 @@ use crate::facts::swap::{Swap, SwapSource};
 
 pub const CHECK: Check = Check {
     id: "kernel.swap",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "Swap is off, now and after a reboot",
     why: "kubeadm only warns about swap, but the kubelet then refuses to start. After `swapoff -a` the join works, but \
           the kubelet fails at the first reboot. Removing a swap partition from /etc/fstab is not enough, because \
@@ -23,7 +23,7 @@ pub const CHECK: Check = Check {
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let swap = facts.swap()?;
-    if swap.active.is_empty() && swap.at_boot.is_empty() {
+    if swap.active.is_empty() && swap.enabled_at_boot.is_empty() {
         return Ok(Verdict::pass("swap is off, now and after a reboot"));
     }
     if !facts.kubelet_config()?.settings.fail_swap_on {
@@ -39,12 +39,12 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     };
     Ok(Verdict::fail(summary, turn_off_advice(&facts.expected, swap))
         .with_evidence_lines(swap.active.iter().map(|area| format!("{} is in use", area.path)))
-        .with_evidence_lines(&swap.at_boot))
+        .with_evidence_lines(&swap.enabled_at_boot))
 }
 
 fn turn_off_advice(expected: &Expected, swap: &Swap) -> String {
     let mut steps = Vec::new();
-    for source in &swap.at_boot {
+    for source in &swap.enabled_at_boot {
         steps.push(match source {
             SwapSource::Fstab { location, .. } => format!("Add the option `noauto` at {location}."),
             SwapSource::Unit { name, .. } => format!("Run `systemctl mask '{name}'`."),
@@ -68,7 +68,7 @@ mod tests {
     fn swap_in_fstab(text: &str) -> Swap {
         Swap {
             active: vec![],
-            at_boot: find_swap_in_fstab(&TextFile::new("fstab", text)),
+            enabled_at_boot: find_swap_in_fstab(&TextFile::new("fstab", text)),
         }
     }
 
@@ -92,7 +92,7 @@ mod tests {
                 path: "/dev/zram0".into(),
                 used_bytes: 0,
             }],
-            at_boot: vec![SwapSource::Unit {
+            enabled_at_boot: vec![SwapSource::Unit {
                 name: "dev-zram0.swap".into(),
                 file: "zram-generator.conf".into(),
             }],

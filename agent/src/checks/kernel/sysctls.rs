@@ -12,8 +12,8 @@ use crate::host::sysctl::{SysctlValues, dotted_name};
 pub fn check_sysctls_are_on(facts: &Facts, feature: &str, keys: &[String]) -> FactResult<Option<Verdict>> {
     let sysctls = facts.sysctls()?;
     let interface = sysctls.interface.as_deref();
-    let boot_values = sysctls.sources.values_after_boot(interface);
-    let reload_values = sysctls.sources.values_after_reload(interface);
+    let boot_values = sysctls.boot_config.values_after_boot(interface);
+    let reload_values = sysctls.boot_config.values_after_reload(interface);
     let key_off_now = keys.iter().find(|key| sysctls.live.get(*key) != Some(&true));
 
     // If systemd-networkd's files are unreadable, only the current values are certain.
@@ -84,14 +84,14 @@ struct OffCause {
 
 /// Finds out why `key`, which is one of `keys`, is off in `values`.
 fn find_cause(sysctls: &Sysctls, keys: &[String], key: &str, values: &SysctlValues) -> OffCause {
-    let sources = &sysctls.sources;
+    let sources = &sysctls.boot_config;
     if let Some(line) = values.get(key).set_by {
         return OffCause {
             evidence: vec![format!("{line} and is read last")],
             manual_fix: "Remove that line".to_owned(),
         };
     }
-    if sources.loader_is_masked {
+    if sources.systemd_sysctl_is_masked {
         return OffCause {
             evidence: vec!["systemd-sysctl.service is masked".to_owned()],
             manual_fix: "Run `systemctl unmask systemd-sysctl`".to_owned(),

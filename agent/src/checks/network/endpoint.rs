@@ -4,8 +4,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "network.endpoint",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryRun,
     title: "The API endpoint's name resolves",
     why: "The API endpoint is kubeadm's `controlPlaneEndpoint`. kubeadm and the kubelet reach the cluster only by \
           this name. joinwright's block is a marked section of /etc/hosts that `joinwright-agent apply` overwrites.",

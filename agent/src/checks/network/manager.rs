@@ -1,7 +1,7 @@
 //! Checks that systemd-networkd and NetworkManager leave the CNI's interfaces, routes and routing rules alone.
 
 use joinwright_model::cni::{Cni, CniName, Encapsulation};
-use joinwright_model::systemd::{Setting, last_setting, list_settings, parse_boolean};
+use joinwright_model::systemd::{Setting, assignments_to_list_key, last_setting, parse_boolean};
 
 use crate::checks::prelude::*;
 use crate::facts::network_managers::Networkd;
@@ -11,8 +11,8 @@ use crate::host::systemd::Unit;
 
 pub const CHECK: Check = Check {
     id: "network.manager",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "The host's network manager leaves the CNI's interfaces and routes alone",
     why: "systemd-networkd takes over any interface that a .network file matches. When it restarts, it removes the \
           routes and routing rules that it did not create. NetworkManager interferes with Calico's interfaces, and \
@@ -39,7 +39,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     if let Some(settings) = facts.network_manager()? {
         problems.extend(check_network_manager(settings, cni));
     }
-    if facts.units()?.is("nm-cloud-setup.service", Unit::is_enabled) {
+    if facts.units()?.is_in_state("nm-cloud-setup.service", Unit::is_enabled) {
         problems.push(Verdict::warn(
             "nm-cloud-setup.service adds routing rules that take priority over the CNI's",
             "Disable nm-cloud-setup.service and nm-cloud-setup.timer, and reboot.",
@@ -53,7 +53,11 @@ fn check_networkd_interfaces(networkd: &Networkd, cni: Cni) -> Vec<Verdict> {
     let mut problems = Vec::new();
     for (name, kind) in cni_links::example_links(cni.name) {
         // systemd-networkd applies only the first file that matches.
-        let Some(file) = networkd.networks.iter().find(|file| file_matches(file, name, kind)) else {
+        let Some(file) = networkd
+            .network_files
+            .iter()
+            .find(|file| file_matches(file, name, kind))
+        else {
             continue;
         };
         if last_boolean(file, "Link", "Unmanaged") == Some(true) {
@@ -91,7 +95,7 @@ fn key_matches(file: &[Setting], key: &str, name: &str, kind: &str) -> bool {
         patterns.any(|pattern| matches_pattern(pattern, value))
     };
 
-    let lines = list_settings(file, "Match", key);
+    let lines = assignments_to_list_key(file, "Match", key);
     let (exclusions, inclusions): (Vec<_>, Vec<_>) = lines.into_iter().partition(|line| line.value.starts_with('!'));
     if exclusions.iter().any(has_matching_pattern) {
         return false;
@@ -124,7 +128,7 @@ fn check_networkd_routing(networkd: &Networkd, cni: Cni, is_encapsulation_known:
 /// Checks that networkd.conf turns `key` off. While it is on, systemd-networkd removes the routes or routing rules of
 /// other programs. `removed_objects` says which of the two, for the message.
 fn check_removal_is_off(networkd: &Networkd, key: &str, removed_objects: &str) -> Option<Verdict> {
-    let evidence = match last_setting(&networkd.global, "Network", key) {
+    let evidence = match last_setting(&networkd.networkd_conf, "Network", key) {
         Some(setting) if parse_boolean(&setting.value) == Some(false) => return None,
         Some(setting) => format!("{} turns {key} on", setting.location),
         None => format!("{key} is on by default"),
@@ -190,14 +194,14 @@ mod tests {
     use crate::facts::units::Units;
 
     fn parse(text: &str) -> Vec<Setting> {
-        joinwright_model::systemd::parse_settings(&TextFile::new("f", text))
+        joinwright_model::systemd::parse_ini_settings(&TextFile::new("f", text))
     }
 
     fn check_with_networkd(cni: &str, network_file: &str, networkd_conf: &str) -> FactResult<Verdict> {
         let config = Networkd {
             version: 257,
-            global: parse(networkd_conf),
-            networks: vec![parse(network_file)],
+            networkd_conf: parse(networkd_conf),
+            network_files: vec![parse(network_file)],
             node_interface_settings: parse(network_file),
         };
         evaluate(

@@ -8,12 +8,12 @@ use joinwright_model::net::{Endpoint, Host};
 
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::facts::proxy::{Proxy, ProxyUser};
+use crate::facts::proxy::{ProxiedProgram, Proxy};
 
 pub const CHECK: Check = Check {
     id: "network.proxy",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "Wherever an HTTPS proxy is set, NO_PROXY covers the cluster's addresses",
     why: "A program that has HTTPS_PROXY set sends even the cluster's own traffic to the proxy, unless NO_PROXY \
           excludes it. The kubelet must exclude the API endpoint. The container runtime must exclude the service \
@@ -52,7 +52,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     for proxy in proxies {
         // The agent's own environment matters only because kubeadm inherits it, and kubeadm is done once the node has
         // joined.
-        if proxy.user == ProxyUser::Environment && facts.expected.has_joined() {
+        if proxy.program == ProxiedProgram::Kubeadm && facts.expected.has_joined() {
             continue;
         }
         problems.extend(check_proxy(&facts.expected, proxy));
@@ -67,13 +67,13 @@ fn check_proxy(expected: &Expected, proxy: &Proxy) -> Option<Verdict> {
     }
 
     // CNI plugins inherit the runtime's environment, and Calico's plugin must reach the API server.
-    let (program, is_failure) = match proxy.user {
-        ProxyUser::Kubelet => ("the kubelet", true),
-        ProxyUser::Runtime => (
+    let (program, is_failure) = match proxy.program {
+        ProxiedProgram::Kubelet => ("the kubelet", true),
+        ProxiedProgram::Runtime => (
             "the container runtime",
             expected.cni.is_some_and(|cni| cni.name.is_calico()),
         ),
-        ProxyUser::Environment => ("kubeadm", false),
+        ProxiedProgram::Kubeadm => ("kubeadm", false),
     };
     let summary = format!("{program} would send traffic for {missing} to a proxy");
     let line_to_edit = proxy.no_proxy_set_at.as_ref().unwrap_or(&proxy.set_at);
@@ -102,7 +102,7 @@ fn missing_exclusions(expected: &Expected, proxy: &Proxy) -> Vec<String> {
 
     // A worker without a bundle does not know the service subnet. But a list with no subnet at all cannot cover it.
     let may_cover_a_subnet = entries.iter().any(|entry| *entry == "*" || entry.contains('/'));
-    if proxy.user == ProxyUser::Runtime && expected.service_subnets.is_empty() && !may_cover_a_subnet {
+    if proxy.program == ProxiedProgram::Runtime && expected.service_subnets.is_empty() && !may_cover_a_subnet {
         missing.push("the service subnet".to_owned());
     }
     missing
@@ -111,7 +111,7 @@ fn missing_exclusions(expected: &Expected, proxy: &Proxy) -> Vec<String> {
 /// The destinations that the program which uses `proxy` must reach directly.
 fn direct_destinations<'a>(expected: &'a Expected, proxy: &Proxy) -> Vec<Destination<'a>> {
     let mut destinations = Vec::new();
-    if matches!(proxy.user, ProxyUser::Kubelet | ProxyUser::Environment)
+    if matches!(proxy.program, ProxiedProgram::Kubelet | ProxiedProgram::Kubeadm)
         && let Some(endpoint) = &expected.endpoint
         && !endpoint.is_loopback()
     {
@@ -119,11 +119,11 @@ fn direct_destinations<'a>(expected: &'a Expected, proxy: &Proxy) -> Vec<Destina
     }
 
     let mut networks = Vec::new();
-    if proxy.user == ProxyUser::Runtime {
+    if proxy.program == ProxiedProgram::Runtime {
         networks.extend(&expected.service_subnets);
     }
     // kubeadm copies its environment into the control plane's pods.
-    if proxy.user == ProxyUser::Environment && expected.is_control_plane() {
+    if proxy.program == ProxiedProgram::Kubeadm && expected.is_control_plane() {
         networks.extend(expected.addresses.iter().copied().map(IpNet::from));
         networks.extend(&expected.pod_subnets);
         networks.extend(&expected.service_subnets);
@@ -179,14 +179,14 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::proxy::find_proxy;
 
-    fn check_with_variables(expected: Expected, program: ProxyUser, variables: &str) -> FactResult<Verdict> {
+    fn check_with_variables(expected: Expected, program: ProxiedProgram, variables: &str) -> FactResult<Verdict> {
         let file = TextFile::new("proxy.conf", variables);
         let proxy = find_proxy(program, &parse_environment_file(&file)).unwrap();
         evaluate(&given!(expected; proxies = vec![proxy]))
     }
 
     /// Evaluates the check with this NO_PROXY, and asserts that the result does not show the proxy's password.
-    fn check_with_no_proxy(cni: &str, program: ProxyUser, no_proxy: &str) -> FactResult<Verdict> {
+    fn check_with_no_proxy(cni: &str, program: ProxiedProgram, no_proxy: &str) -> FactResult<Verdict> {
         let variables = format!("https_proxy=http://me:hunter2@proxy:3128\nNO_PROXY={no_proxy}");
         let result = check_with_variables(worker_with_cni(cni), program, &variables);
         assert!(!format!("{result:?}").contains("hunter2"));
@@ -195,7 +195,7 @@ mod tests {
 
     #[test]
     fn the_runtime_must_exclude_the_whole_service_subnet() {
-        let check = |cni, no_proxy| check_with_no_proxy(cni, ProxyUser::Runtime, no_proxy);
+        let check = |cni, no_proxy| check_with_no_proxy(cni, ProxiedProgram::Runtime, no_proxy);
         assert_verdict(check("calico", "localhost, 10.0.0.0/8"), Pass, "excluded");
         for partial in ["10.96.0.0/16", "10.*", "10.96.0.1"] {
             assert_verdict(check("calico", partial), Fail, "proxy.conf:2 sets NO_PROXY without it");
@@ -209,13 +209,13 @@ mod tests {
             service_subnets: vec![],
             ..worker_with_cni("calico")
         };
-        let result = check_with_variables(expected, ProxyUser::Runtime, "HTTPS_PROXY=p");
+        let result = check_with_variables(expected, ProxiedProgram::Runtime, "HTTPS_PROXY=p");
         assert_verdict(result, Fail, "traffic for the service subnet");
     }
 
     #[test]
     fn names_match_as_in_go() {
-        let check = |no_proxy| check_with_no_proxy("flannel", ProxyUser::Kubelet, no_proxy);
+        let check = |no_proxy| check_with_no_proxy("flannel", ProxiedProgram::Kubelet, no_proxy);
         for entry in [
             "*",
             "API.example",

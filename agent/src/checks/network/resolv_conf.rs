@@ -5,8 +5,8 @@ use crate::facts::dns::{NameServer, SYSTEMD_RESOLV_CONF};
 
 pub const CHECK: Check = Check {
     id: "network.resolv-conf",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Frequent,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryRun,
     title: "The kubelet's resolv.conf exists, and will not make CoreDNS loop",
     why: "The kubelet takes the pods' DNS servers from the file that its setting `resolvConf` names. It starts no pod \
           if that file is missing, which can happen when a joining node inherits the first node's path. CoreDNS \
@@ -24,7 +24,7 @@ const RESOLVED_STUB: &str = "127.0.0.53";
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let resolv_conf = facts.pod_resolver()?;
     let path = &resolv_conf.path;
-    let path_origin = format!("the path comes from {}", resolv_conf.chosen_by);
+    let path_origin = format!("the path comes from {}", resolv_conf.path_origin);
 
     let Some(servers) = &resolv_conf.servers else {
         if path.is_empty() {
@@ -66,12 +66,12 @@ fn check_not_loopback(server: &NameServer, path_origin: &str) -> Option<Verdict>
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::dns::{PodResolver, parse_name_servers};
+    use crate::facts::dns::{PodResolvConf, parse_name_servers};
 
     fn check_with_file(text: Option<&str>) -> FactResult<Verdict> {
-        let resolv_conf = PodResolver {
+        let resolv_conf = PodResolvConf {
             path: "/r".into(),
-            chosen_by: "the first node".into(),
+            path_origin: "the first node".into(),
             servers: text.map(|text| parse_name_servers(&TextFile::new("/r", text))),
         };
         evaluate(&given!(worker(); pod_resolver = resolv_conf))

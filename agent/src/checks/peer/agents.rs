@@ -12,8 +12,8 @@ use crate::peer::protocol::BlockedTraffic;
 
 pub const CHECK: Check = Check {
     id: "peer.agents",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "The other nodes' agents answer",
     why: "The `peer` checks test the network between nodes and look for cloned hosts, so they need `joinwright-agent` \
           running at the other end. Every node contacts all control planes and etcd members. A worker also contacts \
@@ -34,7 +34,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     for peer_probe in &probes.peers {
         let peer = &peer_probe.peer;
         match &peer_probe.result {
-            Ok(result) if is_revoked(probes, &result.hello.key_fingerprint) => problems.push(revoked_peer(peer)),
+            Ok(result) if is_revoked(probes, &result.check_in.key_fingerprint) => problems.push(revoked_peer(peer)),
             Ok(_) => {}
             Err(error) => problems.push(explain_failed_probe(facts, probes, peer, error)),
         }
@@ -50,13 +50,13 @@ fn is_revoked(probes: &PeerProbes, key_fingerprint: &str) -> bool {
         .peers
         .iter()
         .filter_map(|peer_probe| peer_probe.result.as_ref().ok())
-        .any(|result| result.hello.reply.revoked_keys.contains(key_fingerprint))
+        .any(|result| result.check_in.reply.revoked_keys.contains(key_fingerprint))
 }
 
 fn revoked_peer(peer: &ClusterNode) -> Verdict {
     let name = &peer.name;
     let advice = format!("Deliver the latest bundles to this host and to {name}.");
-    Verdict::fail(format!("{name}'s certificate has been revoked"), advice).caused_by_peer_if(true)
+    Verdict::fail(format!("{name}'s certificate has been revoked"), advice).only_warn_in_bootstrap()
 }
 
 fn agent_port(facts: &Facts) -> u16 {
@@ -76,7 +76,7 @@ fn explain_failed_probe(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
         ),
         RequestError::UnknownCa | RequestError::ServerCertificate(_) | RequestError::NotTls => {
             let summary = format!("the server on port {port} of {name} is not its agent: {error}");
-            Verdict::fail(summary, format!("Deliver the latest bundle to {name}.")).caused_by_peer_if(true)
+            Verdict::fail(summary, format!("Deliver the latest bundle to {name}.")).only_warn_in_bootstrap()
         }
         RequestError::ClientCertificate(_) => {
             let summary = format!("{name}'s agent does not accept this host: {error}");
@@ -84,7 +84,7 @@ fn explain_failed_probe(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
             // This counts as the peer's problem, because the pki checks fail if this host's certificate is at fault.
             Verdict::fail(summary, advice)
                 .caused_by_check("pki")
-                .caused_by_peer_if(true)
+                .only_warn_in_bootstrap()
         }
         _ => {
             let advice = "On that node, run `joinwright-agent bootstrap BUNDLE`, or if it has joined, \
@@ -134,7 +134,7 @@ fn explain_blocked_port(
     };
     // A blocked agent need not stop `bootstrap`, because any step that needs the agent waits for it. A missing route
     // does stop `bootstrap`.
-    verdict.caused_by_peer_if(has_route)
+    verdict.only_warn_in_bootstrap_if(has_route)
 }
 
 /// Finds a firewall rule on the peer that blocks its agent's port. This node cannot connect to ask, but the peer

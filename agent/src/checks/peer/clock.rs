@@ -3,14 +3,14 @@
 use joinwright_model::plan::ClusterNode;
 use time::Duration;
 
-use super::common::{Wording, check_each_peer};
+use super::common::{SummaryPhrases, check_each_peer};
 use crate::checks::prelude::*;
 use crate::peer::probing::ProbeResult;
 
 pub const CHECK: Check = Check {
     id: "peer.clock",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "This host's clock agrees with those of the other nodes",
     why: "Certificates, tokens and leases depend on the hosts' clocks agreeing. This check asks the other nodes' \
           agents for their time, so it works before there is an API server. It warns if the difference is over one \
@@ -26,7 +26,7 @@ const WARN_ABOVE: Duration = Duration::seconds(1);
 const FAIL_ABOVE: Duration = Duration::minutes(1);
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
-    let phrases = Wording {
+    let phrases = SummaryPhrases {
         activity: "comparing clocks",
         pass_prefix: "the clock agrees to within a second with",
     };
@@ -36,7 +36,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 }
 
 fn check_clock(facts: &Facts, peer: &ClusterNode, result: &ProbeResult) -> Option<Verdict> {
-    let peer_is_ahead_by = result.hello.clock_offset;
+    let peer_is_ahead_by = result.check_in.clock_offset;
     let difference = peer_is_ahead_by.abs();
     if difference <= WARN_ABOVE {
         return None;
@@ -53,8 +53,11 @@ fn check_clock(facts: &Facts, peer: &ClusterNode, result: &ProbeResult) -> Optio
     // `bootstrap` can go on in two cases. If the peer is a worker, no node depends on its clock. If this node is a
     // worker and the peer has not joined, this clock is compared again before the join, with a joined control plane.
     let can_do_without_peer =
-        peer.roles.is_worker_only() || (facts.expected.roles.is_worker_only() && !result.hello.reply.has_joined);
-    Some(Verdict::fail_or_warn(difference > FAIL_ABOVE, summary, CHECK.fix).caused_by_peer_if(can_do_without_peer))
+        peer.roles.is_worker_only() || (facts.expected.roles.is_worker_only() && !result.check_in.reply.has_joined);
+    Some(
+        Verdict::fail_or_warn(difference > FAIL_ABOVE, summary, CHECK.fix)
+            .only_warn_in_bootstrap_if(can_do_without_peer),
+    )
 }
 
 #[cfg(test)]
@@ -65,7 +68,7 @@ mod tests {
 
     fn check_with_peer_ahead_by(milliseconds: i64) -> FactResult<Verdict> {
         evaluate(&facts_after_probe(|result| {
-            result.hello.clock_offset = Duration::milliseconds(milliseconds)
+            result.check_in.clock_offset = Duration::milliseconds(milliseconds)
         }))
     }
 

@@ -8,7 +8,7 @@ use crate::facts::expected::Expected;
 use crate::peer::probing::{PathResult, ProbeResult};
 
 /// The parts of the messages of [`check_each_peer`] that differ between checks.
-pub struct Wording {
+pub struct SummaryPhrases {
     /// What the check does, for the message "{activity} needs w1's agent".
     pub activity: &'static str,
     /// The start of the summary of a pass: "{pass_prefix} 3 peers".
@@ -19,7 +19,7 @@ pub struct Wording {
 /// agent could not be probed gives the status `unknown`.
 pub fn check_each_peer(
     facts: &Facts,
-    Wording { activity, pass_prefix }: Wording,
+    SummaryPhrases { activity, pass_prefix }: SummaryPhrases,
     find_problems: impl Fn(&ClusterNode, &ProbeResult) -> Vec<Verdict>,
 ) -> FactResult<Verdict> {
     let peer_probes = &facts.peer_probes()?.peers;
@@ -36,7 +36,7 @@ pub fn check_each_peer(
 
         // A joined node only warns about a peer that has not joined. That peer's own `bootstrap` finds the same
         // problem, and stops.
-        let only_warns = facts.expected.has_joined() && !result.hello.reply.has_joined;
+        let only_warns = facts.expected.has_joined() && !result.check_in.reply.has_joined;
         for mut problem in find_problems(peer, result) {
             if only_warns && problem.status == Status::Fail {
                 problem.status = Status::Warn;

@@ -2,15 +2,15 @@
 
 use joinwright_model::plan::ClusterNode;
 
-use super::common::{Wording, check_each_peer, sender_and_receiver};
+use super::common::{SummaryPhrases, check_each_peer, sender_and_receiver};
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
 use crate::peer::probing::{PathResult, PathStatus, ProbeResult};
 
 pub const CHECK: Check = Check {
     id: "peer.mtu",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "Full-size packets pass between this node and the other nodes",
     why: "If small packets arrive but large ones are dropped silently, ping works while TLS handshakes and pod \
           traffic hang. The nodes' agents send each other packets as large as the interface's MTU, over TCP and on \
@@ -23,7 +23,7 @@ pub const CHECK: Check = Check {
 };
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
-    let phrases = Wording {
+    let phrases = SummaryPhrases {
         activity: "sending full-size packets",
         pass_prefix: "full-size packets pass, to and from",
     };
@@ -43,10 +43,10 @@ fn check_peer(expected: &Expected, peer: &ClusterNode, result: &ProbeResult) -> 
 /// the CNI's tunnel.
 fn check_path(expected: &Expected, peer: &ClusterNode, path: &PathResult) -> Option<Verdict> {
     let (sender, receiver) = sender_and_receiver(expected, peer, path);
-    let sent = &path.sent;
+    let sent = &path.sender_report;
 
     match &path.status {
-        PathStatus::Mtu(largest_received) => {
+        PathStatus::SizeLimited(largest_received) => {
             let summary = format!(
                 "the path from {sender} to {receiver} does not carry {sender}'s MTU: full-size packets are lost"
             );

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use joinwright_model::plan::ClusterNode;
 use joinwright_model::report::Status;
 
-use super::common::{Wording, check_each_peer, sender_and_receiver};
+use super::common::{SummaryPhrases, check_each_peer, sender_and_receiver};
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
 use crate::host::network::reachability::Reachability;
@@ -15,8 +15,8 @@ use crate::peer::protocol::{BlockedTraffic, Probe};
 
 pub const CHECK: Check = Check {
     id: "peer.paths",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "Test packets pass between this node and the other nodes, on each required port and in each direction",
     why: "A security group, a hypervisor or a switch can filter traffic where neither host can see it. So the agent \
           on one node sends test packets to a port, while the agent on the other node watches for them. This works \
@@ -29,7 +29,7 @@ pub const CHECK: Check = Check {
 };
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
-    let phrases = Wording {
+    let phrases = SummaryPhrases {
         activity: "sending packets",
         pass_prefix: "every path is open, to and from",
     };
@@ -41,7 +41,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 
 /// Checks one path, and explains it if it is blocked.
 fn check_path(facts: &Facts, peer: &ClusterNode, result: &ProbeResult, path: &PathResult) -> Option<Verdict> {
-    let probe = path.sent.probe;
+    let probe = path.sender_report.probe;
     let ports = facts.expected.port_layout().ports();
     let port = ports.iter().find(|port| port.traffic == probe.traffic)?;
     let (sender, receiver) = sender_and_receiver(&facts.expected, peer, path);
@@ -52,7 +52,7 @@ fn check_path(facts: &Facts, peer: &ClusterNode, result: &ProbeResult, path: &Pa
 
     let observation = match &path.status {
         // peer.mtu reports a path on which only small packets arrive.
-        PathStatus::Open | PathStatus::Mtu(_) => return None,
+        PathStatus::Open | PathStatus::SizeLimited(_) => return None,
         PathStatus::NotTested(reason) => {
             return Some(FactError::new(format!("{description} was not tried: {reason}")).into());
         }
@@ -65,7 +65,7 @@ fn check_path(facts: &Facts, peer: &ClusterNode, result: &ProbeResult, path: &Pa
     let blocked_path = BlockedPath {
         expected: &facts.expected,
         peer,
-        peer_has_joined: result.hello.reply.has_joined,
+        peer_has_joined: result.check_in.reply.has_joined,
         path,
         description,
         status: if port.is_optional { Status::Warn } else { Status::Fail },
@@ -163,7 +163,7 @@ impl BlockedPath<'_> {
             let is_new_worker = !self.peer_has_joined && self.peer.roles.is_worker_only();
             return self
                 .blocked_on_host(self.peer.name.as_str(), rule)
-                .caused_by_peer_if(is_new_worker);
+                .only_warn_in_bootstrap_if(is_new_worker);
         }
         // The rules were evaluated for the sender's node address, so they say nothing about packets from another one.
         if let Some(source) = self.unexpected_source_address() {
@@ -182,7 +182,7 @@ impl BlockedPath<'_> {
 
     /// The source address of the packets, if it is not one of the sender's node addresses.
     fn unexpected_source_address(&self) -> Option<IpAddr> {
-        let source = self.path.sent.source?;
+        let source = self.path.sender_report.source?;
         let is_node_address = if self.path.is_outbound {
             self.expected.addresses.contains(&source)
         } else {

@@ -6,7 +6,7 @@ use joinwright_model::ports::Traffic;
 use crate::checks::fixture::{links, worker};
 use crate::facts::Facts;
 use crate::facts::peer_probes::{PeerProbes, ProbedPeer};
-use crate::peer::probing::{HelloResult, PathResult, PathStatus, ProbeResult};
+use crate::peer::probing::{CheckInResult, PathResult, PathStatus, ProbeResult};
 use crate::peer::protocol::{Probe, SentProbe};
 
 /// The facts of w1, which has no firewall, after it has probed cp1. The result has no problem until `change` edits it.
@@ -39,14 +39,14 @@ fn successful_result() -> ProbeResult {
         largest_packet: 1500,
     };
     ProbeResult {
-        hello: HelloResult {
+        check_in: CheckInResult {
             reply: Default::default(),
             key_fingerprint: String::new(),
             clock_offset: time::Duration::ZERO,
         },
         paths: vec![PathResult {
             is_outbound: true,
-            sent,
+            sender_report: sent,
             status: PathStatus::Open,
         }],
         full_size_tcp_works: Ok(true),

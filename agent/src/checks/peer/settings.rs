@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use joinwright_model::immutable::{self, ImmutableSetting};
 use joinwright_model::plan::{ClusterNode, Plan};
 
-use super::common::{Wording, check_each_peer};
+use super::common::{SummaryPhrases, check_each_peer};
 use crate::checks::prelude::*;
 use crate::peer::probing::ProbeResult;
 
 pub const CHECK: Check = Check {
     id: "peer.settings",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "The other nodes' bundles have the same cluster-wide settings as this node's",
     why: "`joinwright render` makes each node's files, its bundle, from the cluster file (the YAML file that \
           describes the cluster). A bundle that was rendered from an older cluster file, or from a teammate's copy, \
@@ -24,8 +24,12 @@ pub const CHECK: Check = Check {
 };
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
-    let local_settings = facts.expected.plan().map(Plan::shared_settings).unwrap_or_default();
-    let phrases = Wording {
+    let local_settings = facts
+        .expected
+        .plan()
+        .map(Plan::cluster_wide_settings)
+        .unwrap_or_default();
+    let phrases = SummaryPhrases {
         activity: "comparing settings",
         pass_prefix: "the settings match those of",
     };
@@ -47,14 +51,16 @@ fn compare_settings(
 
     let mut problems = Vec::new();
     for (key, local_value) in local_settings {
-        if let Some(peer_value) = result.hello.reply.settings.get(key)
+        if let Some(peer_value) = result.check_in.reply.settings.get(key)
             && peer_value != local_value
         {
             // Only an immutable, cluster-wide setting must agree. Other settings differ while new bundles are being
             // delivered.
             let must_agree = immutable::find_setting(key).is_some_and(ImmutableSetting::is_cluster_wide);
             let summary = describe_difference(key, local_value, peer, peer_value);
-            problems.push(Verdict::fail_or_warn(must_agree, summary, CHECK.fix).caused_by_peer_if(can_do_without_peer));
+            problems.push(
+                Verdict::fail_or_warn(must_agree, summary, CHECK.fix).only_warn_in_bootstrap_if(can_do_without_peer),
+            );
         }
     }
     problems
@@ -89,7 +95,7 @@ mod tests {
 
     fn check_with_peer_setting(key: &str, value: &str) -> FactResult<Verdict> {
         evaluate(&facts_after_probe(|result| {
-            result.hello.reply.settings.insert(key.into(), value.into());
+            result.check_in.reply.settings.insert(key.into(), value.into());
         }))
     }
 

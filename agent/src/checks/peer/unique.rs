@@ -1,7 +1,7 @@
 //! Checks that no other machine in the cluster is a clone of this one.
 //!
-//! Each agent reports its host's identifiers to the control planes' agents. Their reply (`HelloReply`) lists any other
-//! machine that has the same.
+//! Each agent reports its host's identifiers to the control planes' agents. Their reply (`CheckInReply`) lists any
+//! other machine that has the same.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +9,12 @@ use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::peer::protocol::{HelloReply, IdentityConflict, SharedIdentifier};
+use crate::peer::protocol::{CheckInReply, IdentityConflict, SharedIdentifier};
 
 pub const CHECK: Check = Check {
     id: "peer.unique",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "No other agent has this host's name, machine-id, product UUID, MAC or address",
     why: "Two hosts that are cloned from one image can share ids that must be unique, which breaks the pod network or \
           makes them share a Node. If both start together, the API server shows that only after both have joined. So \
@@ -36,11 +36,11 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
     let probes = facts.peer_probes()?;
 
-    let mut replies: Vec<&HelloReply> = probes
+    let mut replies: Vec<&CheckInReply> = probes
         .peers
         .iter()
         .filter_map(|peer_probe| peer_probe.result.as_ref().ok())
-        .map(|result| &result.hello.reply)
+        .map(|result| &result.check_in.reply)
         .collect();
     // Only a control plane's bundle lists every node.
     let has_probed_every_node =
@@ -122,7 +122,7 @@ fn advice_for_identifier(identifier: SharedIdentifier) -> &'static str {
 
 /// Gives an `unknown` unless a control plane has compared this host with every node. After the join, the nodes that
 /// have not reported to that control plane are ignored.
-fn check_all_nodes_were_compared(expected: &Expected, replies: &[&HelloReply]) -> Option<Verdict> {
+fn check_all_nodes_were_compared(expected: &Expected, replies: &[&CheckInReply]) -> Option<Verdict> {
     // Each control plane lists the nodes that have not reported to it. The shortest list counts.
     let Some(unreported) = replies
         .iter()

@@ -8,8 +8,8 @@ use crate::facts::pki::CertificateFile;
 
 pub const CHECK: Check = Check {
     id: "pki.chain",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "Each certificate is signed by its CA on this host",
     why: "Certificates that are left from an earlier cluster have the right names and dates, but the wrong signature. \
           kubeadm stops when it finds them, and etcd's members refuse each other.",

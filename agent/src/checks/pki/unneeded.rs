@@ -3,12 +3,12 @@
 use joinwright_model::numbered_steps;
 
 use crate::checks::prelude::*;
-use crate::facts::unneeded_keys::KeyRemoval;
+use crate::facts::unneeded_keys::RemovalSafety;
 
 pub const CHECK: Check = Check {
     id: "pki.unneeded",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "The host has no key that its roles do not need",
     why: "Anyone who breaks into a worker that has a CA's key, or a key for etcd, controls the cluster. Such keys are \
           left behind when a node loses a role, or when someone copies /etc/kubernetes/pki to every host. This check \
@@ -23,17 +23,17 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let mut problems = Vec::new();
     for key in facts.unneeded_keys()? {
         let summary = format!("this host has keys that it does not need as {roles}");
-        let advice = removal_advice(&facts.expected.name, key.removal);
+        let advice = removal_advice(&facts.expected.name, key.removal_safety);
         problems.push(Verdict::fail(summary, advice).with_evidence(&key.path));
     }
     Ok(Verdict::pass(format!("this host has only the keys that it needs as {roles}")).or_worst_of(problems))
 }
 
 /// How to remove a key from this host, which is called `name`.
-fn removal_advice(name: &str, removal: KeyRemoval) -> String {
+fn removal_advice(name: &str, removal: RemovalSafety) -> String {
     match removal {
-        KeyRemoval::Safe => CHECK.fix.to_owned(),
-        KeyRemoval::EtcdStillRuns => numbered_steps(
+        RemovalSafety::Safe => CHECK.fix.to_owned(),
+        RemovalSafety::EtcdStillRuns => numbered_steps(
             &format!("{name} still runs etcd. To remove its member and its keys:"),
             [
                 format!("On another etcd member, run `joinwright-agent etcd remove {name}`."),
@@ -41,14 +41,14 @@ fn removal_advice(name: &str, removal: KeyRemoval) -> String {
                 format!("On {name}, run `joinwright-agent apply BUNDLE`."),
             ],
         ),
-        KeyRemoval::ControlPlaneStillRuns => numbered_steps(
+        RemovalSafety::ControlPlaneStillRuns => numbered_steps(
             &format!("{name} still runs a control plane. Give it that role again in the cluster file, or remove it:"),
             [
                 format!("On another control plane, run `joinwright-agent node remove {name}`."),
                 format!("On {name}, run `joinwright-agent reset`."),
             ],
         ),
-        KeyRemoval::MayBelongToOtherCluster => {
+        RemovalSafety::MayBelongToOtherCluster => {
             "Make sure that you have a copy of the keys elsewhere, and then delete them.".to_owned()
         }
     }

@@ -6,8 +6,8 @@ use crate::facts::runtime::ContainerdConfig;
 
 pub const CHECK: Check = Check {
     id: "runtime.cgroup-driver",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "The container runtime and the kubelet use the same cgroup driver, now and after a restart",
     why: "With different drivers the join succeeds, but pods restart every few minutes. This check reads the setting \
           that is in effect, because containerd ignores `SystemdCgroup = true` if it is in the wrong section, or if \
@@ -83,7 +83,7 @@ fn explain_wrong_driver(containerd: &ContainerdConfig, required_setting: &str, d
     }
 
     // The line number is 0 if the file does not have the key.
-    let location = containerd.file.location_of("SystemdCgroup");
+    let location = containerd.file.location_of_text("SystemdCgroup");
     if location.line > 0 {
         format!("{location} selects {driver}")
     } else {

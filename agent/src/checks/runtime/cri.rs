@@ -7,8 +7,8 @@ use crate::host::cri::{CriReply, RuntimeInfo};
 
 pub const CHECK: Check = Check {
     id: "runtime.cri",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "One container runtime answers CRI requests, now and after a reboot",
     why: "The kubelet starts nothing without a container runtime. Docker's containerd package comes with the CRI \
           plugin disabled, and kubeadm refuses to choose between two runtimes.",
@@ -92,7 +92,7 @@ fn find_containerd_config_problem(facts: &Facts) -> FactResult<Option<String>> {
     };
     match &containerd.effective {
         Ok(config) if config.cri_is_disabled => {
-            let line = containerd.file.location_of("disabled_plugins");
+            let line = containerd.file.location_of_text("disabled_plugins");
             Ok(Some(format!("{line} disables the CRI plugin")))
         }
         Ok(_) => Ok(None),

@@ -8,8 +8,8 @@ use crate::host::cri::RuntimeInfo;
 
 pub const CHECK: Check = Check {
     id: "runtime.pause-image",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "The container runtime's pause image is the one that kubeadm pulls",
     why: "The runtime chooses the pause image itself, and ignores kubeadm's image repository. On a host that reaches \
           only a mirror, or no internet at all, kubeadm's pull succeeds but no pod starts. So the runtime must be set \
@@ -68,7 +68,7 @@ fn describe_image(runtime: &RuntimeInfo, containerd: Option<&ContainerdConfig>, 
     let mut evidence = Vec::new();
     if let Some(containerd) = containerd {
         // The line number is 0 if the file does not have the key.
-        let location = containerd.file.location_of("sandbox");
+        let location = containerd.file.location_of_text("sandbox");
         if location.line > 0 {
             evidence.push(format!("see {location}"));
         }

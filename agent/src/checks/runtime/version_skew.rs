@@ -6,8 +6,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "runtime.version-skew",
-    bootstrap_gates: Gate::HOST_AND_LATER,
-    schedule: Schedule::Slow,
+    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    service_schedule: Schedule::EveryTenthRun,
     title: "kubeadm and the kubelet are within the allowed version skew of the cluster",
     why: "A node must join with the minor version of kubeadm that last created or upgraded the cluster. The kubelet \
           may be up to three minor versions older than the API server, and never newer. This check compares both \
@@ -92,7 +92,7 @@ mod tests {
     fn check_with(expected: Expected, kubeadm: &str, kubelet: &str, api_server: Option<&str>) -> FactResult<Verdict> {
         let server = ApiServerInfo {
             version: api_server.map(|version| version.parse().unwrap()),
-            clock_lead: None,
+            clock_ahead_by: None,
         };
         evaluate(&given!(expected;
             kubeadm_version = kubeadm.parse().ok(),

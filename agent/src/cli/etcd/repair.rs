@@ -18,7 +18,7 @@ pub fn run(options: &RemovalOptions) -> Result<Exit> {
     let mut remover = MemberRemover::new(&cluster, needs_proof_that_member_is_gone);
 
     let every_member = |_: &Member| true;
-    let assessment = remover.assess(every_member)?;
+    let assessment = remover.assess_unresponsive_members(every_member)?;
     require_quorum(&assessment.status)?;
 
     let plan = plan_repair(assessment.unresponsive)?;
@@ -30,7 +30,7 @@ fn plan_repair(unresponsive: Vec<(Member, Liveness)>) -> Result<RemovalPlan> {
     let mut plan = RemovalPlan::default();
     for (member, liveness) in unresponsive {
         match liveness {
-            Liveness::Gone(evidence) => {
+            Liveness::ProvablyGone(evidence) => {
                 plan.to_remove
                     .push(MemberEntry::new(&member, MemberState::Gone, evidence, None));
             }

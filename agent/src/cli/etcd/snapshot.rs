@@ -49,10 +49,15 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let replies = facts.etcd_replies()?;
 
     // If the endpoints belong to different clusters, only the endpoint on this host is used.
-    let has_different_clusters = matches!(ClusterStatus::from_replies(replies), Err(ClusterStatusError::Split(_)));
+    let has_different_clusters = matches!(
+        ClusterStatus::from_replies(replies),
+        Err(ClusterStatusError::DifferentClusters(_))
+    );
     let mut usable_replies = replies.as_slice();
     if has_different_clusters
-        && let Some(local_reply) = replies.iter().find(|reply| facts.is_local_endpoint(&reply.url))
+        && let Some(local_reply) = replies
+            .iter()
+            .find(|reply| facts.is_loopback_or_on_this_host(&reply.url))
     {
         usable_replies = std::slice::from_ref(local_reply);
     }
@@ -109,7 +114,7 @@ fn choose_endpoint<'a>(facts: &Facts, status: &'a ClusterStatus) -> Result<(&'a 
         .filter_map(|member| member.url().zip(member.endpoint_status()))
         .filter(|(_, endpoint)| endpoint.gateway_error.is_none() && !is_corrupt(endpoint))
         .max_by_key(|(url, endpoint)| {
-            let is_local_in_quorum = endpoint.has_quorum() && facts.is_local_endpoint(url);
+            let is_local_in_quorum = endpoint.has_quorum() && facts.is_loopback_or_on_this_host(url);
             (endpoint.has_quorum(), is_local_in_quorum, endpoint.applied_index)
         })
         .context("no member can give a snapshot: each one's JSON gateway is off, or it is corrupt")

@@ -16,7 +16,7 @@ const FLAPPING_EVIDENCE: &str =
 
 /// Decides which status to show for each check, from its recent history.
 #[derive(Default)]
-pub struct Damper {
+pub struct FlapDamper {
     run_number: u64,
     history_by_check_id: BTreeMap<String, CheckHistory>,
 }
@@ -45,7 +45,7 @@ pub fn severity(status: Status) -> Status {
     status.max(Status::Pass)
 }
 
-impl Damper {
+impl FlapDamper {
     /// Replaces the findings of flapping checks with those to show, and returns the changes in what is shown.
     ///
     /// Only improvements are delayed. A check that gets worse is always shown immediately.
@@ -112,7 +112,7 @@ mod tests {
     ///
     /// Returns the statuses that are shown, in the same form, and the number of changes that were reported.
     fn damp_statuses(letters: &str) -> (String, usize) {
-        let mut damper = Damper::default();
+        let mut damper = FlapDamper::default();
         let mut shown = String::new();
         let mut change_count = 0;
         for letter in letters.chars() {

@@ -19,7 +19,7 @@ use joinwright_model::report::{Report, Status};
 
 use crate::host::locks;
 pub use command::{CheckerCommand, CheckerConfig};
-use damping::{Damper, StatusChange};
+use damping::{FlapDamper, StatusChange};
 pub use publish::Publisher;
 pub use report_cache::{CompletedRun, ReportCache};
 use scheduler::Scheduler;
@@ -46,7 +46,7 @@ fn run_checks_in_a_loop(commands: &Receiver<CheckerCommand>, reports: &ReportCac
         return;
     };
     let mut scheduler = Scheduler::new(first_config);
-    let mut damper = Damper::default();
+    let mut damper = FlapDamper::default();
 
     loop {
         let started_at = Instant::now();
@@ -83,7 +83,7 @@ fn run_checks_in_a_loop(commands: &Receiver<CheckerCommand>, reports: &ReportCac
 /// Runs the checks that are due, and passes the results to the journal, the Node and the report cache.
 fn run_and_publish(
     scheduler: &mut Scheduler,
-    damper: &mut Damper,
+    damper: &mut FlapDamper,
     reports: &ReportCache,
     publisher: &Publisher,
     started_at: Instant,

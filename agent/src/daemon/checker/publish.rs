@@ -50,7 +50,7 @@ impl Publisher {
     }
 
     /// Sets the condition to `Unknown`. Nothing is published after that.
-    pub fn stop(&self, facts: &Facts) {
+    pub fn publish_agent_stopped(&self, facts: &Facts) {
         let mut state = self.lock();
         state.is_stopped = true;
 

@@ -130,12 +130,12 @@ impl Scheduler {
 
     /// Whether `check` runs this time, although this is not a full run.
     fn is_due_between_full_runs(&self, check: &Check) -> bool {
-        if !check.schedule.is_slow() || self.is_failing(check) {
+        if !check.service_schedule.is_slow() || self.is_failing(check) {
             return true;
         }
         // A `SlowOnceSettled` check that warns is repeated in each of the first runs. Other nodes are likely to be
         // joining then, so its warning may soon clear.
-        check.schedule == Schedule::SlowOnceSettled
+        check.service_schedule == Schedule::EveryTenthRunOnceSettled
             && self.run_count < FULL_RUN_EVERY
             && self.last_status(check.id) > Status::Pass
     }
@@ -144,7 +144,7 @@ impl Scheduler {
     fn run_with_cached_units(&mut self, facts: &Facts, checks: &[&'static Check]) -> Verdicts {
         let needs_current_units = checks
             .iter()
-            .any(|check| check.schedule.is_slow() || self.is_failing(check));
+            .any(|check| check.service_schedule.is_slow() || self.is_failing(check));
         if !needs_current_units && let Some(units) = self.cached_units.take() {
             let _ = facts.cells.units.set(Ok(units));
         }
@@ -184,10 +184,10 @@ impl Scheduler {
 /// Lists the checks that the service runs at all, on a node that has or has not joined.
 fn scheduled_checks(has_joined: bool) -> Vec<&'static Check> {
     checks::all()
-        .filter(|check| match check.schedule {
+        .filter(|check| match check.service_schedule {
             Schedule::Never => false,
-            Schedule::FrequentOnceJoined => has_joined,
-            Schedule::Frequent | Schedule::Slow | Schedule::SlowOnceSettled => true,
+            Schedule::EveryRunOnceJoined => has_joined,
+            Schedule::EveryRun | Schedule::EveryTenthRun | Schedule::EveryTenthRunOnceSettled => true,
         })
         .collect()
 }

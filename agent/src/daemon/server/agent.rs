@@ -88,7 +88,7 @@ impl AgentServer {
     }
 
     /// Calls `read` with fresh `Facts` about this host, on a blocking thread so that other requests are still served.
-    pub(super) async fn read_host<T: Send + 'static>(
+    pub(super) async fn read_host_facts<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Facts) -> FactResult<T> + Send + 'static,
     ) -> Result<T, Refusal> {

@@ -16,7 +16,7 @@ use super::refusal::Refusal;
 use super::registry::{PeerRegistry, RegisteredHost};
 use super::state::{LocalHostSnapshot, ServerMode};
 use crate::peer::identity::PeerIdentity;
-use crate::peer::protocol::{AbsentNodes, BlockedTraffic, HelloReply, HelloRequest};
+use crate::peer::protocol::{BlockedTraffic, CheckInReply, CheckInRequest, NodesNotCheckedIn};
 
 /// How long this host's own ids are cached for periodic check-ins, of which hundreds may arrive in a second.
 const MAX_SNAPSHOT_AGE: Duration = Duration::from_secs(1);
@@ -30,8 +30,8 @@ pub async fn answer(
     server: &AgentServer,
     caller: &PeerIdentity,
     caller_address: IpAddr,
-    request: HelloRequest,
-) -> Result<HelloReply, Refusal> {
+    request: CheckInRequest,
+) -> Result<CheckInReply, Refusal> {
     let plan = server.plan();
     // A request that one of the caller's checks sends (`is_check`) gets fresh data. A periodic one may get cached data.
     let local_host = match recent_snapshot(server) {
@@ -58,9 +58,9 @@ pub async fn answer(
         state.waiting_peers.insert(caller.name.clone());
     }
 
-    let mut reply = HelloReply {
+    let mut reply = CheckInReply {
         unix_time_ms: (OffsetDateTime::now_utc().unix_timestamp_nanos() / 1_000_000) as i64,
-        settings: plan.shared_settings(),
+        settings: plan.cluster_wide_settings(),
         is_waiting: server.state.mode == ServerMode::Temporary,
         has_joined: local_host.has_joined,
         conflicts: registration.conflicts,
@@ -90,7 +90,7 @@ fn recent_snapshot(server: &AgentServer) -> Option<LocalHostSnapshot> {
 /// Reads this host's ids and registers this host, so that callers are compared with this host too.
 async fn register_local_host(server: &AgentServer) -> Result<LocalHostSnapshot, Refusal> {
     let (host_ids, has_joined) = server
-        .read_host(|facts| Ok((facts.machine_identity()?, facts.expected.has_joined())))
+        .read_host_facts(|facts| Ok((facts.host_identifiers()?, facts.expected.has_joined())))
         .await?;
     let snapshot = LocalHostSnapshot {
         read_at: Instant::now(),
@@ -120,13 +120,13 @@ async fn register_local_host(server: &AgentServer) -> Result<LocalHostSnapshot, 
 }
 
 /// Counts the nodes in the bundle that have not checked in here, and names the first few.
-fn find_nodes_not_checked_in(plan: &Plan, registry: &PeerRegistry) -> AbsentNodes {
+fn find_nodes_not_checked_in(plan: &Plan, registry: &PeerRegistry) -> NodesNotCheckedIn {
     let missing_names = plan
         .peers
         .iter()
         .map(|peer| peer.name.as_str())
         .filter(|name| !registry.contains(name));
-    AbsentNodes {
+    NodesNotCheckedIn {
         count: missing_names.clone().count(),
         names: missing_names.take(MAX_MISSING_NAMES).map(str::to_owned).collect(),
     }

@@ -15,7 +15,7 @@ use super::state::ServerMode;
 use crate::facts::peer_probes::sample_peers;
 use crate::facts::{FactResult, Facts};
 use crate::peer::client::PeerClient;
-use crate::peer::protocol::{HelloRequest, IdentityConflict};
+use crate::peer::protocol::{CheckInRequest, IdentityConflict};
 
 const INTERVAL_BEFORE_JOIN: Duration = Duration::from_secs(15);
 const INTERVAL_AFTER_JOIN: Duration = Duration::from_secs(60);
@@ -71,7 +71,7 @@ async fn check_in_once(server: &AgentServer, peer: &ClusterNode) -> Option<Check
     let recipient = peer.clone();
     let firewall_read_lock = server.firewall_read_lock.lock().await;
     let (request, has_joined) = server
-        .read_host(move |facts| Ok((build_request(facts, &recipient, mode)?, facts.expected.has_joined())))
+        .read_host_facts(move |facts| Ok((build_request(facts, &recipient, mode)?, facts.expected.has_joined())))
         .await
         .ok()?;
     drop(firewall_read_lock);
@@ -81,7 +81,7 @@ async fn check_in_once(server: &AgentServer, peer: &ClusterNode) -> Option<Check
         plan: server.plan(),
         peer,
     };
-    let (_connection, result) = client.send_hello(&request).await.ok()?;
+    let (_connection, result) = client.send_check_in(&request).await.ok()?;
     let reply = result.reply;
 
     if peer.roles.has(Role::ControlPlane) {
@@ -94,8 +94,8 @@ async fn check_in_once(server: &AgentServer, peer: &ClusterNode) -> Option<Check
 }
 
 /// Builds a check-in. Fails if this host lacks the bundle's address, as the bundle may then be another host's.
-fn build_request(facts: &Facts, recipient: &ClusterNode, mode: ServerMode) -> FactResult<HelloRequest> {
-    facts.ensure_may_send_packets()?;
+fn build_request(facts: &Facts, recipient: &ClusterNode, mode: ServerMode) -> FactResult<CheckInRequest> {
+    facts.ensure_host_has_bundle_address()?;
 
     // Once kube-proxy runs, the firewall has too many rules to read at every check-in.
     let has_many_rules = facts.expected.has_joined() && facts.expected.roles.runs_kubelet();
@@ -105,12 +105,12 @@ fn build_request(facts: &Facts, recipient: &ClusterNode, mode: ServerMode) -> Fa
         facts.blocked_traffic_with_peer(recipient).unwrap_or_default()
     };
 
-    Ok(HelloRequest {
-        host_ids: facts.machine_identity()?,
+    Ok(CheckInRequest {
+        host_ids: facts.host_identifiers()?,
         // This tells the peer that the sender is a `check --wait` command, and not the service.
         is_waiting: mode == ServerMode::Temporary,
         blocked_traffic: blocked_by_firewall,
-        ..HelloRequest::default()
+        ..CheckInRequest::default()
     })
 }
 

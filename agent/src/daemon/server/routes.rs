@@ -26,7 +26,7 @@ use crate::peer::membership_query;
 use crate::peer::packets::PacketWatcher;
 use crate::peer::probing::{probes_between, send_probes};
 use crate::peer::protocol::{
-    self, BlockedTraffic, HelloReply, HelloRequest, MAX_PROBES, MAX_REQUEST_BYTES, Membership, MembershipState,
+    self, BlockedTraffic, CheckInReply, CheckInRequest, MAX_PROBES, MAX_REQUEST_BYTES, Membership, MembershipState,
     ProbeRequest, SeenProbe, SentProbe,
 };
 
@@ -104,17 +104,17 @@ impl Connection {
     async fn dispatch(&self, route: &str, body: &[u8]) -> Result<Vec<u8>, Refusal> {
         match route {
             report::ROUTE => to_json(&self.latest_report(body)?),
-            protocol::HELLO_ROUTE => to_json(&self.answer_check_in(parse(body)?).await?),
+            protocol::CHECK_IN_ROUTE => to_json(&self.answer_check_in(parse(body)?).await?),
             protocol::ECHO_ROUTE => to_json(&parse::<String>(body)?),
-            protocol::WATCH_ROUTE => {
+            protocol::WATCH_FOR_PROBES_ROUTE => {
                 self.watch_for_probes(parse(body)?).await;
                 to_json(&())
             }
-            protocol::SEEN_ROUTE => to_json(&self.received_probes().await),
-            protocol::SEND_ROUTE => to_json(&self.send_probes(parse(body)?).await),
-            protocol::RULES_ROUTE => to_json(&self.traffic_blocked_for_caller().await?),
+            protocol::SEEN_PROBES_ROUTE => to_json(&self.received_probes().await),
+            protocol::SEND_PROBES_ROUTE => to_json(&self.send_probes(parse(body)?).await),
+            protocol::BLOCKED_TRAFFIC_ROUTE => to_json(&self.traffic_blocked_for_caller().await?),
             protocol::MEMBERSHIP_ROUTE => to_json(&self.membership_state(parse(body)?).await?),
-            protocol::ETCD_DATA_ROUTE => to_json(&self.server.read_host(search_for_etcd_data).await?),
+            protocol::ETCD_DATA_ROUTE => to_json(&self.server.read_host_facts(search_for_etcd_data).await?),
             protocol::JOIN_CERTIFICATE_ROUTE => {
                 let public_key: String = parse(body)?;
                 let leases = self.server.state.leases.clone();
@@ -128,8 +128,8 @@ impl Connection {
                 self.serve_as_control_plane(move |facts, _| control_plane::read_nodes(facts, names))
                     .await
             }
-            protocol::LABEL_ROUTE => self.serve_as_control_plane(control_plane::label_node).await,
-            protocol::LEAVE_ROUTE => {
+            protocol::LABEL_NODE_ROUTE => self.serve_as_control_plane(control_plane::label_node).await,
+            protocol::DELETE_NODE_ROUTE => {
                 let machine_id: String = parse(body)?;
                 let leases = self.server.state.leases.clone();
                 self.serve_as_control_plane(move |facts, peer| {
@@ -156,7 +156,7 @@ impl Connection {
         Ok(latest)
     }
 
-    async fn answer_check_in(&self, request: HelloRequest) -> Result<HelloReply, Refusal> {
+    async fn answer_check_in(&self, request: CheckInRequest) -> Result<CheckInReply, Refusal> {
         let is_from_a_check = request.is_check;
         let reply = check_in_handler::answer(&self.server, &self.caller, self.caller_address, request).await?;
 
@@ -213,7 +213,7 @@ impl Connection {
         let _firewall_read_lock = self.server.firewall_read_lock.lock().await;
         let caller = self.caller.clone();
         self.server
-            .read_host(move |facts| facts.blocked_traffic_with(&caller.roles, &caller.addresses))
+            .read_host_facts(move |facts| facts.blocked_traffic_with(&caller.roles, &caller.addresses))
             .await
     }
 
@@ -223,11 +223,13 @@ impl Connection {
     /// etcd needs that, because its own bundle does not list every worker.
     async fn membership_state(&self, should_ask_workers: bool) -> Result<MembershipState, Refusal> {
         let plan = self.server.plan();
-        let mut state = self.server.read_host(Facts::membership_state).await?;
+        let mut state = self.server.read_host_facts(Facts::membership_state).await?;
 
         if should_ask_workers && state.kubernetes == Membership::Empty && plan.node.roles.has(Role::ControlPlane) {
             let worker_replies = membership_query::ask_workers(&self.server.tls, plan).await;
-            state.reported_by_worker = worker_replies.iter().find_map(|reply| reply.veto(InitTarget::Etcd));
+            state.reported_by_worker = worker_replies
+                .iter()
+                .find_map(|reply| reply.veto_against(InitTarget::Etcd));
             state.all_workers_answered = membership_query::all_workers_answered(plan, &worker_replies);
         }
         Ok(state)
@@ -245,7 +247,10 @@ impl Connection {
             handler(facts, peer)
         };
 
-        let handler_result = self.server.read_host(|facts| Ok(authorise_and_handle(facts))).await?;
+        let handler_result = self
+            .server
+            .read_host_facts(|facts| Ok(authorise_and_handle(facts)))
+            .await?;
         to_json(&handler_result?)
     }
 }
@@ -254,14 +259,14 @@ impl Drop for Connection {
     fn drop(&mut self) {
         if self.is_caller_fully_served.load(Ordering::Relaxed) {
             let mut state = self.server.state.lock();
-            state.satisfied_peers.insert(self.caller.name.clone());
+            state.fully_served_peers.insert(self.caller.name.clone());
         }
     }
 }
 
 /// Reads a request's body, up to the route's size limit.
 async fn read_body(route: &str, body: Incoming) -> Result<Bytes, Refusal> {
-    let max_bytes = if route == protocol::HELLO_ROUTE {
+    let max_bytes = if route == protocol::CHECK_IN_ROUTE {
         MAX_CHECK_IN_BYTES
     } else {
         MAX_REQUEST_BYTES

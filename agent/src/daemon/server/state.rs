@@ -47,7 +47,7 @@ pub struct MutableState {
     /// The peers that are running `check --wait` with a temporary server.
     pub waiting_peers: BTreeSet<String>,
     /// The peers whose checks have got all that they need from this agent.
-    pub satisfied_peers: BTreeSet<String>,
+    pub fully_served_peers: BTreeSet<String>,
 }
 
 /// What was last read from this host in order to answer a check-in.
@@ -86,6 +86,6 @@ impl ServerState {
 
     fn is_needed_by_a_peer(&self) -> bool {
         let state = self.lock();
-        state.is_listening && !state.waiting_peers.is_subset(&state.satisfied_peers)
+        state.is_listening && !state.waiting_peers.is_subset(&state.fully_served_peers)
     }
 }

@@ -6,7 +6,7 @@
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::numbered_steps;
 
-use crate::etcd::cluster_status::{ClusterStatus, MAX_LAG, MemberStatus};
+use crate::etcd::cluster_status::{ClusterStatus, MAX_LAG_ENTRIES, MemberStatus};
 use crate::etcd::wal::StoredIds;
 use crate::etcd::{Id, Member};
 
@@ -22,13 +22,13 @@ pub struct JoiningHost {
     /// Whether etcd has left any files, even if only from a failed start.
     pub has_data_files: bool,
     /// Whether etcd.service is running, or keeps trying to start.
-    pub is_started: bool,
+    pub is_running_or_starting: bool,
     /// Whether etcd.service is active, which it becomes once etcd is ready.
     pub is_serving: bool,
     pub is_enabled: bool,
     /// The `initial-cluster` in the override, a drop-in that a join adds to etcd.service. `None` if there is no
     /// override.
-    pub initial_cluster: Option<String>,
+    pub initial_cluster_override: Option<String>,
 }
 
 /// What a join does next.
@@ -52,7 +52,7 @@ pub enum JoinStep {
     Promote(Id),
     /// Keep etcd from ever starting without its data, by overriding `initial-cluster` with
     /// [`JoiningHost::self_only_initial_cluster`].
-    PreventEmptyStart,
+    PreventStartWithoutData,
     /// The member votes, and nothing is left to do.
     Done(Id),
 }
@@ -163,7 +163,7 @@ impl JoiningHost {
                 learner.label_with_urls()
             ));
         }
-        if self.has_data_files || self.is_started {
+        if self.has_data_files || self.is_running_or_starting {
             return JoinStep::MoveDataAside;
         }
         JoinStep::AddLearner
@@ -182,18 +182,18 @@ impl JoiningHost {
                 return JoinStep::MoveDataAside;
             }
             let all_members = self.full_initial_cluster(cluster);
-            if self.initial_cluster.as_ref() != Some(&all_members) {
+            if self.initial_cluster_override.as_ref() != Some(&all_members) {
                 return JoinStep::SetInitialCluster(all_members);
             }
         }
-        if !self.is_started || !self.is_enabled {
+        if !self.is_running_or_starting || !self.is_enabled {
             return JoinStep::StartEtcd;
         }
 
         let Some(endpoint) = listed.endpoint_status() else {
             return JoinStep::WaitForMember(describe_missing_reply(member));
         };
-        let has_caught_up = endpoint.has_leader && cluster.lag(listed).is_some_and(|lag| lag <= MAX_LAG);
+        let has_caught_up = endpoint.has_leader && cluster.lag(listed).is_some_and(|lag| lag <= MAX_LAG_ENTRIES);
         if member.is_learner && has_caught_up {
             return JoinStep::Promote(member.id);
         }
@@ -201,8 +201,8 @@ impl JoiningHost {
             return JoinStep::WaitForMember("this host's member has not caught up yet".to_owned());
         }
 
-        if self.initial_cluster != Some(self.self_only_initial_cluster()) {
-            return JoinStep::PreventEmptyStart;
+        if self.initial_cluster_override != Some(self.self_only_initial_cluster()) {
+            return JoinStep::PreventStartWithoutData;
         }
         JoinStep::Done(member.id)
     }
@@ -240,10 +240,10 @@ mod tests {
             stored_ids: None,
             min_raft_index: 0,
             has_data_files: false,
-            is_started: false,
+            is_running_or_starting: false,
             is_serving: false,
             is_enabled: false,
-            initial_cluster: None,
+            initial_cluster_override: None,
         }
     }
 
@@ -260,7 +260,7 @@ mod tests {
 
     fn running_host(cluster_id: u64, member_id: u64) -> JoiningHost {
         JoiningHost {
-            is_started: true,
+            is_running_or_starting: true,
             is_serving: true,
             is_enabled: true,
             ..stopped_host(cluster_id, member_id)
@@ -314,9 +314,9 @@ mod tests {
     fn a_voter_is_done_once_it_cannot_start_without_its_data() {
         let mut host = running_host(THIS_CLUSTER, 12);
         let cluster = build_cluster_status(&voters(2), &[11, 12]);
-        assert_eq!(host.next_step(&cluster), JoinStep::PreventEmptyStart);
+        assert_eq!(host.next_step(&cluster), JoinStep::PreventStartWithoutData);
 
-        host.initial_cluster = Some(host.self_only_initial_cluster());
+        host.initial_cluster_override = Some(host.self_only_initial_cluster());
         assert_eq!(host.next_step(&cluster), JoinStep::Done(Id(12)));
     }
 

@@ -105,7 +105,7 @@ impl<'a> MemberJoin<'a> {
         if listed_member.is_none_or(|listed| listed.member.is_learner) {
             changes.push("promote the learner once it has caught up".to_owned());
         }
-        if step == JoinStep::PreventEmptyStart {
+        if step == JoinStep::PreventStartWithoutData {
             changes.push("configure etcd not to start without its data".to_owned());
         }
         Ok(changes)
@@ -186,7 +186,7 @@ impl<'a> MemberJoin<'a> {
                 self.record_change("enabled and started etcd".to_owned())
             }
             JoinStep::Promote(id) => self.promote(status, id),
-            JoinStep::PreventEmptyStart => {
+            JoinStep::PreventStartWithoutData => {
                 self.unit.set_initial_cluster(&host.self_only_initial_cluster())?;
                 self.record_change("configured etcd not to start without its data".to_owned())
             }

@@ -26,7 +26,7 @@ pub enum Liveness {
     /// There is no sign of life, but no proof that it is gone either.
     LooksGone(Vec<String>),
     /// It is provably gone, so `etcd repair` may remove it.
-    Gone(Vec<String>),
+    ProvablyGone(Vec<String>),
 }
 
 /// Two samples of the cluster's status, a moment apart, whose byte counters show which members still send traffic.
@@ -159,7 +159,7 @@ fn liveness_from_report(
                     "its host reports no data for it in {}",
                     join(&report.searched, " or ")
                 ));
-                return Liveness::Gone(evidence);
+                return Liveness::ProvablyGone(evidence);
             }
         },
     };
@@ -174,7 +174,7 @@ fn liveness_from_report(
     }
     let seconds = LEARNER_GRACE_PERIOD.as_secs();
     evidence.push(format!("it is a learner, and did not start within {seconds} s"));
-    Liveness::Gone(evidence)
+    Liveness::ProvablyGone(evidence)
 }
 
 #[cfg(test)]
@@ -188,7 +188,7 @@ mod tests {
 
     /// Builds two samples, between which the leader receives raft messages from `sender_ids`.
     fn sample_pair(members: &[Member], live_ids: &[u8], sender_ids: &[u8]) -> SamplePair {
-        let mut replies = build_replies(members, live_ids);
+        let mut replies = replies_with_live_members(members, live_ids);
         replies[0] = edit_metrics(replies[0].clone(), |metrics| {
             metrics.received_bytes = sender_ids.iter().map(|id| (Id((*id).into()), 1.0)).collect();
         });
@@ -248,8 +248,8 @@ mod tests {
             ..EtcdDataReport::default()
         };
 
-        assert!(matches!(given(no_data()), Liveness::Gone(_)));
-        assert!(matches!(given(data_of(99)), Liveness::Gone(_)));
+        assert!(matches!(given(no_data()), Liveness::ProvablyGone(_)));
+        assert!(matches!(given(data_of(99)), Liveness::ProvablyGone(_)));
         assert!(matches!(given(data_of(13)), Liveness::LooksGone(_)));
         assert!(matches!(given(Ok(unmounted)), Liveness::LooksGone(_)));
         assert!(matches!(given(no_report()), Liveness::LooksGone(_)));
@@ -269,7 +269,10 @@ mod tests {
         assert!(matches!(liveness, Liveness::LooksGone(evidence) if evidence.concat().contains("not every voter")));
 
         let with_14_dead = sample_pair(&voters(5), &[11, 12, 13], &[12, 13]);
-        assert!(matches!(decide(&with_14_dead, 15, no_data(), 0), Liveness::Gone(_)));
+        assert!(matches!(
+            decide(&with_14_dead, 15, no_data(), 0),
+            Liveness::ProvablyGone(_)
+        ));
     }
 
     #[test]
@@ -277,8 +280,8 @@ mod tests {
         let is_learner = true;
         let pair = with_unstarted_member(is_learner);
         assert_eq!(decide(&pair, 99, no_report(), 29), Liveness::InGracePeriod);
-        assert!(matches!(decide(&pair, 99, no_report(), 30), Liveness::Gone(_)));
-        assert!(matches!(decide(&pair, 99, no_data(), 0), Liveness::Gone(_)));
+        assert!(matches!(decide(&pair, 99, no_report(), 30), Liveness::ProvablyGone(_)));
+        assert!(matches!(decide(&pair, 99, no_data(), 0), Liveness::ProvablyGone(_)));
     }
 
     #[test]

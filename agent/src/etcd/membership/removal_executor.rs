@@ -69,7 +69,7 @@ impl<'a> MemberRemover<'a> {
     /// Decides, for each member that does not answer and that `is_selected` accepts, whether it is alive or gone.
     ///
     /// If such a member is a learner in its grace period, this waits until the learner starts or the period ends.
-    pub fn assess(&mut self, is_selected: impl Fn(&Member) -> bool) -> Result<Assessment> {
+    pub fn assess_unresponsive_members(&mut self, is_selected: impl Fn(&Member) -> bool) -> Result<Assessment> {
         let mut has_announced_wait = false;
         loop {
             let assessment = self.assess_once(&is_selected)?;
@@ -92,9 +92,9 @@ impl<'a> MemberRemover<'a> {
         }
     }
 
-    /// Like `assess`, for only the member `id`.
+    /// Like `assess_unresponsive_members`, for only the member `id`.
     fn assess_member(&mut self, id: Id) -> Result<Assessment> {
-        self.assess(|member| member.id == id)
+        self.assess_unresponsive_members(|member| member.id == id)
     }
 
     /// Takes two samples of the cluster. Between them, it asks the unresponsive members' hosts what data they have.
@@ -150,7 +150,7 @@ impl<'a> MemberRemover<'a> {
     pub fn remove_if_gone(mut self, id: Id) -> Result<Result<Vec<Member>, String>> {
         let mut assessment = self.assess_member(id)?;
         Ok(match assessment.unresponsive.pop() {
-            Some((member, Liveness::Gone(_))) => match self.remove(&[member]) {
+            Some((member, Liveness::ProvablyGone(_))) => match self.remove(&[member]) {
                 Ok(()) => Ok(self.removed),
                 // A retry may succeed: a refusal changes nothing, and another host's join or repair will end.
                 Err(error) => Err(format!("{error:#}")),
@@ -317,7 +317,7 @@ impl<'a> MemberRemover<'a> {
 fn reason_proof_is_missing(target: &MemberStatus, liveness: Option<&Liveness>) -> Result<Option<String>> {
     let label = target.member.label();
     let reason = match liveness {
-        Some(Liveness::Gone(_)) => return Ok(None),
+        Some(Liveness::ProvablyGone(_)) => return Ok(None),
         Some(Liveness::LooksGone(evidence) | Liveness::Joining(evidence)) => evidence.join("; "),
         None if target.endpoint_status().is_none() => "its state cannot be determined".to_owned(),
         _ => bail!("{label} is alive after all"),

@@ -37,7 +37,7 @@ impl EtcdUnit {
 
         let dirs = member.data_dirs().context("cannot determine etcd's data directory")?;
         for dir in [&dirs.data, &dirs.wal] {
-            if let Some(reason) = mounts::find_missing_disk(dir)? {
+            if let Some(reason) = mounts::reason_data_may_be_hidden(dir)? {
                 bail!("etcd's disk is missing: {reason}");
             }
         }
@@ -61,10 +61,10 @@ impl EtcdUnit {
             stored_ids: self.dirs.read_stored_ids()?,
             min_raft_index: self.dirs.raft_index_lower_bound()?,
             has_data_files: !list_old_data(&self.dirs)?.is_empty(),
-            is_started: unit.is_active() || unit.active_state == "activating",
+            is_running_or_starting: unit.is_active() || unit.active_state == "activating",
             is_serving: unit.is_active(),
             is_enabled: unit.is_enabled() || !needs_enabling,
-            initial_cluster,
+            initial_cluster_override: initial_cluster,
         })
     }
 
@@ -99,7 +99,7 @@ fn validate_settings(member: &LocalMember) -> Result<()> {
     let config = &member.config;
     // Only a first start has its `initial-cluster` audited, and a join overrides that setting anyway.
     let is_first_start = false;
-    let problems = config.audit(is_first_start);
+    let problems = config.find_problems(is_first_start);
     if let Some(failure) = problems.iter().find(|problem| problem.status == Status::Fail) {
         let locations = join(&failure.locations, " and ");
         bail!("{}, at {locations}. {}", failure.summary, failure.advice);

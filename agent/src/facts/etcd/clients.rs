@@ -78,7 +78,7 @@ fn calico_plugin_clients() -> FactResult<Vec<EtcdClient>> {
         {
             found.push(EtcdClient::new(
                 "Calico's CNI plugin",
-                file.location_of("etcd_endpoints"),
+                file.location_of_text("etcd_endpoints"),
                 urls,
             ));
         }

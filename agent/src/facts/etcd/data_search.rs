@@ -74,7 +74,9 @@ fn configured_dirs(facts: &Facts, report: &mut EtcdDataReport) -> Result<BTreeSe
 fn search_dirs(dirs: &DataDirs, report: &mut EtcdDataReport) -> Result<()> {
     // Read the mounts before the data. In the other order, a disk that is mounted between the two reads would look
     // present and empty.
-    report.uncertainties.extend(mounts::find_missing_disk(&dirs.wal)?);
+    report
+        .uncertainties
+        .extend(mounts::reason_data_may_be_hidden(&dirs.wal)?);
 
     if let Some(ids) = dirs.read_stored_ids()? {
         report.locations.push(DataLocation {

@@ -24,7 +24,7 @@ pub fn endpoint_replies(facts: &Facts) -> FactResult<Vec<EndpointReply>> {
 }
 
 fn query_all_members(facts: &Facts) -> FactResult<Vec<EndpointReply>> {
-    facts.ensure_may_send_packets()?;
+    facts.ensure_host_has_bundle_address()?;
     let credentials = facts.etcd_credentials()?;
     let mut replies = query_endpoints(&facts.expected.etcd.endpoints, &credentials)?;
 
@@ -42,7 +42,7 @@ fn discover_endpoints(facts: &Facts, replies: &[EndpointReply]) -> Vec<EtcdUrl> 
         return Vec::new();
     }
     let answering = successful_replies(replies);
-    let local_endpoint = answering.iter().find(|(url, _)| facts.is_local_endpoint(url));
+    let local_endpoint = answering.iter().find(|(url, _)| facts.is_loopback_or_on_this_host(url));
     let Some(members) = local_endpoint.and_then(|(_, status)| status.members.as_ref()) else {
         return Vec::new();
     };
@@ -62,7 +62,7 @@ fn discover_endpoints(facts: &Facts, replies: &[EndpointReply]) -> Vec<EtcdUrl> 
 impl From<ClusterStatusError> for FactError {
     fn from(error: ClusterStatusError) -> Self {
         let reporting_check = match error {
-            ClusterStatusError::Split(_) => "etcd.cluster-id",
+            ClusterStatusError::DifferentClusters(_) => "etcd.cluster-id",
             ClusterStatusError::NoReply | ClusterStatusError::NoMemberList => "etcd.reachable",
         };
         Self::caused_by_check(reporting_check, error)
@@ -105,7 +105,7 @@ impl Facts {
     }
 
     /// Whether a connection to the URL stays on this host: its address is a loopback address or belongs to this host.
-    pub fn is_local_endpoint(&self, url: &EtcdUrl) -> bool {
+    pub fn is_loopback_or_on_this_host(&self, url: &EtcdUrl) -> bool {
         url.endpoint.is_loopback() || self.is_on_this_host(url)
     }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use joinwright_common::files::if_present;
+use joinwright_common::files::none_if_missing;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::SNAPSHOT_TIMER;
 use nix::unistd::{Gid, Uid, User, getgrouplist};
@@ -48,7 +48,7 @@ pub struct DataDirStorage {
     pub unwritable_paths: Vec<(String, String)>,
     pub mount: Option<Mount>,
     /// Why the data or the write-ahead log may not be visible, such as a disk that is not mounted.
-    pub missing_disk: Option<String>,
+    pub reason_data_may_be_hidden: Option<String>,
 }
 
 /// Reads the member's settings. Returns `None` if etcd is external, or its unit or static pod is not installed yet.
@@ -93,15 +93,15 @@ pub fn read_storage(facts: &Facts) -> FactResult<DataDirStorage> {
     let user = etcd_user_name(facts);
     let account = User::from_name(&user).map_err(FactError::new)?;
 
-    let metadata = if_present(Path::new(&dirs.data).metadata())?;
+    let metadata = none_if_missing(Path::new(&dirs.data).metadata())?;
     let unwritable = match account {
         Some(account) if !account.uid.is_root() => find_unwritable_paths(dirs, &account)?,
         _ => Vec::new(),
     };
     let mount = mounts::find_mount(&dirs.data)?;
-    let reason_data_may_be_hidden = match mounts::find_missing_disk(&dirs.data)? {
+    let reason_data_may_be_hidden = match mounts::reason_data_may_be_hidden(&dirs.data)? {
         Some(reason) => Some(reason),
-        None => mounts::find_missing_disk(&dirs.wal)?,
+        None => mounts::reason_data_may_be_hidden(&dirs.wal)?,
     };
 
     Ok(DataDirStorage {
@@ -109,7 +109,7 @@ pub fn read_storage(facts: &Facts) -> FactResult<DataDirStorage> {
         user,
         unwritable_paths: unwritable,
         mount,
-        missing_disk: reason_data_may_be_hidden,
+        reason_data_may_be_hidden,
     })
 }
 
@@ -137,7 +137,8 @@ fn find_unwritable_paths(dirs: &DataDirs, user: &User) -> Result<Vec<(String, St
     let groups = getgrouplist(&CString::new(user.name.as_str())?, user.gid)?;
     let mut unwritable = Vec::new();
     for path in paths {
-        let metadata = if_present(Path::new(&path).metadata()).with_context(|| format!("cannot inspect {path}"))?;
+        let metadata =
+            none_if_missing(Path::new(&path).metadata()).with_context(|| format!("cannot inspect {path}"))?;
         if let Some(metadata) = metadata
             && !may_write(user, &groups, &metadata)
         {
@@ -200,7 +201,7 @@ pub fn time_without_snapshot(facts: &Facts) -> FactResult<Duration> {
     }
     paths.push(SNAPSHOT_TIMER.to_owned());
 
-    let uptime = Duration::from_millis(facts.machine_identity()?.uptime_ms);
+    let uptime = Duration::from_millis(facts.host_identifiers()?.uptime_ms);
     let ages = paths.iter().filter_map(|path| file_age(path));
     Ok(ages.fold(uptime, Duration::min))
 }

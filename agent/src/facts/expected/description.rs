@@ -17,7 +17,7 @@ use joinwright_model::report::Phase;
 use joinwright_model::versions::Version;
 
 use crate::bundle::Bundle;
-use crate::peer::control_planes::ControlPlanes;
+use crate::peer::control_planes::ControlPlanesClient;
 use crate::peer::tls::AgentTls;
 
 /// Where the agent has learnt what this host should be.
@@ -113,8 +113,8 @@ impl Expected {
     }
 
     /// Makes a client for the agents on the control planes.
-    pub fn control_planes(&self) -> Result<ControlPlanes<'_>> {
-        Ok(ControlPlanes {
+    pub fn control_plane_agents(&self) -> Result<ControlPlanesClient<'_>> {
+        Ok(ControlPlanesClient {
             plan: self.require_plan()?,
             tls: self.agent_tls()?,
             includes_this_node: self.has_joined(),

@@ -168,11 +168,11 @@ fn discover_etcd_and_its_role(phase: Phase, api_server: Option<&StaticPod>, role
     let Ok(Some(member)) = discover_etcd::find_local_member() else {
         return etcd;
     };
-    if api_server.is_some() && !discover_etcd::is_behind_endpoints(&member, &etcd.endpoints) {
+    if api_server.is_some() && !discover_etcd::endpoints_lead_to_cluster_of(&member, &etcd.endpoints) {
         return etcd;
     }
 
-    let etcd = discover_etcd::with_local_member(etcd, &member);
+    let etcd = discover_etcd::with_settings_of_member(etcd, &member);
     if etcd.mode == EtcdMode::Systemd {
         roles.push(Role::Etcd);
     }

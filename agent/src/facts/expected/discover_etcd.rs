@@ -54,7 +54,7 @@ pub fn find_local_member() -> Result<Option<LocalMember>> {
 
 /// Whether `endpoints`, as seen from this host, lead to the local member's cluster. For a member in a static pod, that
 /// is assumed.
-pub fn is_behind_endpoints(member: &LocalMember, endpoints: &[EtcdUrl]) -> bool {
+pub fn endpoints_lead_to_cluster_of(member: &LocalMember, endpoints: &[EtcdUrl]) -> bool {
     if is_static_pod(member) {
         return true;
     }
@@ -66,7 +66,7 @@ pub fn is_behind_endpoints(member: &LocalMember, endpoints: &[EtcdUrl]) -> bool 
 
 /// Takes the mode and the data directory from the local member. If no endpoints are known, it uses the member's client
 /// URLs too, with the member's own certificate as the client certificate.
-pub fn with_local_member(mut etcd: Etcd, member: &LocalMember) -> Etcd {
+pub fn with_settings_of_member(mut etcd: Etcd, member: &LocalMember) -> Etcd {
     etcd.mode = if is_static_pod(member) {
         EtcdMode::Stacked
     } else {

@@ -10,7 +10,7 @@ use joinwright_model::paths::HostPath;
 use joinwright_model::plan::Etcd;
 
 use super::description::{Expected, ExpectedOrigin};
-use super::discover_etcd::{find_kubeadm_client_files, find_local_member, with_local_member};
+use super::discover_etcd::{find_kubeadm_client_files, find_local_member, with_settings_of_member};
 use crate::bundle::Bundle;
 
 /// How the `etcd` commands find their cluster.
@@ -74,7 +74,7 @@ impl EtcdConnectionArgs {
 /// Uses the settings of the etcd member on this host or, if there is none, kubeadm's client certificate for etcd.
 fn fall_back_to_local_etcd_files(expected: &mut Expected) {
     match find_local_member() {
-        Ok(Some(member)) => expected.etcd = with_local_member(expected.etcd.clone(), &member),
+        Ok(Some(member)) => expected.etcd = with_settings_of_member(expected.etcd.clone(), &member),
         Ok(None) => expected.etcd.client = find_kubeadm_client_files(),
         Err(error) => {
             if let ExpectedOrigin::HostFiles { read_errors } = &mut expected.origin {

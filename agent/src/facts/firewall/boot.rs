@@ -16,12 +16,12 @@ impl Facts {
         if !self.is_read_by_service() {
             return Ok(true);
         }
-        Ok(!self.units()?.is("nftables.service", Unit::is_enabled))
+        Ok(!self.units()?.is_in_state("nftables.service", Unit::is_enabled))
     }
 
     /// Whether ufw will load its rules at the next boot. Both its unit and ufw itself have to be enabled.
     pub fn ufw_starts_at_boot(&self) -> FactResult<bool> {
-        Ok(self.units()?.is("ufw.service", Unit::is_enabled) && boot_rules::is_ufw_enabled()?)
+        Ok(self.units()?.is_in_state("ufw.service", Unit::is_enabled) && boot_rules::is_ufw_enabled()?)
     }
 }
 
@@ -39,7 +39,7 @@ pub fn read_rules(facts: &Facts) -> FactResult<Ruleset> {
     }
 
     for saved in boot_rules::SAVED_IPTABLES {
-        if units.is(saved.unit, Unit::is_enabled) {
+        if units.is_in_state(saved.unit, Unit::is_enabled) {
             tables.extend(saved.read(iptables_backend)?);
         }
     }
@@ -50,9 +50,9 @@ pub fn read_rules(facts: &Facts) -> FactResult<Ruleset> {
         }
     }
 
-    if units.is("firewalld.service", Unit::is_enabled) {
-        let runs_with_network_manager =
-            units.is("NetworkManager.service", Unit::is_active) && units.is("firewalld.service", Unit::is_active);
+    if units.is_in_state("firewalld.service", Unit::is_enabled) {
+        let runs_with_network_manager = units.is_in_state("NetworkManager.service", Unit::is_active)
+            && units.is_in_state("firewalld.service", Unit::is_active);
         tables.extend(boot_rules::read_firewalld(runs_with_network_manager, iptables_backend)?);
     }
 

@@ -21,10 +21,10 @@ impl Facts {
     pub fn blocking_rules(&self, traffic: &RequiredTraffic, ruleset: &Ruleset) -> FactResult<Vec<BlockingRule>> {
         let mut traffic = traffic.clone();
         let has_iptables_tables = ruleset.tables.iter().any(|table| table.backend != Backend::Nftables);
-        if traffic.rule_template.direction == Direction::Forward && has_iptables_tables {
+        if traffic.allow_rule_template.direction == Direction::Forward && has_iptables_tables {
             let cni_backend = self.backend_with_unseen_cni_rules(ruleset)?;
             for flow in &mut traffic.flows {
-                flow.cni_backend = cni_backend;
+                flow.backend_with_unseen_cni_rules = cni_backend;
             }
         }
         traffic.blocking_rules(ruleset).map_err(FactError::new)

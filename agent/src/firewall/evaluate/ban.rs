@@ -99,7 +99,7 @@ fn jumps_to(statement: &Statement, chain: usize) -> bool {
 
 /// Whether `chain` drops or rejects, if it does that to every packet and at most logs them first. `None` for any other
 /// chain, and for the chain of a firewalld zone.
-pub fn unconditional_stop(table: &Table, chain: usize) -> Option<StopReason> {
+pub fn unconditional_drop_or_reject(table: &Table, chain: usize) -> Option<StopReason> {
     let mut first_rules = table.chains[chain].rules.iter().take(MAX_LOG_RULES);
     let rule = first_rules.find(|rule| !rule.has_no_effect())?;
     let [Statement::Verdict(Action::Stop(reason))] = rule.statements[..] else {

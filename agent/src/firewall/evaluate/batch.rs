@@ -4,7 +4,7 @@
 //! Removing the matched packets from a `PacketGroup` rule by rule would take quadratic time. A batch first builds the
 //! union of what its rules match, and then removes that in one step.
 
-use super::ban::{is_zone_target, unconditional_stop};
+use super::ban::{is_zone_target, unconditional_drop_or_reject};
 use super::flow_result::BatchedRule;
 use super::matcher::Matcher;
 use super::packet_group::PacketGroup;
@@ -20,7 +20,7 @@ pub enum BatchEffect {
     Accept,
     /// Records that a rule of joinwright's accepts the packet, and passes the packet to the next rule. Only
     /// `EvaluationMode::FindBans` uses this.
-    NoteAccepted,
+    RecordAcceptAndContinue,
     Return,
     /// Drops or rejects the packet because of the other host's address.
     Ban,
@@ -57,7 +57,7 @@ impl<'c, C: Iterator<Item = &'c Condition> + Clone> SimpleRule<C> {
     fn stop_reason(&self, table: &Table) -> Option<StopReason> {
         match self.action {
             Action::Stop(reason) => Some(reason),
-            Action::Jump(chain) | Action::Goto(chain) => unconditional_stop(table, chain),
+            Action::Jump(chain) | Action::Goto(chain) => unconditional_drop_or_reject(table, chain),
             Action::Accept | Action::Return | Action::Continue => None,
         }
     }

@@ -5,7 +5,7 @@
 
 use ipnet::IpNet;
 
-use super::flow_result::{StoppedPackets, all_stopped_packets};
+use super::flow_result::{BlockedPackets, all_blocked_packets};
 use super::required_traffic::{BlockingRule, RequiredTraffic};
 use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::packet_set::PacketSet;
@@ -30,7 +30,7 @@ impl RequiredTraffic {
     /// Finds the blocking rule for traffic whose other hosts are not known. Returns nothing if any address gets through
     /// for certain. Otherwise, returns the one rule that stops the most addresses.
     fn rule_blocking_everyone(&self, ruleset: &Ruleset) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
-        let remote_field = self.remote_axis();
+        let remote_field = self.remote_address_field();
         let mut certain = Vec::new();
         let mut uncertain = Vec::new();
         for flow in &self.flows {
@@ -47,7 +47,7 @@ impl RequiredTraffic {
         let blocked_sets = if uncertain.is_empty() { certain } else { uncertain };
         let Some(widest) = blocked_sets
             .iter()
-            .max_by_key(|blocked| blocked.packets.values_on(remote_field).size())
+            .max_by_key(|blocked| blocked.packets.field_values(remote_field).size())
         else {
             return Ok(Vec::new());
         };
@@ -60,10 +60,10 @@ impl RequiredTraffic {
             return Ok(Vec::new());
         };
         Ok(vec![BlockingRule {
-            bounds: blocked.packets.bounds(),
-            stop: blocked,
+            blocked_ranges: blocked.packets.bounds(),
+            blocked,
             remotes: Vec::new(),
-            affects_no_node: false,
+            affects_only_unused_addresses: false,
         }])
     }
 
@@ -92,7 +92,7 @@ impl RequiredTraffic {
     }
 
     /// Removes from `blocked_sets` the clients that are only kept from reaching a few pods.
-    fn ignore_blocks_of_few_pods(&self, mut blocked_sets: Vec<StoppedPackets>) -> Vec<StoppedPackets> {
+    fn ignore_blocks_of_few_pods(&self, mut blocked_sets: Vec<BlockedPackets>) -> Vec<BlockedPackets> {
         let Some(pod_subnet) = self.pod_subnet else {
             return blocked_sets;
         };
@@ -107,11 +107,11 @@ impl RequiredTraffic {
 
     /// The rules in `blocked_sets` that block a node or a large part of a remote subnet. Each is listed once, and
     /// those that block a node come first.
-    fn select_significant(&self, blocked_sets: Vec<StoppedPackets>) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
+    fn select_significant(&self, blocked_sets: Vec<BlockedPackets>) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
         let budget = &StepBudget::default();
-        let remote_field = self.remote_axis();
-        let nodes = Ranges::from_subnets(self.nodes.iter().copied());
-        let blocked_addresses = all_stopped_packets(&blocked_sets, budget)?.values_on(remote_field);
+        let remote_field = self.remote_address_field();
+        let nodes = Ranges::from_subnets(self.node_addresses.iter().copied());
+        let blocked_addresses = all_blocked_packets(&blocked_sets, budget)?.field_values(remote_field);
 
         let mut blocked_remotes = self.remotes.clone();
         blocked_remotes.retain(|remote| is_significantly_blocked(*remote, &blocked_addresses, &nodes));
@@ -121,7 +121,7 @@ impl RequiredTraffic {
         let mut blocked_by_rule = Vec::new();
         // The list has a limit, so the nodes go first.
         for addresses in [node_addresses, remote_addresses] {
-            let relevant = PacketSet::with_values_on(remote_field, &addresses);
+            let relevant = PacketSet::with_field_values(remote_field, &addresses);
             for blocked in &blocked_sets {
                 for blocked_by_one_rule in blocked.split_by_rule(&relevant, budget)? {
                     merge_by_rule(&mut blocked_by_rule, blocked_by_one_rule, budget)?;
@@ -133,17 +133,17 @@ impl RequiredTraffic {
         Ok(blocked_by_rule.into_iter().map(to_blocking_rule).collect())
     }
 
-    fn to_blocking_rule(&self, blocked: StoppedPackets, blocked_remotes: &[IpNet], nodes: &Ranges) -> BlockingRule {
+    fn to_blocking_rule(&self, blocked: BlockedPackets, blocked_remotes: &[IpNet], nodes: &Ranges) -> BlockingRule {
         let bounds = blocked.packets.bounds();
-        let blocked_addresses = &bounds.0[self.remote_axis()];
+        let blocked_addresses = &bounds.0[self.remote_address_field()];
         let mut remotes = blocked_remotes.to_vec();
         remotes.retain(|remote| Ranges::from_subnets([*remote]).overlaps(blocked_addresses));
-        let affects_no_node = !nodes.is_empty() && !blocked_addresses.overlaps(nodes);
+        let affects_only_unused_addresses = !nodes.is_empty() && !blocked_addresses.overlaps(nodes);
         BlockingRule {
-            stop: blocked,
-            bounds,
+            blocked,
+            blocked_ranges: bounds,
             remotes,
-            affects_no_node,
+            affects_only_unused_addresses,
         }
     }
 }
@@ -164,12 +164,12 @@ fn is_significantly_blocked(remote: IpNet, blocked_addresses: &Ranges, nodes: &R
 /// Adds the packets of `blocked` to the entry of `blocked_sets` that has the same rule, phase and zone. If there is
 /// no such entry, appends `blocked`, unless the list is full.
 fn merge_by_rule(
-    blocked_sets: &mut Vec<StoppedPackets>,
-    blocked: StoppedPackets,
+    blocked_sets: &mut Vec<BlockedPackets>,
+    blocked: BlockedPackets,
     budget: &StepBudget,
 ) -> Result<(), RulesetTooComplex> {
-    let is_same_rule = |other: &StoppedPackets| {
-        other.stopped_at == blocked.stopped_at && other.phase == blocked.phase && other.zone_chain == blocked.zone_chain
+    let is_same_rule = |other: &BlockedPackets| {
+        other.blocked_by == blocked.blocked_by && other.phase == blocked.phase && other.zone_chain == blocked.zone_chain
     };
     if let Some(existing) = blocked_sets.iter_mut().find(|other| is_same_rule(other)) {
         existing.packets = existing.packets.union(&blocked.packets, budget)?;

@@ -2,7 +2,7 @@
 
 use super::describe_ufw::describe_ufw_rule;
 use super::firewalld_chains::{policy_name, zone_name};
-use super::flow_result::StoppedPackets;
+use super::flow_result::BlockedPackets;
 use crate::firewall::parse::ufw;
 use crate::firewall::rules::rule_ref::RuleRef;
 use crate::firewall::rules::ruleset::{Backend, Chain, Ruleset, StopReason, Table, TableOrigin};
@@ -24,9 +24,9 @@ pub enum FirewallManager<'a> {
 
 impl Ruleset {
     /// The program that manages the rule which stops these packets.
-    pub fn manager_of(&self, blocked: &StoppedPackets) -> FirewallManager<'_> {
-        let table = &self.tables[blocked.stopped_at.table];
-        let chain_name = &table.chains[blocked.stopped_at.chain].name;
+    pub fn manager_of_blocking_rule(&self, blocked: &BlockedPackets) -> FirewallManager<'_> {
+        let table = &self.tables[blocked.blocked_by.table];
+        let chain_name = &table.chains[blocked.blocked_by.chain].name;
 
         let zone = blocked.zone_chain.and_then(|zone_chain| zone_name(table, zone_chain));
         if table.name == "firewalld" || zone.is_some() {
@@ -37,7 +37,7 @@ impl Ruleset {
         }
 
         // ufw also sets the policies of the built-in chains.
-        let may_be_from_ufw = chain_name.starts_with("ufw") || blocked.stopped_at.rule.is_none();
+        let may_be_from_ufw = chain_name.starts_with("ufw") || blocked.blocked_by.rule.is_none();
         if may_be_from_ufw && ufw::is_enabled_in(table) && !matches!(table.origin, TableOrigin::File(_)) {
             return FirewallManager::Ufw;
         }
@@ -60,13 +60,13 @@ impl Ruleset {
     }
 
     /// Says how and by what packets are stopped, as in "rejected by firewalld zone public (nftables table ...)".
-    pub fn describe_stop(&self, blocked: &StoppedPackets) -> String {
+    pub fn describe_how_blocked(&self, blocked: &BlockedPackets) -> String {
         let verb = match blocked.reason {
             StopReason::Dropped => "dropped",
             StopReason::Rejected => "rejected",
             StopReason::Diverted => "diverted",
         };
-        let rule = self.describe_rule(blocked.stopped_at);
+        let rule = self.describe_rule(blocked.blocked_by);
         match self.describe_in_managers_terms(blocked) {
             Some(setting) => format!("{verb} by {setting} ({rule})"),
             None => format!("{verb} by {rule}"),
@@ -75,17 +75,17 @@ impl Ruleset {
 
     /// Names the firewalld zone or policy, or the ufw setting, that stops these packets. `None` if neither program
     /// manages the rule.
-    fn describe_in_managers_terms(&self, blocked: &StoppedPackets) -> Option<String> {
-        let table = &self.tables[blocked.stopped_at.table];
-        let chain = &table.chains[blocked.stopped_at.chain];
-        match self.manager_of(blocked) {
+    fn describe_in_managers_terms(&self, blocked: &BlockedPackets) -> Option<String> {
+        let table = &self.tables[blocked.blocked_by.table];
+        let chain = &table.chains[blocked.blocked_by.chain];
+        match self.manager_of_blocking_rule(blocked) {
             FirewallManager::Firewalld { zone: Some(zone) } => Some(format!("firewalld zone {zone}")),
             FirewallManager::Firewalld { zone: None } => match policy_name(&chain.name) {
                 Some(policy) => Some(format!("firewalld policy {policy}")),
                 None => Some("firewalld".to_owned()),
             },
             FirewallManager::Ufw => {
-                let rule_text = blocked.stopped_at.rule.map(|index| chain.rules[index].text.as_str());
+                let rule_text = blocked.blocked_by.rule.map(|index| chain.rules[index].text.as_str());
                 Some(describe_ufw_rule(
                     &table.chains[blocked.base_chain].name,
                     &chain.name,

@@ -18,13 +18,13 @@ const MAX_REPORTED_RULES: usize = 8;
 
 /// Packets of a flow that are dropped, rejected or diverted (sent elsewhere, as by DNAT), and where that happens.
 #[derive(Debug, Clone)]
-pub struct StoppedPackets {
+pub struct BlockedPackets {
     pub packets: PacketSet,
     /// Which packet of each connection is blocked.
     pub phase: FlowPhase,
     pub reason: StopReason,
     /// The rule or the policy that blocks them.
-    pub stopped_at: RuleRef,
+    pub blocked_by: RuleRef,
     /// The rules that block them, if several were evaluated together. `blocked_by` and `reason` then describe the first
     /// of these rules.
     pub batch: Option<Rc<[BatchedRule]>>,
@@ -40,7 +40,7 @@ pub struct StoppedPackets {
     pub is_ban: bool,
     /// Whether a rule of joinwright's accepts them first, so that they never really reach this rule. Only
     /// `EvaluationMode::FindBans` follows such packets.
-    pub is_accepted_earlier: bool,
+    pub is_bypassed_by_joinwright: bool,
 }
 
 /// One of several consecutive rules that do the same to different packets.
@@ -52,7 +52,7 @@ pub struct BatchedRule {
     pub matches: PacketSet,
 }
 
-impl StoppedPackets {
+impl BlockedPackets {
     /// A copy that has `packets` in place of its own.
     pub fn with_packets(&self, packets: PacketSet) -> Self {
         Self {
@@ -88,7 +88,7 @@ impl StoppedPackets {
     /// The packets that one rule of the batch stops.
     fn narrow_to_rule(&self, rule: &BatchedRule, budget: &StepBudget) -> Result<Self, RulesetTooComplex> {
         let mut blocked = self.with_packets(self.packets.intersection(&rule.matches, budget)?);
-        blocked.stopped_at = rule.rule_ref;
+        blocked.blocked_by = rule.rule_ref;
         blocked.reason = rule.reason;
         blocked.batch = None;
         if self.is_at_uncertain_rule() {
@@ -99,13 +99,13 @@ impl StoppedPackets {
 
     /// Whether the rule that stops the packets is itself the one whose effect is not known.
     fn is_at_uncertain_rule(&self) -> bool {
-        self.uncertain_rule == Some(self.stopped_at)
+        self.uncertain_rule == Some(self.blocked_by)
     }
 }
 
 /// The packets of all of `blocked_sets` together.
-pub fn all_stopped_packets<'a>(
-    blocked_sets: impl IntoIterator<Item = &'a StoppedPackets>,
+pub fn all_blocked_packets<'a>(
+    blocked_sets: impl IntoIterator<Item = &'a BlockedPackets>,
     budget: &StepBudget,
 ) -> Result<PacketSet, RulesetTooComplex> {
     let sets: Vec<_> = blocked_sets
@@ -121,9 +121,9 @@ pub struct FlowResult {
     /// The packets that may get through. Those that are not also in `uncertain` do so for certain.
     pub passing: PacketSet,
     /// The packets that are dropped or rejected for certain.
-    pub blocked: Vec<StoppedPackets>,
+    pub blocked: Vec<BlockedPackets>,
     /// The packets that are diverted, or that are dropped or rejected in only some of the possible cases.
-    pub uncertain: Vec<StoppedPackets>,
+    pub uncertain: Vec<BlockedPackets>,
 }
 
 /// Packets that are not dropped or rejected in at least one of the possible cases.
@@ -138,7 +138,7 @@ impl FlowResult {
     /// lets it through.
     pub(super) fn new(
         passing: Vec<PacketGroup>,
-        blocked_sets: Vec<StoppedPackets>,
+        blocked_sets: Vec<BlockedPackets>,
         budget: &StepBudget,
     ) -> Result<Self, RulesetTooComplex> {
         let mut result = Self::default();
@@ -154,7 +154,7 @@ impl FlowResult {
             .into_iter()
             .partition(|blocked| blocked.reason == StopReason::Diverted);
         for mut blocked in diverted {
-            blocked.uncertain_rule = Some(blocked.stopped_at);
+            blocked.uncertain_rule = Some(blocked.blocked_by);
             possibly_passing.push(PossiblyPassing {
                 packets: blocked.packets.clone(),
                 uncertain_rule: blocked.uncertain_rule,
@@ -163,7 +163,7 @@ impl FlowResult {
         }
 
         // Of two rules that stop the same packets, the one that does so for certain is reported first.
-        dropped.sort_by_key(StoppedPackets::is_at_uncertain_rule);
+        dropped.sort_by_key(BlockedPackets::is_at_uncertain_rule);
         for blocked in dropped {
             result.add_dropped(blocked, &possibly_passing, budget)?;
         }
@@ -177,7 +177,7 @@ impl FlowResult {
     /// rest to `self.blocked`.
     fn add_dropped(
         &mut self,
-        mut blocked: StoppedPackets,
+        mut blocked: BlockedPackets,
         possibly_passing: &[PossiblyPassing],
         budget: &StepBudget,
     ) -> Result<(), RulesetTooComplex> {
@@ -192,7 +192,7 @@ impl FlowResult {
             uncertain.uncertain_rule = blocked
                 .uncertain_rule
                 .or(other_case.uncertain_rule)
-                .or(Some(blocked.stopped_at));
+                .or(Some(blocked.blocked_by));
             self.uncertain.push(uncertain);
         }
         if !blocked.packets.is_empty() {
@@ -205,8 +205,8 @@ impl FlowResult {
     /// The addresses that have passing packets and no uncertain ones. `address_field` is `CLIENT_ADDRESS_FIELD` or
     /// `SERVER_ADDRESS_FIELD`.
     pub fn certainly_passing(&self, address_field: usize, budget: &StepBudget) -> Result<Ranges, RulesetTooComplex> {
-        let uncertain = all_stopped_packets(&self.uncertain, budget)?.values_on(address_field);
-        Ok(self.passing.values_on(address_field).difference(&uncertain))
+        let uncertain = all_blocked_packets(&self.uncertain, budget)?.field_values(address_field);
+        Ok(self.passing.field_values(address_field).difference(&uncertain))
     }
 }
 

@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::mem;
 
-use super::flow_result::{FlowResult, StoppedPackets};
+use super::flow_result::{BlockedPackets, FlowResult};
 use super::matcher::Matcher;
 use super::packet_group::{PacketGroup, merge_into};
 use super::traversal::{EvaluationMode, Traversal};
@@ -35,7 +35,7 @@ impl Ruleset {
     ///
     /// This includes the bans that the packets never reach, because a default deny (such as a final reject) drops them
     /// first, or because a rule of joinwright's accepts them first.
-    pub(super) fn find_bans(&self, flow: &Flow, budget: &StepBudget) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
+    pub(super) fn find_bans(&self, flow: &Flow, budget: &StepBudget) -> Result<Vec<BlockedPackets>, RulesetTooComplex> {
         let mut blocked_sets = Evaluation::run(self, flow, EvaluationMode::FindBans, budget)?.blocked_sets;
         blocked_sets.retain(|blocked| blocked.is_ban);
         Ok(blocked_sets)
@@ -58,7 +58,7 @@ struct Evaluation<'a> {
     /// The packets that have got through every chain so far.
     passing: Vec<PacketGroup>,
     /// The other packets, with the rules that blocked them.
-    blocked_sets: Vec<StoppedPackets>,
+    blocked_sets: Vec<BlockedPackets>,
 }
 
 impl<'a> Evaluation<'a> {
@@ -86,7 +86,7 @@ impl<'a> Evaluation<'a> {
 
     /// Resets the packets' marks for `phase`. Each phase is a new packet, so only the connection's state carries over.
     fn reset_packet_marks(&mut self, phase: FlowPhase) {
-        let is_marked_by_kube_proxy = self.flow.is_translated && phase == FlowPhase::First;
+        let is_marked_by_kube_proxy = self.flow.is_after_dnat && phase == FlowPhase::FirstPacket;
         for PacketGroup { marks, .. } in &mut self.passing {
             marks.was_untracked |= marks.is_untracked;
             marks.is_untracked = false;
@@ -120,8 +120,9 @@ impl<'a> Evaluation<'a> {
     fn run_base_chain(&mut self, chain: &AttachedChain<'_>, matcher: Matcher<'_>) -> Result<(), RulesetTooComplex> {
         let table = &self.ruleset.tables[chain.table_index];
         // The CNI adds its own accept rules to this chain, so the chain's policy will not drop the pods' traffic.
-        let cni_will_accept =
-            chain.base.hook == Hook::Forward && table.name == "filter" && self.flow.cni_backend == Some(table.backend);
+        let cni_will_accept = chain.base.hook == Hook::Forward
+            && table.name == "filter"
+            && self.flow.backend_with_unseen_cni_rules == Some(table.backend);
         let policy_drops = chain.base.policy_drops && !cni_will_accept && self.mode == EvaluationMode::LikeKernel;
 
         // Untracked packets skip NAT chains.
@@ -151,7 +152,7 @@ impl<'a> Evaluation<'a> {
     fn chains_at(&self, hook_point: HookPoint<'_>, phase: FlowPhase) -> Vec<AttachedChain<'a>> {
         let mut chains = Vec::new();
         for (table_index, table) in self.ruleset.tables.iter().enumerate() {
-            if !table.handles_family(self.flow.family) || self.flow.skips(&table.name) {
+            if !table.handles_family(self.flow.family) || self.flow.skips_table_or_chain(&table.name) {
                 continue;
             }
             for (chain_index, chain) in table.chains.iter().enumerate() {
@@ -188,7 +189,7 @@ impl<'a> Evaluation<'a> {
             _ if base.is_nat => {
                 // NAT chains see only a connection's first packet. Over loopback, they see it only on its way out.
                 let is_looped_back = self.flow.direction == Direction::Loopback && !hook_point.in_interface.is_empty();
-                phase == FlowPhase::First && !is_looped_back
+                phase == FlowPhase::FirstPacket && !is_looped_back
             }
             _ => true,
         }

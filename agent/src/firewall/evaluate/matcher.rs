@@ -11,7 +11,7 @@ use crate::firewall::rules::condition::{
     Condition, Expression, InterfaceSide, PacketField, address_type, conntrack_state,
 };
 use crate::firewall::rules::flow::{
-    CLIENT_AXIS, CLIENT_PORT, Direction, Flow, FlowPhase, HookPoint, PORT_AXIS, SERVER_AXIS,
+    CLIENT_ADDRESS_FIELD, CLIENT_PORT, Direction, Flow, FlowPhase, HookPoint, SERVER_ADDRESS_FIELD, SERVER_PORT_FIELD,
 };
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ranges::{Ranges, last_address};
@@ -126,25 +126,33 @@ impl Matcher<'_> {
         match field {
             PacketField::IpVersion => Fixed(if flow.family == Family::V4 { 4 } else { 6 }),
             PacketField::Protocol => Fixed(flow.protocol.into()),
-            PacketField::Source => PerPacket(if is_reply { SERVER_AXIS } else { CLIENT_AXIS }),
-            PacketField::Destination => PerPacket(if is_reply { CLIENT_AXIS } else { SERVER_AXIS }),
+            PacketField::Source => PerPacket(if is_reply {
+                SERVER_ADDRESS_FIELD
+            } else {
+                CLIENT_ADDRESS_FIELD
+            }),
+            PacketField::Destination => PerPacket(if is_reply {
+                CLIENT_ADDRESS_FIELD
+            } else {
+                SERVER_ADDRESS_FIELD
+            }),
             PacketField::SourcePort => self.port_of(source),
             PacketField::DestinationPort => self.port_of(destination),
             PacketField::SourceType => Fixed(self.address_type_of(source)),
             PacketField::DestinationType => Fixed(self.address_type_of(destination)),
             PacketField::TcpFlags => Fixed(match self.phase {
-                FlowPhase::First => TCP_SYN,
+                FlowPhase::FirstPacket => TCP_SYN,
                 FlowPhase::Reply => TCP_SYN | TCP_ACK,
-                FlowPhase::Later => TCP_ACK,
+                FlowPhase::LaterPackets => TCP_ACK,
             }),
             PacketField::Mark => marks.packet.map_or(Unknown, Fixed),
             PacketField::ConnectionState => self.connection_state(marks).map_or(Unknown, Fixed),
             PacketField::ConnectionMark => marks.connection.map_or(Unknown, Fixed),
-            PacketField::IsTranslated => Fixed(flow.is_translated.into()),
+            PacketField::IsDnat => Fixed(flow.is_after_dnat.into()),
             PacketField::IsReply => Fixed(is_reply.into()),
-            PacketField::OriginalSource => PerPacket(CLIENT_AXIS),
-            PacketField::OriginalDestination | PacketField::OriginalDestinationPort if flow.is_translated => Unknown,
-            PacketField::OriginalDestination => PerPacket(SERVER_AXIS),
+            PacketField::OriginalSource => PerPacket(CLIENT_ADDRESS_FIELD),
+            PacketField::OriginalDestination | PacketField::OriginalDestinationPort if flow.is_after_dnat => Unknown,
+            PacketField::OriginalDestination => PerPacket(SERVER_ADDRESS_FIELD),
             PacketField::OriginalDestinationPort => self.port_of(Endpoint::Server),
         }
     }
@@ -155,7 +163,7 @@ impl Matcher<'_> {
         }
         match endpoint {
             Endpoint::Client => ExpressionValue::Fixed(CLIENT_PORT),
-            Endpoint::Server => ExpressionValue::PerPacket(PORT_AXIS),
+            Endpoint::Server => ExpressionValue::PerPacket(SERVER_PORT_FIELD),
         }
     }
 
@@ -179,7 +187,7 @@ impl Matcher<'_> {
             Some(conntrack_state::INVALID)
         } else if marks.was_untracked {
             None
-        } else if self.phase == FlowPhase::First {
+        } else if self.phase == FlowPhase::FirstPacket {
             Some(conntrack_state::NEW)
         } else {
             Some(conntrack_state::ESTABLISHED)
@@ -329,7 +337,7 @@ impl Matcher<'_> {
                 if let ExpressionValue::PerPacket(field_index) = self.value_of(expression, group) =>
             {
                 self.budget.spend(values.spans().len())?;
-                Ok(Matches::exactly(PacketSet::with_values_on(field_index, values)))
+                Ok(Matches::exactly(PacketSet::with_field_values(field_index, values)))
             }
             _ => Ok(Matches::UNKNOWN),
         }
@@ -391,9 +399,11 @@ impl Matcher<'_> {
             return operands.iter().any(|operand| self.reads_remote_address(operand, group));
         }
         match self.value_of(expression, group) {
-            ExpressionValue::PerPacket(PORT_AXIS) | ExpressionValue::Fixed(_) | ExpressionValue::Unknown => false,
+            ExpressionValue::PerPacket(SERVER_PORT_FIELD) | ExpressionValue::Fixed(_) | ExpressionValue::Unknown => {
+                false
+            }
             ExpressionValue::PerPacket(field_index) => {
-                self.flow.direction == Direction::Forward || field_index == self.flow.direction.remote_axis()
+                self.flow.direction == Direction::Forward || field_index == self.flow.direction.remote_address_field()
             }
         }
     }

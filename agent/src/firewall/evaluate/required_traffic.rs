@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use joinwright_model::join;
 
-use super::flow_result::StoppedPackets;
-use crate::firewall::rules::allow_rule::{AllowRule, AllowRuleKind};
-use crate::firewall::rules::flow::{CLIENT_AXIS, Direction, Flow, FlowPhase, PORT_AXIS, PacketRanges};
+use super::flow_result::BlockedPackets;
+use crate::firewall::rules::flow::{CLIENT_ADDRESS_FIELD, Direction, Flow, FlowPhase, PacketRanges, SERVER_PORT_FIELD};
 use crate::firewall::rules::ranges::{self, Ranges};
+use crate::firewall::rules::traffic_rule::{TrafficRule, TrafficRuleKind};
 
 /// How many addresses a message lists before it counts the rest. If only one is left, that is listed too.
 const MAX_LISTED_ADDRESSES: usize = 3;
@@ -19,12 +19,12 @@ pub struct RequiredTraffic {
     /// Its name in messages, such as `10250/tcp (kubelet)`.
     pub label: String,
     /// The rule that would allow it, with the other hosts' addresses still to be filled in.
-    pub rule_template: AllowRule,
+    pub allow_rule_template: TrafficRule,
     /// The other hosts' addresses. Empty if they are not known: the traffic then passes if any one address gets
     /// through.
     pub remotes: Vec<IpNet>,
     /// The addresses of the present nodes, if `remotes` are subnets that have room for more nodes.
-    pub nodes: Vec<IpAddr>,
+    pub node_addresses: Vec<IpAddr>,
     /// For forwarded traffic, the pod subnet. A rule about only a few of its pods does not count as blocking.
     pub pod_subnet: Option<IpNet>,
     /// The connections that make up the traffic, grouped by the path that they take through the host.
@@ -40,30 +40,30 @@ pub struct RequiredTraffic {
 #[derive(Debug, Clone)]
 pub struct BlockingRule {
     /// The rule, and the packets that it stops.
-    pub stop: StoppedPackets,
+    pub blocked: BlockedPackets,
     /// The smallest ranges of clients, servers and ports that hold those packets.
-    pub bounds: PacketRanges,
+    pub blocked_ranges: PacketRanges,
     /// Those of the traffic's `remotes` that it affects.
     pub remotes: Vec<IpNet>,
     /// Whether it only affects addresses that no node has yet.
-    pub affects_no_node: bool,
+    pub affects_only_unused_addresses: bool,
 }
 
 impl RequiredTraffic {
     /// The index in a `PacketRanges` of the other hosts' addresses: `CLIENT_ADDRESS_FIELD` or `SERVER_ADDRESS_FIELD`.
-    pub fn remote_axis(&self) -> usize {
-        self.rule_template.direction.remote_axis()
+    pub fn remote_address_field(&self) -> usize {
+        self.allow_rule_template.direction.remote_address_field()
     }
 
     /// The rule that allows the packets of `phase` between this host and `remote`.
-    pub fn allow_rule_for(&self, remote: IpNet, phase: FlowPhase) -> AllowRule {
-        let mut rule = self.rule_template.clone();
+    pub fn allow_rule_for(&self, remote: IpNet, phase: FlowPhase) -> TrafficRule {
+        let mut rule = self.allow_rule_template.clone();
         rule.kind = if phase == FlowPhase::Reply {
-            AllowRuleKind::Replies
+            TrafficRuleKind::AllowReplies
         } else {
-            AllowRuleKind::Requests
+            TrafficRuleKind::AllowRequests
         };
-        if self.remote_axis() == CLIENT_AXIS {
+        if self.remote_address_field() == CLIENT_ADDRESS_FIELD {
             rule.clients = Some(remote);
         } else {
             rule.servers = Some(remote);
@@ -78,7 +78,7 @@ impl RequiredTraffic {
         if remotes.is_empty() {
             return traffic;
         }
-        match self.rule_template.direction {
+        match self.allow_rule_template.direction {
             Direction::In => format!("{traffic} from {}", join(remotes, ", ")),
             Direction::Out => format!("{traffic} to {}", join(remotes, ", ")),
             Direction::Forward | Direction::Loopback => traffic,
@@ -88,11 +88,14 @@ impl RequiredTraffic {
     /// The label, narrowed to what is blocked: the reply, the later packets, or one port of a range.
     fn describe_packets(&self, blocking: &BlockingRule) -> String {
         let label = &self.label;
-        let is_port_range = self.rule_template.ports.is_some_and(|(first, last)| first != last);
-        match blocking.stop.phase {
+        let is_port_range = self
+            .allow_rule_template
+            .ports
+            .is_some_and(|(first, last)| first != last);
+        match blocking.blocked.phase {
             FlowPhase::Reply => format!("the reply to {label}"),
-            FlowPhase::Later => format!("all but the first packet of {label}"),
-            FlowPhase::First => match blocking.bounds.0[PORT_AXIS].single_value() {
+            FlowPhase::LaterPackets => format!("all but the first packet of {label}"),
+            FlowPhase::FirstPacket => match blocking.blocked_ranges.0[SERVER_PORT_FIELD].single_value() {
                 Some(port) if is_port_range => format!("port {port} of {label}"),
                 _ => label.clone(),
             },
@@ -100,7 +103,7 @@ impl RequiredTraffic {
     }
 
     fn list_blocked_remotes(&self, blocking: &BlockingRule) -> Vec<String> {
-        let blocked = &blocking.bounds.0[self.remote_axis()];
+        let blocked = &blocking.blocked_ranges.0[self.remote_address_field()];
         let mut names = Vec::new();
         for subnet in &blocking.remotes {
             names.extend(self.name_blocked_addresses(*subnet, blocked));
@@ -119,7 +122,7 @@ impl RequiredTraffic {
             return vec![subnet.addr().to_string()];
         }
         let (blocked_nodes, other_nodes): (Vec<&IpAddr>, Vec<&IpAddr>) = self
-            .nodes
+            .node_addresses
             .iter()
             .filter(|node| subnet.contains(*node))
             .partition(|node| blocked.contains(ranges::address_to_number(**node)));

@@ -3,15 +3,15 @@
 //! A ban drops packets because of the other host's address. A default deny, such as a chain's policy, drops whatever no
 //! rule has accepted. A flow is a set of connections that take the same path through the host.
 
-use super::flow_result::{BatchedRule, StoppedPackets, all_stopped_packets};
+use super::flow_result::{BatchedRule, BlockedPackets, all_blocked_packets};
 use super::required_traffic::RequiredTraffic;
-use crate::firewall::rules::allow_rule::AllowRule;
 use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::condition::PacketField;
-use crate::firewall::rules::flow::{CLIENT_AXIS, Direction, Flow, PORT_AXIS, SERVER_AXIS};
+use crate::firewall::rules::flow::{CLIENT_ADDRESS_FIELD, Direction, Flow, SERVER_ADDRESS_FIELD, SERVER_PORT_FIELD};
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::{Hook, Ruleset};
+use crate::firewall::rules::traffic_rule::TrafficRule;
 
 /// How many rules one rule may be split into, to leave out banned addresses.
 const MAX_SPLIT_RULES: usize = 256;
@@ -25,18 +25,18 @@ impl RequiredTraffic {
     /// report, because opening the port would not let those packets in.
     pub(super) fn reveal_hidden_bans(
         &self,
-        mut blocked_sets: Vec<StoppedPackets>,
+        mut blocked_sets: Vec<BlockedPackets>,
         flow: &Flow,
         ruleset: &Ruleset,
         budget: &StepBudget,
-    ) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
+    ) -> Result<Vec<BlockedPackets>, RulesetTooComplex> {
         if blocked_sets.iter().all(|blocked| blocked.is_ban) {
             return Ok(blocked_sets);
         }
-        let denied_by_default = all_stopped_packets(blocked_sets.iter().filter(|blocked| !blocked.is_ban), budget)?;
+        let denied_by_default = all_blocked_packets(blocked_sets.iter().filter(|blocked| !blocked.is_ban), budget)?;
         let mut bans = self.bans_on_flow(flow, ruleset, budget)?;
         bans.retain(|ban| ban.uncertain_rule.is_none());
-        let banned = all_stopped_packets(&bans, budget)?;
+        let banned = all_blocked_packets(&bans, budget)?;
 
         for blocked in blocked_sets.iter_mut().filter(|blocked| !blocked.is_ban) {
             blocked.packets = blocked.packets.difference(&banned, budget)?;
@@ -50,7 +50,7 @@ impl RequiredTraffic {
     }
 
     /// The bans that have no effect on this traffic, because a rule of joinwright's accepts it first.
-    pub fn bypassed_bans(&self, ruleset: &Ruleset) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
+    pub fn bypassed_bans(&self, ruleset: &Ruleset) -> Result<Vec<BlockedPackets>, RulesetTooComplex> {
         let mut bypassed = Vec::new();
         if !ruleset.all_rules().any(|rule| rule.added_by_joinwright) {
             return Ok(bypassed);
@@ -58,7 +58,7 @@ impl RequiredTraffic {
         for flow in &self.flows {
             let flow = self.widen_to_allow_rule(flow);
             let bans = self.bans_on_flow(&flow, ruleset, &StepBudget::default())?;
-            bypassed.extend(bans.into_iter().filter(|ban| ban.is_accepted_earlier));
+            bypassed.extend(bans.into_iter().filter(|ban| ban.is_bypassed_by_joinwright));
         }
         Ok(bypassed)
     }
@@ -68,9 +68,9 @@ impl RequiredTraffic {
     fn widen_to_allow_rule(&self, flow: &Flow) -> Flow {
         let mut flow = flow.clone();
         if flow.direction == Direction::Forward {
-            flow.ranges.0[PORT_AXIS] = Ranges::between(1, u16::MAX.into());
-            if self.rule_template.servers.is_none() {
-                flow.ranges.0[SERVER_AXIS] = Ranges::all_addresses(flow.family);
+            flow.ranges.0[SERVER_PORT_FIELD] = Ranges::between(1, u16::MAX.into());
+            if self.allow_rule_template.servers.is_none() {
+                flow.ranges.0[SERVER_ADDRESS_FIELD] = Ranges::all_addresses(flow.family);
             }
         }
         flow
@@ -80,9 +80,9 @@ impl RequiredTraffic {
     ///
     /// An accept only skips the rest of its own table. The exception is a rule that allows forwarding: from any table,
     /// it lets a client reach NodePorts without passing the input chains.
-    pub fn can_bypass_ban_from_table(&self, table: usize, ban: &StoppedPackets, ruleset: &Ruleset) -> bool {
-        ban.stopped_at.table == table
-            || (self.rule_template.direction == Direction::Forward && is_on_input_hook(ban, ruleset))
+    pub fn can_bypass_ban_from_table(&self, table: usize, ban: &BlockedPackets, ruleset: &Ruleset) -> bool {
+        ban.blocked_by.table == table
+            || (self.allow_rule_template.direction == Direction::Forward && is_on_input_hook(ban, ruleset))
     }
 
     /// Splits `rule` into rules that leave out the addresses of `banned`.
@@ -91,24 +91,25 @@ impl RequiredTraffic {
     /// returns no rules.
     pub fn split_around_bans(
         &self,
-        rule: &AllowRule,
+        rule: &TrafficRule,
         banned: &PacketSet,
         budget: &StepBudget,
-    ) -> Result<Vec<AllowRule>, RulesetTooComplex> {
+    ) -> Result<Vec<TrafficRule>, RulesetTooComplex> {
         let banned = banned.intersection(&rule.packets_on_any_port(), budget)?;
         if banned.is_empty() {
             return Ok(vec![rule.clone()]);
         }
 
         // The rules are only split by address, so an address that is banned from any port is left out altogether.
-        let remote_field = self.remote_axis();
+        let remote_field = self.remote_address_field();
         let excluded = if rule.direction == Direction::Forward {
             widen_to_all_ports(&banned, budget)?
         } else {
-            PacketSet::with_values_on(remote_field, &banned.values_on(remote_field))
+            PacketSet::with_field_values(remote_field, &banned.field_values(remote_field))
         };
         let allowed = rule.packets_on_any_port().difference(&excluded, budget)?;
-        let nodes = PacketSet::with_values_on(remote_field, &Ranges::from_subnets(self.nodes.iter().copied()));
+        let nodes =
+            PacketSet::with_field_values(remote_field, &Ranges::from_subnets(self.node_addresses.iter().copied()));
         let allowed_nodes = allowed.intersection(&nodes, budget)?;
 
         for packets in [allowed, allowed_nodes] {
@@ -129,12 +130,12 @@ impl RequiredTraffic {
         flow: &Flow,
         ruleset: &Ruleset,
         budget: &StepBudget,
-    ) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
+    ) -> Result<Vec<BlockedPackets>, RulesetTooComplex> {
         let mut bans = find_administrators_bans(flow, ruleset, budget)?;
         for node_port_flow in &self.node_port_flows {
             if node_port_flow.protocol == flow.protocol {
                 let not_banned =
-                    PacketSet::from_ranges(&flow.ranges).difference(&all_stopped_packets(&bans, budget)?, budget)?;
+                    PacketSet::from_ranges(&flow.ranges).difference(&all_blocked_packets(&bans, budget)?, budget)?;
                 bans.extend(self.carry_over_node_port_bans(node_port_flow, &not_banned, ruleset, budget)?);
             }
         }
@@ -149,16 +150,16 @@ impl RequiredTraffic {
         forwarded: &PacketSet,
         ruleset: &Ruleset,
         budget: &StepBudget,
-    ) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
+    ) -> Result<Vec<BlockedPackets>, RulesetTooComplex> {
         let mut input_bans = find_administrators_bans(node_port_flow, ruleset, budget)?;
         input_bans.retain(|ban| ban.uncertain_rule.is_none() && is_on_input_hook(ban, ruleset));
 
         // A forwarded packet does not show which NodePort it came to, so only a ban from all NodePorts carries over.
         let still_open = PacketSet::from_ranges(&node_port_flow.ranges)
-            .difference(&all_stopped_packets(&input_bans, budget)?, budget)?;
+            .difference(&all_blocked_packets(&input_bans, budget)?, budget)?;
         let from_fully_banned_clients = forwarded.difference(&all_packets_of_clients_in(&still_open), budget)?;
         let allowed_by_joinwright =
-            PacketSet::with_values_on(CLIENT_AXIS, &self.clients_forwarded_by_joinwright(ruleset));
+            PacketSet::with_field_values(CLIENT_ADDRESS_FIELD, &self.clients_forwarded_by_joinwright(ruleset));
 
         let mut bans = Vec::new();
         for mut ban in input_bans {
@@ -167,12 +168,12 @@ impl RequiredTraffic {
                 *batch = batch.iter().map(widen_to_clients).collect();
             }
             // The ban is bypassed only for the clients that joinwright's rules forward.
-            bans.push(StoppedPackets {
-                is_accepted_earlier: true,
+            bans.push(BlockedPackets {
+                is_bypassed_by_joinwright: true,
                 ..ban.with_packets(packets.intersection(&allowed_by_joinwright, budget)?)
             });
-            bans.push(StoppedPackets {
-                is_accepted_earlier: false,
+            bans.push(BlockedPackets {
+                is_bypassed_by_joinwright: false,
                 ..ban.with_packets(packets.difference(&allowed_by_joinwright, budget)?)
             });
         }
@@ -197,22 +198,22 @@ fn find_administrators_bans(
     flow: &Flow,
     ruleset: &Ruleset,
     budget: &StepBudget,
-) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
+) -> Result<Vec<BlockedPackets>, RulesetTooComplex> {
     let flow = Flow {
-        ignored_prefixes: CLUSTER_CHAIN_PREFIXES,
+        ignored_chain_prefixes: CLUSTER_CHAIN_PREFIXES,
         ..flow.clone()
     };
     ruleset.find_bans(&flow, budget)
 }
 
-fn is_on_input_hook(ban: &StoppedPackets, ruleset: &Ruleset) -> bool {
-    let base_chain = &ruleset.tables[ban.stopped_at.table].chains[ban.base_chain];
+fn is_on_input_hook(ban: &BlockedPackets, ruleset: &Ruleset) -> bool {
+    let base_chain = &ruleset.tables[ban.blocked_by.table].chains[ban.base_chain];
     base_chain.base.as_ref().is_some_and(|base| base.hook == Hook::Input)
 }
 
 /// Every packet, to any server and port, from a client that has a packet in `packets`.
 fn all_packets_of_clients_in(packets: &PacketSet) -> PacketSet {
-    PacketSet::with_values_on(CLIENT_AXIS, &packets.values_on(CLIENT_AXIS))
+    PacketSet::with_field_values(CLIENT_ADDRESS_FIELD, &packets.field_values(CLIENT_ADDRESS_FIELD))
 }
 
 /// The same rule, as if it matched its clients whatever the server and the port.

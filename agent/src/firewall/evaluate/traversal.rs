@@ -9,7 +9,7 @@ use std::mem;
 use super::ban::{is_blocklist, is_zone_target};
 use super::batch::{Batch, BatchEffect, SimpleRule, matched_by_any};
 use super::firewalld_chains::zone_name;
-use super::flow_result::StoppedPackets;
+use super::flow_result::BlockedPackets;
 use super::matcher::Matcher;
 use super::packet_group::{PacketGroup, Undecided, are_unchanged, merge_into};
 use crate::firewall::rules::budget::RulesetTooComplex;
@@ -46,7 +46,7 @@ pub struct Traversal<'a> {
     matcher: Matcher<'a>,
     mode: EvaluationMode,
     /// Receives the packets that are dropped, rejected or diverted.
-    blocked_sets: &'a mut Vec<StoppedPackets>,
+    blocked_sets: &'a mut Vec<BlockedPackets>,
     accepted: Vec<PacketGroup>,
     /// Packets that left the base chain before its end and so go to its policy, each with the rule at which they left.
     left_early: Vec<(RuleRef, PacketGroup)>,
@@ -66,7 +66,7 @@ impl<'a> Traversal<'a> {
         base_chain: usize,
         matcher: Matcher<'a>,
         mode: EvaluationMode,
-        blocked_sets: &'a mut Vec<StoppedPackets>,
+        blocked_sets: &'a mut Vec<BlockedPackets>,
     ) -> Self {
         Self {
             table,
@@ -112,26 +112,26 @@ impl<'a> Traversal<'a> {
     }
 
     /// Builds the record that `group` is blocked by `rule_ref`. The caller sets `is_ban` if that rule is a ban.
-    fn new_blocked_packets(&self, group: PacketGroup, reason: StopReason, rule_ref: RuleRef) -> StoppedPackets {
-        StoppedPackets {
+    fn new_blocked_packets(&self, group: PacketGroup, reason: StopReason, rule_ref: RuleRef) -> BlockedPackets {
+        BlockedPackets {
             packets: group.packets,
             phase: self.matcher.phase,
             reason,
-            stopped_at: rule_ref,
+            blocked_by: rule_ref,
             batch: None,
             base_chain: self.base_chain,
             jumps: self.jumps.clone(),
             zone_chain: group.zone_chain,
             uncertain_rule: group.uncertain_rule,
             is_ban: false,
-            is_accepted_earlier: group.accepted_by_joinwright,
+            is_bypassed_by_joinwright: group.accepted_by_joinwright,
         }
     }
 
     /// Passes `groups` through the rules of `chain`. Returns the packets that come back from it without a verdict.
     fn run_chain(&mut self, chain: usize, mut groups: Vec<PacketGroup>) -> Result<Vec<PacketGroup>, RulesetTooComplex> {
         let table = self.table;
-        if self.matcher.flow.skips(&table.chains[chain].name) {
+        if self.matcher.flow.skips_table_or_chain(&table.chains[chain].name) {
             return Ok(groups);
         }
         if self.jumps.len() > MAX_JUMP_DEPTH {
@@ -226,7 +226,9 @@ impl<'a> Traversal<'a> {
         undecided: &mut Undecided,
     ) -> Result<bool, RulesetTooComplex> {
         let effect = match rule.batch_effect(self.table, &self.matcher, &undecided.continuing) {
-            Some(BatchEffect::Accept) if self.continues_after_accept(rule.rule_ref) => BatchEffect::NoteAccepted,
+            Some(BatchEffect::Accept) if self.continues_after_accept(rule.rule_ref) => {
+                BatchEffect::RecordAcceptAndContinue
+            }
             Some(effect) => effect,
             None => return Ok(false),
         };
@@ -258,7 +260,7 @@ impl<'a> Traversal<'a> {
             let first_rule = &rules[0];
             match effect {
                 BatchEffect::Accept => self.accepted.push(matched),
-                BatchEffect::NoteAccepted => {
+                BatchEffect::RecordAcceptAndContinue => {
                     matched.accepted_by_joinwright = true;
                     merge_into(&mut undecided.continuing, [matched], budget)?;
                 }

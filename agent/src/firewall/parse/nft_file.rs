@@ -1,7 +1,7 @@
 //! Works out which lines of an nftables file are the rules of which chain, so that a rule of joinwright's can be put
 //! between them. It follows only braces, quotes and comments, and does not parse the rules.
 
-use crate::firewall::rules::allow_rule::RULE_COMMENT;
+use crate::firewall::rules::traffic_rule::RULE_COMMENT;
 
 /// The first words of the statements in a chain's block that are settings of the chain, not rules.
 const SETTING_KEYWORDS: &[&str] = &["type", "policy", "comment", "flags", "devices", "define"];

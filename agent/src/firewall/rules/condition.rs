@@ -89,7 +89,7 @@ pub enum PacketField {
     // The remaining fields exist only for a tracked connection.
     ConnectionMark,
     /// 1 if the connection's destination was translated (DNAT), and otherwise 0.
-    IsTranslated,
+    IsDnat,
     /// 1 if the packet goes from the server to the client, and otherwise 0.
     IsReply,
     /// The source address of the connection's first packet.

@@ -24,8 +24,12 @@ pub enum Direction {
 impl Direction {
     /// The index in a `PacketRanges` of the other host's address. A forwarded packet has two other hosts, and this
     /// returns the client's index.
-    pub fn remote_axis(self) -> usize {
-        if self == Self::Out { SERVER_AXIS } else { CLIENT_AXIS }
+    pub fn remote_address_field(self) -> usize {
+        if self == Self::Out {
+            SERVER_ADDRESS_FIELD
+        } else {
+            CLIENT_ADDRESS_FIELD
+        }
     }
 }
 
@@ -35,11 +39,11 @@ impl Direction {
 pub struct PacketRanges(pub [Ranges; 3]);
 
 /// The index of the client addresses in a `PacketRanges`, and their level in a `PacketSet`.
-pub const CLIENT_AXIS: usize = 0;
+pub const CLIENT_ADDRESS_FIELD: usize = 0;
 /// The index and the level of the server addresses.
-pub const SERVER_AXIS: usize = 1;
+pub const SERVER_ADDRESS_FIELD: usize = 1;
 /// The index and the level of the server ports.
-pub const PORT_AXIS: usize = 2;
+pub const SERVER_PORT_FIELD: usize = 2;
 
 /// Connections that take the same path through the host, and so can be evaluated together.
 #[derive(Debug, Clone)]
@@ -56,23 +60,23 @@ pub struct Flow {
     /// Interfaces that are bridges. Frames on a bridge also pass the chains of nftables' `bridge` family.
     pub bridges: Vec<String>,
     /// Whether kube-proxy has already translated the destination to a pod's address.
-    pub is_translated: bool,
+    pub is_after_dnat: bool,
     /// The iptables backend in which the CNI adds accept rules that the ruleset does not show. The policy of that
     /// backend's FORWARD chain is ignored.
-    pub cni_backend: Option<Backend>,
+    pub backend_with_unseen_cni_rules: Option<Backend>,
     /// Tables and chains whose names start with one of these are skipped.
-    pub ignored_prefixes: &'static [&'static str],
+    pub ignored_chain_prefixes: &'static [&'static str],
 }
 
 /// One of the packets that are evaluated for a connection. For TCP, these are the three of the handshake.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FlowPhase {
     /// The client's first packet.
-    First,
+    FirstPacket,
     /// The server's reply.
     Reply,
     /// The client's next packet, which also stands for all later ones.
-    Later,
+    LaterPackets,
 }
 
 /// A hook that a packet passes, and the interfaces that rules see there. An empty name means that there is none.
@@ -119,9 +123,9 @@ impl Flow {
     /// has no replies: each end sends to the other's port.
     pub fn phases(&self) -> &'static [FlowPhase] {
         if self.protocol == TCP {
-            &[FlowPhase::First, FlowPhase::Reply, FlowPhase::Later]
+            &[FlowPhase::FirstPacket, FlowPhase::Reply, FlowPhase::LaterPackets]
         } else {
-            &[FlowPhase::First]
+            &[FlowPhase::FirstPacket]
         }
     }
 
@@ -141,7 +145,7 @@ impl Flow {
             Direction::Out => send_path(out_interface),
             Direction::Loopback => [send_path("lo"), receive_path("lo")].concat(),
             // The client's packet only has the flow's addresses after DNAT, so the hooks up to prerouting are left out.
-            Direction::Forward if self.is_translated && !is_reply => forward_path(in_interface, out_interface),
+            Direction::Forward if self.is_after_dnat && !is_reply => forward_path(in_interface, out_interface),
             Direction::Forward => {
                 let arrival = hook_points(&[Hook::Ingress, Hook::Prerouting], in_interface, NO_INTERFACE);
                 [arrival, forward_path(in_interface, out_interface)].concat()
@@ -150,7 +154,9 @@ impl Flow {
     }
 
     /// Whether the evaluation skips the table or chain with this name.
-    pub fn skips(&self, name: &str) -> bool {
-        self.ignored_prefixes.iter().any(|prefix| name.starts_with(prefix))
+    pub fn skips_table_or_chain(&self, name: &str) -> bool {
+        self.ignored_chain_prefixes
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
     }
 }

@@ -7,7 +7,7 @@
 pub const TABLE: &str = "kube-proxy";
 
 /// Whether `chain` in `table` is kube-proxy's chain for one Service or one pod.
-pub fn is_service_chain(table: &str, chain: &str) -> bool {
+pub fn is_kube_proxy_service_chain(table: &str, chain: &str) -> bool {
     let starts_with_any = |prefixes: &[&str]| prefixes.iter().any(|prefix| chain.starts_with(prefix));
     match table {
         "nat" => starts_with_any(&["KUBE-SVC-", "KUBE-SVL-", "KUBE-SEP-"]),

@@ -1,7 +1,5 @@
 //! The types that describe a firewall's rules, the traffic to evaluate, and the rules that joinwright adds.
 
-/// A rule that joinwright adds.
-pub mod allow_rule;
 /// The limit on the work of one evaluation.
 pub mod budget;
 /// The conditions by which a rule matches packets.
@@ -22,3 +20,5 @@ pub mod rule_ref;
 pub mod ruleset;
 /// Writes a rule of joinwright's in the syntax of each firewall.
 mod syntax;
+/// A rule that joinwright adds.
+pub mod traffic_rule;

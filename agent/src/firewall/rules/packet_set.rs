@@ -57,7 +57,7 @@ impl PacketSet {
     }
 
     /// Every packet whose `field`, such as `CLIENT_ADDRESS_FIELD`, has one of `values`.
-    pub fn with_values_on(field: usize, values: &Ranges) -> Self {
+    pub fn with_field_values(field: usize, values: &Ranges) -> Self {
         let mut set = Self::All.nest_under(values.spans());
         for _ in 0..field {
             set = set.nest_under(&[(0, u128::MAX)]);
@@ -123,7 +123,7 @@ impl PacketSet {
     }
 
     /// The values that the set's packets have in `field`, such as `CLIENT_ADDRESS_FIELD`.
-    pub fn values_on(&self, field: usize) -> Ranges {
+    pub fn field_values(&self, field: usize) -> Ranges {
         let mut spans = Vec::new();
         self.collect_spans(field, &mut HashSet::new(), &mut spans);
         spans.into_iter().collect()
@@ -151,7 +151,7 @@ impl PacketSet {
 
     /// The smallest ranges of clients, servers and ports that hold the whole set.
     pub fn bounds(&self) -> PacketRanges {
-        PacketRanges(std::array::from_fn(|field| self.values_on(field)))
+        PacketRanges(std::array::from_fn(|field| self.field_values(field)))
     }
 
     /// Keeps only the clients that pass `keep`, which is given the addresses of a client's servers.
@@ -163,7 +163,7 @@ impl PacketSet {
         let mut kept = Vec::new();
         for client in clients.iter() {
             // In a client's subtree, the servers are the top level.
-            let decide = || keep(&client.below.values_on(TOP_LEVEL));
+            let decide = || keep(&client.below.field_values(TOP_LEVEL));
             let is_kept = match &client.below {
                 Self::Branches(servers) if servers.len() > MAX_UNCACHED_BRANCHES => {
                     *cache.entry(servers.as_ptr()).or_insert_with(decide)
@@ -452,7 +452,7 @@ mod tests {
                 .iter()
                 .map(|packet| (packet[field], packet[field]))
                 .collect();
-            assert_eq!(left.values_on(field), expected);
+            assert_eq!(left.field_values(field), expected);
         }
     }
 }

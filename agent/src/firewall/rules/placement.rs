@@ -7,9 +7,9 @@ use std::fmt;
 use joinwright_model::net::Family;
 use serde::{Deserialize, Serialize};
 
-use super::allow_rule::AllowRule;
 use super::flow::Direction;
 use super::ruleset::Backend;
+use super::traffic_rule::TrafficRule;
 
 /// Where a rule of joinwright's is among the administrator's rules.
 ///
@@ -21,7 +21,7 @@ pub enum RulePosition {
     /// The rule was put first without checking the bans. `apply` looks for a better position for it.
     #[default]
     #[serde(rename = "unchecked")]
-    Unchecked,
+    FirstWithoutBanCheck,
     First,
     /// Just before the rule with this text.
     Before(String),
@@ -71,7 +71,7 @@ pub struct PlacedRule {
     #[serde(rename = "site")]
     pub location: RuleLocation,
     #[serde(rename = "opening")]
-    pub rule: AllowRule,
+    pub rule: TrafficRule,
 }
 
 impl PlacedRule {

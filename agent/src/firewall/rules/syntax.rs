@@ -6,14 +6,14 @@ use ipnet::IpNet;
 use joinwright_common::sha256_hex;
 use joinwright_model::net::Family;
 
-use super::allow_rule::{AllowRule, AllowRuleKind, RULE_COMMENT, format_subnet};
 use super::flow::Direction;
 use super::placement::RulePosition;
+use super::traffic_rule::{RULE_COMMENT, TrafficRule, TrafficRuleKind, format_subnet};
 
 /// How many hexadecimal digits of a digest go into the comment of an nftables rule.
 const COMMENT_DIGEST_LENGTH: usize = 12;
 
-impl AllowRule {
+impl TrafficRule {
     /// The rule in nft's syntax, without its table and chain.
     pub fn to_nft(&self) -> String {
         format!("{} accept comment \"{}\"", self.nft_matches(), self.nft_comment())
@@ -77,7 +77,7 @@ impl AllowRule {
     /// The arguments that follow `ufw allow`, or `None` if ufw cannot express the rule. ufw knows few protocols, and
     /// lets replies through by itself.
     pub fn to_ufw(&self) -> Option<String> {
-        if self.kind != AllowRuleKind::Requests || self.direction == Direction::Loopback {
+        if self.kind != TrafficRuleKind::AllowRequests || self.direction == Direction::Loopback {
             return None;
         }
         // A protocol without ports is one that ufw may not know, such as IP in IP.
@@ -156,7 +156,7 @@ impl AllowRule {
             Some(ports) => format!("port port={ports} protocol={protocol}"),
             None => format!("protocol value={protocol}"),
         };
-        let action = if self.kind == AllowRuleKind::Exception {
+        let action = if self.kind == TrafficRuleKind::RejectRequests {
             "reject"
         } else {
             "accept"

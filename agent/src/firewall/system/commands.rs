@@ -12,10 +12,10 @@ use super::live_rules::list_nft_table;
 use super::netfilter;
 use crate::firewall::joinwright_rules::SavedIptablesRule;
 use crate::firewall::parse::{nft, ufw};
-use crate::firewall::rules::allow_rule::{AllowRule, RULE_COMMENT};
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::placement::{RuleLocation, RulePosition};
 use crate::firewall::rules::ruleset::{Rule, TableOrigin};
+use crate::firewall::rules::traffic_rule::{RULE_COMMENT, TrafficRule};
 use crate::host::{exec, files, systemd};
 
 /// The errors with which firewalld says that the rule, the source or the zone to remove does not exist.
@@ -33,7 +33,7 @@ enum RuleEdit {
 
 impl RuleLocation {
     /// Adds `rules` at this location, or removes them from it if `remove` is true.
-    pub fn add_or_remove_rules(&self, rules: &[AllowRule], remove: bool) -> Result<()> {
+    pub fn add_or_remove_rules(&self, rules: &[TrafficRule], remove: bool) -> Result<()> {
         // A rule in a file needs no command. The file is written in a separate step.
         if self.is_in_file() {
             return Ok(());
@@ -65,7 +65,7 @@ fn edit_firewalld_zone(
     zone: &str,
     permanent: bool,
     edit: RuleEdit,
-    rules: &[AllowRule],
+    rules: &[TrafficRule],
     position: &RulePosition,
 ) -> Result<()> {
     let units = systemd::show_units(&["firewalld.service"])?;
@@ -118,7 +118,7 @@ fn run_with_arguments(program: &str, arguments: &[String]) -> Result<()> {
     exec::run(program, &arguments)
 }
 
-fn edit_ufw_rule(edit: RuleEdit, rule: &AllowRule, position: &RulePosition) -> Result<()> {
+fn edit_ufw_rule(edit: RuleEdit, rule: &TrafficRule, position: &RulePosition) -> Result<()> {
     let user_rules = files::read_required(&ufw::rules_path("user", rule.family))?.text;
     let rule_text = rule
         .to_ufw()
@@ -153,7 +153,7 @@ fn run_ufw(verb: &str, direction: Direction, rule_text: &str) -> Result<()> {
 }
 
 /// Appends or deletes a temporary copy of `rule`, in the chain that ufw runs before its user rules.
-fn edit_temporary_rule(option: &str, rule: &AllowRule) -> Result<()> {
+fn edit_temporary_rule(option: &str, rule: &TrafficRule) -> Result<()> {
     let chain = format!(
         "{}-before-{}",
         ufw::chain_prefix(rule.family),
@@ -177,7 +177,7 @@ struct NftChain<'a> {
 impl NftChain<'_> {
     /// Deletes every copy of `rules`, and inserts them again if they are to be added. That is one transaction, so a
     /// rule that moves is never missing.
-    fn edit(&self, edit: RuleEdit, rules: &[AllowRule], position: &RulePosition) -> Result<()> {
+    fn edit(&self, edit: RuleEdit, rules: &[TrafficRule], position: &RulePosition) -> Result<()> {
         let Self { family, table, chain } = *self;
         let kernel_tables = netfilter::list_tables()?;
         let table_exists = kernel_tables
@@ -189,7 +189,7 @@ impl NftChain<'_> {
         let existing_rules = self.read_rules()?;
 
         let mut commands = Vec::new();
-        let comments: BTreeSet<_> = rules.iter().map(AllowRule::nft_comment).collect();
+        let comments: BTreeSet<_> = rules.iter().map(TrafficRule::nft_comment).collect();
         for existing in &existing_rules {
             let is_copy = existing
                 .comment
@@ -230,7 +230,7 @@ impl NftChain<'_> {
         let prepend = format!("insert rule {family} {table} {chain}");
         let append = format!("add rule {family} {table} {chain}");
         match position {
-            RulePosition::Unchecked | RulePosition::First => prepend,
+            RulePosition::FirstWithoutBanCheck | RulePosition::First => prepend,
             RulePosition::Before(text) => {
                 let next_rule = existing_rules.iter().find(|rule| rule.text_without_counters() == *text);
                 match next_rule.and_then(|rule| rule.handle) {
@@ -253,7 +253,7 @@ struct IptablesChain<'a> {
 }
 
 impl IptablesChain<'_> {
-    fn edit(&self, edit: RuleEdit, rules: &[AllowRule], position: &RulePosition) -> Result<()> {
+    fn edit(&self, edit: RuleEdit, rules: &[TrafficRule], position: &RulePosition) -> Result<()> {
         // By the time of a rollback, the firewall may have been turned off.
         let chain_exists = was_found(exec::run(self.program, &self.list_arguments()))?;
         if !chain_exists {
@@ -275,10 +275,10 @@ impl IptablesChain<'_> {
     }
 
     /// Puts `rule` at `position`, and deletes its old copies. `listing` is the chain as iptables lists it.
-    fn add_or_move(&self, rule: &AllowRule, position: &RulePosition, listing: &str) -> Result<()> {
+    fn add_or_move(&self, rule: &TrafficRule, position: &RulePosition, listing: &str) -> Result<()> {
         let lines: Vec<_> = listing.lines().filter(|line| line.starts_with("-A ")).collect();
         let index = match position {
-            RulePosition::Unchecked | RulePosition::First => Some(0),
+            RulePosition::FirstWithoutBanCheck | RulePosition::First => Some(0),
             // If that rule is gone, the new one goes last, where it cannot bypass any of the administrator's.
             RulePosition::Before(text) => lines.iter().position(|line| line.trim() == text),
             RulePosition::Last => None,
@@ -300,19 +300,19 @@ impl IptablesChain<'_> {
         Ok(())
     }
 
-    fn is_copy(&self, line: &str, rule: &AllowRule) -> bool {
+    fn is_copy(&self, line: &str, rule: &TrafficRule) -> bool {
         SavedIptablesRule::parse(line, rule.family).is_some_and(|listed| listed.is_same_as(self.chain, rule))
     }
 
     /// Inserts `rule` at `index`, which counts from 0. `None` appends it.
-    fn insert(&self, rule: &AllowRule, index: Option<usize>) -> Result<()> {
+    fn insert(&self, rule: &TrafficRule, index: Option<usize>) -> Result<()> {
         match index {
             Some(index) => self.run(&["--insert", self.chain, &(index + 1).to_string()], rule),
             None => self.run(&["--append", self.chain], rule),
         }
     }
 
-    fn delete_all_copies(&self, rule: &AllowRule) -> Result<()> {
+    fn delete_all_copies(&self, rule: &TrafficRule) -> Result<()> {
         while was_found(self.run(&["--check", self.chain], rule))? {
             self.run(&["--delete", self.chain], rule)?;
         }
@@ -320,7 +320,7 @@ impl IptablesChain<'_> {
     }
 
     /// Runs `iptables --wait -t TABLE COMMAND RULE`.
-    fn run(&self, command: &[&str], rule: &AllowRule) -> Result<()> {
+    fn run(&self, command: &[&str], rule: &TrafficRule) -> Result<()> {
         let rule_text = rule.to_iptables();
         let mut arguments = vec!["--wait", "-t", self.table];
         arguments.extend(command);

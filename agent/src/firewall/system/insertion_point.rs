@@ -7,13 +7,13 @@ use anyhow::Result;
 
 use super::nft_includes::file_and_includes;
 use crate::firewall::evaluate::ban::{count_jumps_to, is_zone_target};
-use crate::firewall::evaluate::flow_result::StoppedPackets;
+use crate::firewall::evaluate::flow_result::BlockedPackets;
 use crate::firewall::joinwright_rules;
 use crate::firewall::parse::{nft_file, ufw};
-use crate::firewall::rules::allow_rule::AllowRule;
 use crate::firewall::rules::placement::{PlacedRule, RuleLocation, RulePosition};
 use crate::firewall::rules::rule_ref::RuleRef;
 use crate::firewall::rules::ruleset::{Action, Backend, Chain, Rule, Table, TableOrigin};
+use crate::firewall::rules::traffic_rule::TrafficRule;
 use crate::host::files;
 
 /// Where to insert a rule, both on the host and in the parsed table.
@@ -34,10 +34,10 @@ pub struct InsertionPoint {
 pub fn in_firewalld_zone(
     table: &Table,
     zone: &str,
-    blocked: &StoppedPackets,
-    rule: &AllowRule,
+    blocked: &BlockedPackets,
+    rule: &TrafficRule,
 ) -> Option<InsertionPoint> {
-    let position = if is_zone_target(table, blocked.stopped_at.chain, blocked.zone_chain) {
+    let position = if is_zone_target(table, blocked.blocked_by.chain, blocked.zone_chain) {
         RulePosition::Last
     } else {
         RulePosition::First
@@ -54,9 +54,9 @@ pub fn in_firewalld_zone(
 /// The place for `rule` when ufw blocks the packets.
 ///
 /// It is among ufw's user rules where that is possible, and otherwise in ufw's `before.rules` or `after.rules`.
-pub fn in_ufw(table: &Table, blocked: &StoppedPackets, rule: &AllowRule) -> Result<Option<InsertionPoint>> {
+pub fn in_ufw(table: &Table, blocked: &BlockedPackets, rule: &TrafficRule) -> Result<Option<InsertionPoint>> {
     let user_rules = files::read_required(&ufw::rules_path("user", rule.family))?.text;
-    let blocking_chain = &table.chains[blocked.stopped_at.chain].name;
+    let blocking_chain = &table.chains[blocked.blocked_by.chain].name;
     let is_blocked_before_user_rules = blocking_chain.contains("-before-") || blocking_chain.ends_with("-not-local");
     let position = if is_blocked_before_user_rules || blocking_chain.contains("-user-") {
         RulePosition::First
@@ -94,7 +94,7 @@ pub fn in_ufw(table: &Table, blocked: &StoppedPackets, rule: &AllowRule) -> Resu
 }
 
 /// The insertion point for a location whose position is `First` or `Last`. `None` if `table` has no chain for it.
-fn at_start_or_end_of_chain(table: &Table, location: RuleLocation, rule: &AllowRule) -> Option<InsertionPoint> {
+fn at_start_or_end_of_chain(table: &Table, location: RuleLocation, rule: &TrafficRule) -> Option<InsertionPoint> {
     let placed = PlacedRule {
         location: location.clone(),
         rule: rule.clone(),
@@ -121,7 +121,7 @@ struct PlaceInChain {
 ///
 /// The first choice is just before the blocking rule, in that rule's own chain. The second is before one of the jumps
 /// that lead there. The last resort is the start or the end of the base chain.
-pub fn in_unmanaged_table(table: &Table, blocked: &StoppedPackets, rule: &AllowRule) -> InsertionPoint {
+pub fn in_unmanaged_table(table: &Table, blocked: &BlockedPackets, rule: &TrafficRule) -> InsertionPoint {
     let candidates = rules_to_insert_before(table, blocked);
     let place = candidates
         .iter()
@@ -156,11 +156,11 @@ pub fn in_unmanaged_table(table: &Table, blocked: &StoppedPackets, rule: &AllowR
 
 /// The rules on the blocked packets' path that a new rule could be inserted before, starting in the base chain. There
 /// is always at least one, which may be the base chain's policy.
-fn rules_to_insert_before(table: &Table, blocked: &StoppedPackets) -> Vec<RuleRef> {
+fn rules_to_insert_before(table: &Table, blocked: &BlockedPackets) -> Vec<RuleRef> {
     let mut path = blocked.jumps.clone();
-    let is_blocked_by_rule = blocked.stopped_at.rule.is_some();
+    let is_blocked_by_rule = blocked.blocked_by.rule.is_some();
     if is_blocked_by_rule || path.is_empty() {
-        path.push(blocked.stopped_at);
+        path.push(blocked.blocked_by);
     }
 
     let usable_subchains = path[1..]

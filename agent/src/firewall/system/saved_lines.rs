@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use crate::firewall::parse::nft_file::{self, joinwright_comment};
-use crate::firewall::rules::allow_rule::RULE_COMMENT;
 use crate::firewall::rules::placement::{PlacedRule, RuleLocation, RulePosition};
+use crate::firewall::rules::traffic_rule::RULE_COMMENT;
 
 /// The line by which the administrator's nftables file includes joinwright's own file. It uses a wildcard, because nft
 /// loads no rules at all if a file that is included by its exact name is missing.
@@ -89,7 +89,7 @@ impl LineInsertion {
                 let (option, next_line) = match position {
                     RulePosition::Before(next_line) => ("-A", next_line.as_bytes()),
                     RulePosition::Last => ("-A", COMMIT_LINE),
-                    RulePosition::Unchecked | RulePosition::First => ("-I", COMMIT_LINE),
+                    RulePosition::FirstWithoutBanCheck | RulePosition::First => ("-I", COMMIT_LINE),
                 };
                 Some(Self {
                     section: table.clone(),

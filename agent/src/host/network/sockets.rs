@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use joinwright_common::files::if_present;
+use joinwright_common::files::none_if_missing;
 use joinwright_model::ports::Traffic;
 
 use super::links::parse_hex_ipv4;
@@ -50,7 +50,7 @@ fn read_socket_table(table: &str, ports: &[Traffic]) -> Result<Vec<Listener>> {
     let is_tcp = table.starts_with("tcp");
     let path = format!("/proc/net/{table}");
     let cannot_read = || format!("cannot read {path}");
-    let Some(file) = if_present(File::open(&path)).with_context(cannot_read)? else {
+    let Some(file) = none_if_missing(File::open(&path)).with_context(cannot_read)? else {
         return Ok(Vec::new());
     };
 

@@ -42,7 +42,7 @@ pub struct SysctlConfig {
     /// The files of all the sysctl.d folders, merged and sorted by name.
     pub drop_ins: Vec<SysctlFile>,
     /// Whether systemd-sysctl.service, which loads sysctl.d at boot, is masked.
-    pub loader_is_masked: bool,
+    pub systemd_sysctl_is_masked: bool,
     /// /etc/sysctl.conf. `sysctl --system` always reads it. At boot, it is read only if a symlink in sysctl.d points to
     /// it.
     pub sysctl_conf: Option<SysctlFile>,
@@ -60,16 +60,16 @@ impl SysctlConfig {
         let systemd_lines = self.lines_written_by_systemd();
         let mut values = SysctlValues::kernel_defaults(interface);
 
-        values.load(&self.command_line);
-        if !self.loader_is_masked {
-            values.load(&systemd_lines);
+        values.load_as_systemd(&self.command_line);
+        if !self.systemd_sysctl_is_masked {
+            values.load_as_systemd(&systemd_lines);
         }
         // udev runs systemd-sysctl again for each interface as it appears.
         if let Some(interface) = interface {
-            values.load_with_prefix(&systemd_lines, &format!("net/ipv4/conf/{interface}/"));
+            values.load_prefix_as_systemd(&systemd_lines, &format!("net/ipv4/conf/{interface}/"));
         }
         values.load_as_procps(&self.lines_in(&self.ufw));
-        values.load(&self.networkd);
+        values.load_as_systemd(&self.networkd);
         values
     }
 
@@ -94,7 +94,7 @@ impl SysctlConfig {
     /// Finds the line of /etc/sysctl.conf that would turn `key` on, if that file were read at boot.
     pub fn find_enabling_line_in_sysctl_conf(&self, key: &str) -> Option<SysctlLine> {
         let mut values = SysctlValues::kernel_defaults(None);
-        values.load(&self.lines_in(&self.sysctl_conf));
+        values.load_as_systemd(&self.lines_in(&self.sysctl_conf));
         let value = values.get(key);
         if value.is_on { value.set_by } else { None }
     }

@@ -33,7 +33,7 @@ pub fn forwarding_keys(family: Family, interface: Option<&str>) -> Vec<String> {
 ///
 /// If the first separator is a dot, dots and slashes are swapped. So `net.ipv4.conf.eth0/100.forwarding` is a setting
 /// of the interface `eth0.100`.
-pub fn key_path(name: &str) -> String {
+pub fn to_proc_sys_path(name: &str) -> String {
     let first_separator = name.chars().find(|character| matches!(character, '.' | '/'));
     let path = if first_separator == Some('.') {
         swap_dots_and_slashes(name)

@@ -4,7 +4,7 @@ use std::fmt;
 
 use joinwright_model::text_file::FileLocation;
 
-use super::keys::key_path;
+use super::keys::to_proc_sys_path;
 
 /// One sysctl setting, and where it comes from.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,7 +30,7 @@ impl SysctlLine {
             None => return None,
         };
         Some(Self {
-            key: key_path(name),
+            key: to_proc_sys_path(name),
             value: value.map(str::to_owned),
             location,
             symlink: None,

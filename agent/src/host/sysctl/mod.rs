@@ -13,6 +13,6 @@ mod line;
 mod values;
 
 pub use config::{SysctlConfig, SysctlFile};
-pub use keys::{IP_FORWARD, dotted_name, forwarding_keys, key_path};
+pub use keys::{IP_FORWARD, dotted_name, forwarding_keys, to_proc_sys_path};
 pub use line::SysctlLine;
 pub use values::SysctlValues;

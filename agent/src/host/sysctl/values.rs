@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use joinwright_model::kernel::bridge_sysctl;
 use joinwright_model::net::Family;
 
-use super::keys::{IP_FORWARD, IPV4_ALL_FORWARDING, IPV6_ALL_FORWARDING, forwarding_keys, key_path};
+use super::keys::{IP_FORWARD, IPV4_ALL_FORWARDING, IPV6_ALL_FORWARDING, forwarding_keys, to_proc_sys_path};
 use super::line::SysctlLine;
 use crate::host::pattern::matches_pattern;
 
@@ -42,7 +42,7 @@ impl SysctlValues {
                 );
             }
             by_key.insert(
-                key_path(bridge_sysctl(family)),
+                to_proc_sys_path(bridge_sysctl(family)),
                 SysctlValue {
                     is_on: true,
                     set_by: None,
@@ -61,12 +61,12 @@ impl SysctlValues {
     }
 
     /// Writes `lines` as systemd-sysctl does. A pattern skips every key that one of the lines names explicitly.
-    pub(super) fn load(&mut self, lines: &[SysctlLine]) {
-        self.load_with_prefix(lines, ANY_PREFIX);
+    pub(super) fn load_as_systemd(&mut self, lines: &[SysctlLine]) {
+        self.load_prefix_as_systemd(lines, ANY_PREFIX);
     }
 
     /// Like `load_as_systemd`, but writes only the keys that start with `prefix`, as `systemd-sysctl --prefix` does.
-    pub(super) fn load_with_prefix(&mut self, lines: &[SysctlLine], prefix: &str) {
+    pub(super) fn load_prefix_as_systemd(&mut self, lines: &[SysctlLine], prefix: &str) {
         let explicit_keys = lines.iter().map(|line| line.key.as_str()).collect();
         self.write_lines(lines, prefix, &explicit_keys);
     }

@@ -7,7 +7,7 @@ use super::nodes::node_path;
 use super::request::get_object;
 use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
-use crate::kube::json::string;
+use crate::kube::json::string_or_empty;
 
 const KUBERNETES_SERVICE: &str = "/api/v1/namespaces/default/services/kubernetes";
 const KUBEADM_CONFIG_MAP: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
@@ -38,6 +38,6 @@ async fn get_creation_time(client: &HttpClient, path: &str) -> Result<Option<Off
     let Some(object) = get_object(client, path).await? else {
         return Ok(None);
     };
-    let timestamp = string(&object["metadata"]["creationTimestamp"]);
+    let timestamp = string_or_empty(&object["metadata"]["creationTimestamp"]);
     Ok(OffsetDateTime::parse(&timestamp, &Rfc3339).ok())
 }

@@ -12,7 +12,7 @@ pub struct ApiServerInfo {
     /// `None` if the server gives its version only to authorised callers.
     pub version: Option<Version>,
     /// How far the server's clock is ahead of this host's. `None` if the reply has no date.
-    pub clock_lead: Option<time::Duration>,
+    pub clock_ahead_by: Option<time::Duration>,
 }
 
 #[derive(Deserialize)]
@@ -30,7 +30,7 @@ pub async fn get_server_info(client: &HttpClient) -> Result<ApiServerInfo, Reque
     };
     Ok(ApiServerInfo {
         version,
-        clock_lead: reply.clock_offset,
+        clock_ahead_by: reply.clock_offset,
     })
 }
 

@@ -3,7 +3,7 @@
 use super::request::{get_object, list_table_rows};
 use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
-use crate::kube::json::string;
+use crate::kube::json::string_or_empty;
 use crate::kube::objects::{Lease, Node};
 
 /// The URL path of the Node `name`.
@@ -20,7 +20,7 @@ pub async fn get_node(client: &HttpClient, name: &str) -> Result<Option<Node>, R
 /// Lists the names of all Nodes. It asks for a table, which is a hundredth of the size of the Nodes themselves.
 pub async fn list_names(client: &HttpClient) -> Result<Vec<String>, RequestError> {
     let path = "/api/v1/nodes?includeObject=None&";
-    list_table_rows(client, path, |row| Some(string(&row["cells"][0]))).await
+    list_table_rows(client, path, |row| Some(string_or_empty(&row["cells"][0]))).await
 }
 
 /// Gets the Lease of the Node `name`. Returns `None` if it does not exist.

@@ -4,7 +4,7 @@ use serde_json::Value as Json;
 
 use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
-use crate::kube::json::{elements, string};
+use crate::kube::json::{elements, string_or_empty};
 
 /// Pages are small, so that listing a large cluster costs time rather than memory.
 const OBJECTS_PER_PAGE: usize = 50;
@@ -54,7 +54,7 @@ async fn list_all_pages<T>(
         let entries = elements(&page["items"]).chain(elements(&page["rows"]));
         parsed.extend(entries.filter_map(&parse));
 
-        let next_token = string(&page["metadata"]["continue"]);
+        let next_token = string_or_empty(&page["metadata"]["continue"]);
         if next_token.is_empty() || next_token == continue_token {
             return Ok(parsed);
         }

@@ -8,7 +8,7 @@ use super::pods;
 use super::request::list_objects;
 use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
-use crate::kube::json::{elements, string};
+use crate::kube::json::{elements, string_or_empty};
 use crate::kube::objects::{Pod, Service};
 
 /// The pods are looked up for at most this many Services without endpoints.
@@ -52,8 +52,8 @@ impl ReadySlice {
         }
         let metadata = &object["metadata"];
         Some(Self {
-            namespace: string(&metadata["namespace"]),
-            service_name: string(&metadata["labels"]["kubernetes.io/service-name"]),
+            namespace: string_or_empty(&metadata["namespace"]),
+            service_name: string_or_empty(&metadata["labels"]["kubernetes.io/service-name"]),
             has_ports: elements(&object["ports"]).next().is_some(),
         })
     }

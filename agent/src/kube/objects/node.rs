@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use time::OffsetDateTime;
 
-use crate::kube::json::{elements, string};
+use crate::kube::json::{elements, string_or_empty};
 
 /// A shorter duration in a Lease is raised to this, which is the kubelet's default.
 const MIN_LEASE_SECONDS: u64 = 40;
@@ -52,9 +52,9 @@ impl Node {
 
         Self {
             name: name.to_owned(),
-            uid: string(&metadata["uid"]),
-            machine_id: string(&status["nodeInfo"]["machineID"]),
-            system_uuid: string(&status["nodeInfo"]["systemUUID"]),
+            uid: string_or_empty(&metadata["uid"]),
+            machine_id: string_or_empty(&status["nodeInfo"]["machineID"]),
+            system_uuid: string_or_empty(&status["nodeInfo"]["systemUUID"]),
             addresses,
             ready,
             labels: BTreeMap::deserialize(&metadata["labels"]).unwrap_or_default(),
@@ -101,8 +101,8 @@ impl Lease {
         let spec = &object["spec"];
         let seconds = spec["leaseDurationSeconds"].as_u64().unwrap_or_default();
         Self {
-            holder: string(&spec["holderIdentity"]),
-            renew_time: string(&spec["renewTime"]),
+            holder: string_or_empty(&spec["holderIdentity"]),
+            renew_time: string_or_empty(&spec["renewTime"]),
             duration: Duration::from_secs(seconds.clamp(MIN_LEASE_SECONDS, MAX_LEASE_SECONDS)),
         }
     }

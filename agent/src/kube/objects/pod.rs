@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value as Json;
 
-use crate::kube::json::{elements, string};
+use crate::kube::json::{elements, string_or_empty};
 
 /// The parts of a pod that the agent uses. It is displayed as `namespace/name`.
 #[derive(Debug, Clone, Default)]
@@ -19,7 +19,7 @@ pub struct Pod {
     /// Whether it is being deleted.
     pub is_terminating: bool,
     /// Whether it has an `emptyDir` volume.
-    pub has_local_data: bool,
+    pub has_empty_dir_volume: bool,
     /// Why it is not Ready, such as "it is Pending". `None` if it is Ready.
     pub not_ready_reason: Option<String>,
     /// The names of its containers' ports.
@@ -43,15 +43,15 @@ impl Pod {
         let ports = containers.flat_map(|container| elements(&container["ports"]));
 
         Self {
-            namespace: string(&metadata["namespace"]),
-            name: string(&metadata["name"]),
-            uid: string(&metadata["uid"]),
-            controller_kind: controller.map(|owner| string(&owner["kind"])),
+            namespace: string_or_empty(&metadata["namespace"]),
+            name: string_or_empty(&metadata["name"]),
+            uid: string_or_empty(&metadata["uid"]),
+            controller_kind: controller.map(|owner| string_or_empty(&owner["kind"])),
             has_finished: status["phase"] == "Succeeded" || status["phase"] == "Failed",
             is_terminating: metadata["deletionTimestamp"].is_string(),
-            has_local_data: elements(&spec["volumes"]).any(|volume| volume["emptyDir"].is_object()),
+            has_empty_dir_volume: elements(&spec["volumes"]).any(|volume| volume["emptyDir"].is_object()),
             not_ready_reason: explain_not_ready(status),
-            port_names: ports.map(|port| string(&port["name"])).collect(),
+            port_names: ports.map(|port| string_or_empty(&port["name"])).collect(),
         }
     }
 }
@@ -75,11 +75,11 @@ fn explain_not_ready(status: &Json) -> Option<String> {
             return Some(message.to_owned());
         }
     }
-    Some(format!("it is {}", string(&status["phase"])))
+    Some(format!("it is {}", string_or_empty(&status["phase"])))
 }
 
 fn explain_container_not_ready(container: &Json) -> String {
-    let name = string(&container["name"]);
+    let name = string_or_empty(&container["name"]);
     let waiting_reason = container["state"]["waiting"]["reason"].as_str();
     let terminated_reason = container["state"]["terminated"]["reason"].as_str();
     match waiting_reason.or(terminated_reason) {

@@ -3,7 +3,7 @@
 use joinwright_model::join;
 use serde_json::Value as Json;
 
-use crate::kube::json::{elements, string};
+use crate::kube::json::{elements, string_or_empty};
 
 /// The parts of a Service that decide which pods become its endpoints.
 #[derive(Debug, Clone, Default)]
@@ -29,12 +29,14 @@ impl Service {
         if selector.is_empty() || spec["type"] == "ExternalName" {
             return None;
         }
-        let requirements = selector.iter().map(|(key, value)| format!("{key}={}", string(value)));
+        let requirements = selector
+            .iter()
+            .map(|(key, value)| format!("{key}={}", string_or_empty(value)));
         let port_names = elements(&spec["ports"]).filter_map(|port| port["targetPort"].as_str());
 
         Some(Self {
-            namespace: string(&metadata["namespace"]),
-            name: string(&metadata["name"]),
+            namespace: string_or_empty(&metadata["namespace"]),
+            name: string_or_empty(&metadata["name"]),
             selector: join(requirements, ","),
             publishes_not_ready_addresses: spec["publishNotReadyAddresses"] == true,
             named_target_ports: port_names.map(str::to_owned).collect(),

@@ -10,4 +10,4 @@ mod result;
 mod run;
 
 pub use probe_list::{probes_between, send_probes};
-pub use result::{HelloResult, PathResult, PathStatus, ProbeResult};
+pub use result::{CheckInResult, PathResult, PathStatus, ProbeResult};

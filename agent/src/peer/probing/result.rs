@@ -5,12 +5,12 @@
 
 use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
-use crate::peer::protocol::{BlockedTraffic, HelloReply, SeenProbe, SentProbe};
+use crate::peer::protocol::{BlockedTraffic, CheckInReply, SeenProbe, SentProbe};
 
 /// Everything that was learnt from probing one peer.
 #[derive(Debug, Clone)]
 pub struct ProbeResult {
-    pub hello: HelloResult,
+    pub check_in: CheckInResult,
     /// The outbound paths, followed by the inbound ones.
     pub paths: Vec<PathResult>,
     /// `Ok(true)` if TCP works with full-size packets, and `Ok(false)` if it works only with small packets.
@@ -21,8 +21,8 @@ pub struct ProbeResult {
 
 /// The result of a check-in, in which this agent sends its host's ids and gets the peer's time and settings.
 #[derive(Debug, Clone)]
-pub struct HelloResult {
-    pub reply: HelloReply,
+pub struct CheckInResult {
+    pub reply: CheckInReply,
     /// The fingerprint of the key in the peer's certificate.
     pub key_fingerprint: String,
     /// How far the peer's clock is ahead of this host's (negative if it is behind). A difference that the request's
@@ -36,7 +36,7 @@ pub struct PathResult {
     /// Whether this host was the sender.
     pub is_outbound: bool,
     /// The sender's report.
-    pub sent: SentProbe,
+    pub sender_report: SentProbe,
     pub status: PathStatus,
 }
 
@@ -52,7 +52,7 @@ pub enum PathStatus {
     /// The SYN arrived, but the receiver's answer did not reach the sender.
     RepliesLost,
     /// Only packets up to this size arrived.
-    Mtu(u32),
+    SizeLimited(u32),
     /// The path could not be tested, for this reason.
     NotTested(String),
 }
@@ -99,7 +99,7 @@ impl PathStatus {
         } else if seen.largest_packet == 0 {
             Self::Filtered(Reachability::Filtered)
         } else if seen.largest_packet < sent.largest_packet {
-            Self::Mtu(seen.largest_packet)
+            Self::SizeLimited(seen.largest_packet)
         } else {
             Self::Open
         }

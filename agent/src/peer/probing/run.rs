@@ -10,13 +10,13 @@ use time::OffsetDateTime;
 use tokio::time::{sleep, timeout};
 
 use super::probe_list::{probes_between, send_probes};
-use super::result::{HelloResult, PathResult, PathStatus, ProbeResult};
+use super::result::{CheckInResult, PathResult, PathStatus, ProbeResult};
 use crate::host::network::reachability::{CONNECT_TIMEOUT, Reachability};
 use crate::host::network::request_error::RequestError;
 use crate::peer::client::PeerClient;
 use crate::peer::connection::{Connection, PacketSize};
 use crate::peer::packets::PacketWatcher;
-use crate::peer::protocol::{self, HelloReply, HelloRequest, Probe, ProbeRequest, SeenProbe, SentProbe};
+use crate::peer::protocol::{self, CheckInReply, CheckInRequest, Probe, ProbeRequest, SeenProbe, SentProbe};
 
 /// The pause before each attempt. Attempts after the first resend only the probes whose packets were lost.
 const ATTEMPT_PAUSES_MS: [u64; 6] = [0, 20, 100, 300, 800, 1500];
@@ -32,19 +32,19 @@ const ANY_SOURCE_ADDRESS: Option<IpAddr> = None;
 
 impl PeerClient<'_> {
     /// Checks in with the peer, and tests every path between the two hosts.
-    pub async fn probe(&self, check_in: &HelloRequest) -> Result<ProbeResult, RequestError> {
-        let (mut connection, check_in_result) = self.send_hello(check_in).await?;
+    pub async fn probe(&self, check_in: &CheckInRequest) -> Result<ProbeResult, RequestError> {
+        let (mut connection, check_in_result) = self.send_check_in(check_in).await?;
         let (paths, full_size_tcp_result) =
             tokio::join!(self.test_both_directions(&mut connection), self.test_full_size_tcp());
         let paths = paths?;
 
         let blocked_by_peer = if paths.iter().any(|path| path.status.is_blocked()) {
-            connection.call(protocol::RULES_ROUTE, &()).await
+            connection.call(protocol::BLOCKED_TRAFFIC_ROUTE, &()).await
         } else {
             Ok(Vec::new())
         };
         Ok(ProbeResult {
-            hello: check_in_result,
+            check_in: check_in_result,
             paths,
             full_size_tcp_works: full_size_tcp_result,
             blocked_traffic: blocked_by_peer,
@@ -52,17 +52,17 @@ impl PeerClient<'_> {
     }
 
     /// Checks in with the peer and compares the two clocks. Also returns the connection, for further requests.
-    pub async fn send_hello(&self, check_in: &HelloRequest) -> Result<(Connection, HelloResult), RequestError> {
+    pub async fn send_check_in(&self, check_in: &CheckInRequest) -> Result<(Connection, CheckInResult), RequestError> {
         let mut connection = self.connect(ANY_SOURCE_ADDRESS, PacketSize::Small).await?;
         let sent_at = OffsetDateTime::now_utc();
-        let reply: HelloReply = connection.call(protocol::HELLO_ROUTE, check_in).await?;
+        let reply: CheckInReply = connection.call(protocol::CHECK_IN_ROUTE, check_in).await?;
         let received_at = OffsetDateTime::now_utc();
 
         // The peer read its clock at some moment of the round trip, so only a time outside that span is an offset.
         let peer_time = OffsetDateTime::UNIX_EPOCH.saturating_add(time::Duration::milliseconds(reply.unix_time_ms));
         let nearest_local_time = peer_time.max(sent_at).min(received_at);
 
-        let result = HelloResult {
+        let result = CheckInResult {
             reply,
             key_fingerprint: connection.peer_identity.key_fingerprint.clone(),
             clock_offset: peer_time - nearest_local_time,
@@ -82,13 +82,15 @@ impl PeerClient<'_> {
             nonce: new_nonce()?,
             probes: probes_between(&self.plan.port_layout(), &self.plan.node.roles, &self.peer.roles),
         };
-        connection.call::<()>(protocol::WATCH_ROUTE, &request).await?;
+        connection
+            .call::<()>(protocol::WATCH_FOR_PROBES_ROUTE, &request)
+            .await?;
 
         let peer_addresses: Vec<IpAddr> = self.peer.addresses.iter().collect();
         let mut attempts = ProbeAttempts::outbound(request);
         while let Some(request) = attempts.wait_for_next().await {
             let sent = send_probes(request, &peer_addresses, self.plan).await;
-            let seen: Vec<SeenProbe> = connection.call(protocol::SEEN_ROUTE, &()).await?;
+            let seen: Vec<SeenProbe> = connection.call(protocol::SEEN_PROBES_ROUTE, &()).await?;
             attempts.add_reports(&sent, &seen);
         }
         Ok(attempts.paths)
@@ -107,7 +109,7 @@ impl PeerClient<'_> {
 
         let mut attempts = ProbeAttempts::inbound(request);
         while let Some(request) = attempts.wait_for_next().await {
-            let sent: Vec<SentProbe> = connection.call(protocol::SEND_ROUTE, request).await?;
+            let sent: Vec<SentProbe> = connection.call(protocol::SEND_PROBES_ROUTE, request).await?;
             let seen: Vec<SeenProbe> = watchers.iter_mut().map(PacketWatcher::report).collect();
             attempts.add_reports(&sent, &seen);
         }
@@ -192,7 +194,7 @@ impl ProbeAttempts {
     /// Updates the results of the probes that were just sent. Only the probes whose packets were lost stay pending.
     fn add_reports(&mut self, sender_reports: &[SentProbe], receiver_reports: &[SeenProbe]) {
         self.paths
-            .retain(|path| !self.pending.probes.contains(&path.sent.probe));
+            .retain(|path| !self.pending.probes.contains(&path.sender_report.probe));
         for &probe in &self.pending.probes {
             let sent = match sender_reports.iter().find(|sent| sent.probe == probe) {
                 Some(sent) => sent.clone(),
@@ -202,19 +204,20 @@ impl ProbeAttempts {
             self.paths.push(PathResult {
                 is_outbound: self.is_outbound,
                 status: PathStatus::from_reports(&sent, seen),
-                sent,
+                sender_report: sent,
             });
         }
 
         let lost_paths = self.paths.iter().filter(|path| needs_resending(path));
-        self.pending.probes = lost_paths.map(|path| path.sent.probe).collect();
+        self.pending.probes = lost_paths.map(|path| path.sender_report.probe).collect();
     }
 }
 
 /// Whether a path lost packets and should be tried again. That excludes a TCP connection attempt, in which the kernel
 /// has already resent the SYN.
 fn needs_resending(path: &PathResult) -> bool {
-    path.sent.reachability.is_none() && matches!(path.status, PathStatus::Filtered(_) | PathStatus::Mtu(_))
+    path.sender_report.reachability.is_none()
+        && matches!(path.status, PathStatus::Filtered(_) | PathStatus::SizeLimited(_))
 }
 
 /// Returns the report for a probe that the sender left out.

@@ -8,7 +8,7 @@ use joinwright_model::plan::ClusterNode;
 use joinwright_model::report::{Report, Status};
 use serde::{Serialize, Serializer};
 
-use crate::agent_client::{AgentReply, FreshFailure};
+use crate::agent_client::{AgentReply, FreshReportFailure};
 
 /// One row of the status table, and one entry of `nodes` in the JSON. A field is `None` where it is not known.
 #[derive(Serialize)]
@@ -54,7 +54,10 @@ impl NodeStatus {
     }
 
     fn fill_from_reply(&mut self, reply: AgentReply, rendered_generation: u64) {
-        let AgentReply { latest, fresh_failure } = reply;
+        let AgentReply {
+            latest,
+            fresh_report_failure,
+        } = reply;
         self.generation = Some(latest.generation);
         self.bundle = Some(match latest.generation.cmp(&rendered_generation) {
             Ordering::Less => BundleState::Outdated,
@@ -67,8 +70,8 @@ impl NodeStatus {
             self.status = ReportState::Pending;
             return;
         };
-        self.status = if latest.is_stale || fresh_failure.is_some() {
-            ReportState::Stale(fresh_failure)
+        self.status = if latest.is_stale || fresh_report_failure.is_some() {
+            ReportState::Stale(fresh_report_failure)
         } else {
             ReportState::Current(report.status)
         };
@@ -85,7 +88,7 @@ pub enum ReportState {
     /// The agent has no report yet.
     Pending,
     /// The report is out of date. If `--fresh` was given, the field says why the agent gave no fresh report.
-    Stale(Option<FreshFailure>),
+    Stale(Option<FreshReportFailure>),
     /// The report is current, and has this status.
     Current(Status),
 }

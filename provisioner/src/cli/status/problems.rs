@@ -8,7 +8,7 @@ use joinwright_model::report::{Finding, Status};
 use serde::Serialize;
 
 use super::node_status::{BundleState, NodeStatus, ReportState};
-use crate::agent_client::FreshFailure;
+use crate::agent_client::FreshReportFailure;
 
 /// A finding that one or more nodes have, with the same status, check and summary.
 #[derive(Serialize)]
@@ -64,11 +64,11 @@ fn agent_finding(node: &NodeStatus, agent_port: u16) -> Option<Finding> {
             "the agent's report is old, or is about an earlier bundle",
             "Run this again with --fresh. If that fails, read `journalctl -u joinwright-agent` on that host.",
         ),
-        ReportState::Stale(Some(FreshFailure::Unsupported)) => unknown(
+        ReportState::Stale(Some(FreshReportFailure::Unsupported)) => unknown(
             "this release of the agent does not support --fresh",
             "Upgrade the agent, or run `joinwright-agent check` on that host.",
         ),
-        ReportState::Stale(Some(FreshFailure::TimedOut)) => unknown(
+        ReportState::Stale(Some(FreshReportFailure::TimedOut)) => unknown(
             "the agent's checks did not finish in time",
             "Read `journalctl -u joinwright-agent` on that host.",
         ),

@@ -6,7 +6,7 @@ use joinwright_model::net::{EtcdUrl, parse_decimal};
 use joinwright_model::paths::HostPath;
 use joinwright_model::versions::EtcdVersion;
 
-use super::values::{ANY_SCALAR, Interval};
+use super::values::{Interval, JSON_SCALAR_TYPES};
 use crate::config::cluster::TlsFile;
 use crate::yaml::{Field, List, Map, ShortOrLong, Text, impl_scalars, sections};
 
@@ -67,8 +67,8 @@ pub struct MemberName(pub String);
 pub struct SnapshotCount(pub u16);
 
 impl_scalars! {
-    InitialClusterToken: parse_initial_cluster_token => {"type": ANY_SCALAR};
-    MemberName: parse_member_name => {"type": ANY_SCALAR};
+    InitialClusterToken: parse_initial_cluster_token => {"type": JSON_SCALAR_TYPES};
+    MemberName: parse_member_name => {"type": JSON_SCALAR_TYPES};
     SnapshotCount: parse_snapshot_count => {"type": "integer", "minimum": 1, "maximum": 10000};
     TlsFile: parse_tls_file => {"type": "string"};
 }

@@ -60,7 +60,7 @@ sections! {
 
 /// Parses a cluster file. Returns `None` if it is not valid YAML, or not a map.
 pub fn parse(bytes: &[u8], problems: &mut Problems) -> Option<ClusterFile> {
-    let text = match yaml::decode(bytes) {
+    let text = match yaml::decode_utf8_or_utf16(bytes) {
         Ok(text) => text,
         Err((line, invalid)) => {
             problems.add_invalid(&Location::at_line(line), invalid);

@@ -19,12 +19,12 @@ use crate::yaml::impl_scalars;
 
 /// The JSON Schema types of a value that joinwright reads as text. Numbers and booleans are included, because an editor
 /// that applies the schema reads `007` as a number and `no` as a boolean.
-pub const ANY_SCALAR: [&str; 3] = ["string", "number", "boolean"];
+pub const JSON_SCALAR_TYPES: [&str; 3] = ["string", "number", "boolean"];
 
 impl_scalars! {
-    ClusterName: str::parse => {"type": ANY_SCALAR, "maxLength": 63};
+    ClusterName: str::parse => {"type": JSON_SCALAR_TYPES, "maxLength": 63};
     NodeName: str::parse => {
-        "type": ANY_SCALAR,
+        "type": JSON_SCALAR_TYPES,
         "maxLength": 63,
         "pattern": "^[A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?$",
     };
@@ -35,8 +35,8 @@ impl_scalars! {
     EtcdUrl: str::parse => {"type": "string", "pattern": "^https?://"};
     EtcdVersion: str::parse => {"type": ["string", "number"]};
 
-    LabelKey: str::parse => {"type": ANY_SCALAR};
-    LabelValue: str::parse => {"type": ANY_SCALAR};
+    LabelKey: str::parse => {"type": JSON_SCALAR_TYPES};
+    LabelValue: str::parse => {"type": JSON_SCALAR_TYPES};
     Taint: str::parse => {"type": "string"};
     TaintEffect: str::parse => {"enum": TaintEffect::SPELLINGS};
 

@@ -83,7 +83,7 @@ pub fn validate_endpoint(
     let control_plane_count = nodes.count_with_role(Role::ControlPlane);
     if control_plane_count > 1 && section.endpoint.is_absent() {
         problems.add_error(
-            &section.location.missing_child("endpoint"),
+            &section.location.for_missing_key("endpoint"),
             format!("{control_plane_count} control planes need one endpoint in front of them"),
             "Set it to your load balancer or virtual address, as HOST:PORT.",
         );

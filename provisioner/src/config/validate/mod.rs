@@ -53,7 +53,7 @@ pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> 
     let entries = NodeEntries::validate(&file.nodes, problems);
     let etcd_mode = etcd::mode(file, &entries);
     let kubeadm = kubeadm::validate(file.kubeadm.get(), version, etcd_mode, &entries, problems);
-    let network = network::validate(&file.network, &entries, &kubeadm.cluster, problems);
+    let network = network::validate(&file.network, &entries, &kubeadm.cluster_configuration, problems);
     kubernetes::check_founder(file.kubernetes.get(), &entries, problems);
     let endpoint = kubernetes::validate_endpoint(file.kubernetes.located(), &entries, network.as_ref(), problems);
     let etcd = etcd::validate(file, etcd_mode, version, &entries, problems);

@@ -83,7 +83,7 @@ impl<'a> NodeEntries<'a> {
         }
 
         let entries = Self {
-            all_roles_known: list.is_complete && all.iter().all(|node| node.roles.is_some()),
+            all_roles_known: list.all_items_valid && all.iter().all(|node| node.roles.is_some()),
             all,
             location: list.location.clone(),
             index_by_address,
@@ -111,7 +111,7 @@ impl<'a> NodeEntries<'a> {
     }
 
     /// Returns the first node whose address appears in `text`, alone or in a list of URLs.
-    pub fn find_by_address_in(&self, text: &str) -> Option<&NodeEntry<'a>> {
+    pub fn find_by_address_in_text(&self, text: &str) -> Option<&NodeEntry<'a>> {
         let is_address_character = |c: char| c.is_ascii_hexdigit() || matches!(c, '.' | ':');
         text.split(|c| !is_address_character(c))
             .filter_map(parse_address_with_optional_port)
@@ -177,12 +177,12 @@ fn validate_addresses(node: &parsed::Node, problems: &mut Problems) -> Option<Pe
             );
         }
     }
-    let list = node.address.complete_list()?;
+    let list = node.address.fully_valid_list()?;
     problems.ok_or_report(&list.location, PerFamily::try_from(list.values()))
 }
 
 fn validate_roles(node: &parsed::Node, problems: &mut Problems) -> Option<Roles> {
-    let list = node.roles.complete_list()?;
+    let list = node.roles.fully_valid_list()?;
     if list.items.is_empty() {
         problems.add_error(
             &list.location,

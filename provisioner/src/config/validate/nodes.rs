@@ -88,7 +88,7 @@ fn validate_taints(entry: &NodeEntry<'_>, problems: &mut Problems) -> Vec<Taint>
 
     if entry.has_role(Role::ControlPlane) && !entry.has_role(Role::Worker) {
         if let Some(list) = field.located()
-            && list.is_written_empty()
+            && list.is_empty_in_file()
         {
             problems.add_warning(
                 &list.location,

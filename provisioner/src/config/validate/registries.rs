@@ -48,7 +48,7 @@ fn is_registry_host(name: &str) -> bool {
 }
 
 fn check_mirror_urls(urls: &Located<List<Url>>, problems: &mut Problems) {
-    if urls.is_written_empty() {
+    if urls.is_empty_in_file() {
         problems.add_error(
             &urls.location,
             "the list of mirrors is empty",

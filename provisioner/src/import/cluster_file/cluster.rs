@@ -12,7 +12,9 @@ use serde_yaml::Value as Yaml;
 use super::settings::Settings;
 use crate::import::findings::{ASSUMED, Findings, KUBEADM_CONFIG};
 use crate::import::state::Hosts;
-use crate::import::state::keys::{HAS_CLUSTER_CONFIGURATION, HAS_OTHER_API_SERVER_FLAGS, IS_ETCD_MEMBER, USES_V1BETA3};
+use crate::import::state::keys::{
+    HAS_CLUSTER_CONFIGURATION, HAS_UNIMPORTED_API_SERVER_FLAGS, IS_ETCD_MEMBER, USES_V1BETA3,
+};
 use crate::limits::MAX_NODES_WITHOUT_SUBNETS;
 
 /// The first minor release whose kubeadm refuses v1beta3.
@@ -28,9 +30,9 @@ pub fn complete_etcd(cluster: &mut Settings, hosts: &Hosts, token_hint: &str, fi
     // Importing a member's own files sets the mode. So if the mode is still unset, any members are known only from an
     // Ansible inventory.
     if hosts.all.iter().any(|host| host.values.contains(IS_ETCD_MEMBER)) {
-        cluster.assume("etcd.mode", "systemd", "the inventory has an etcd group", findings);
+        cluster.assume_if_unset("etcd.mode", "systemd", "the inventory has an etcd group", findings);
     } else {
-        cluster.assume("etcd.mode", "stacked", "that is kubeadm's default", findings);
+        cluster.assume_if_unset("etcd.mode", "stacked", "that is kubeadm's default", findings);
     }
     let mode = cluster.text("etcd.mode").unwrap_or_default().to_owned();
 
@@ -43,7 +45,7 @@ pub fn complete_etcd(cluster: &mut Settings, hosts: &Hosts, token_hint: &str, fi
     }
 
     if mode == "systemd" {
-        cluster.require("etcd.token", token_hint, findings);
+        cluster.mark_missing_if_unset("etcd.token", token_hint, findings);
     } else {
         cluster.remove_subtree("etcd.token");
         cluster.remove_subtree("etcd.settings");
@@ -80,7 +82,7 @@ fn points_at_node(url: &str, hosts: &Hosts) -> bool {
 }
 
 /// Completes all cluster-wide settings other than etcd's.
-pub fn complete(cluster: &mut Settings, nodes: &[Settings], findings: &mut Findings) {
+pub fn complete_other_settings(cluster: &mut Settings, nodes: &[Settings], findings: &mut Findings) {
     check_v1beta3(cluster, findings);
     report_unimported_api_server_flags(cluster, findings);
 
@@ -90,25 +92,25 @@ pub fn complete(cluster: &mut Settings, nodes: &[Settings], findings: &mut Findi
     complete_name(cluster, findings);
 
     let version_hint = "the server version that `kubectl version` prints";
-    cluster.require("kubernetes.version", version_hint, findings);
+    cluster.mark_missing_if_unset("kubernetes.version", version_hint, findings);
     if nodes.iter().filter(|node| is_control_plane(node)).count() > 1 {
         let endpoint_hint = "HOST:PORT of the control planes' load balancer";
-        cluster.require("kubernetes.endpoint", endpoint_hint, findings);
+        cluster.mark_missing_if_unset("kubernetes.endpoint", endpoint_hint, findings);
     }
 
     let pod_subnet_hint = "the controller manager's --cluster-cidr, or the CNI plugin's IP pool";
-    cluster.require("network.podSubnet", pod_subnet_hint, findings);
+    cluster.mark_missing_if_unset("network.podSubnet", pod_subnet_hint, findings);
     let service_subnet_hint = "the API server's --service-cluster-ip-range";
-    cluster.require("network.serviceSubnet", service_subnet_hint, findings);
+    cluster.mark_missing_if_unset("network.serviceSubnet", service_subnet_hint, findings);
     complete_cni(cluster, findings);
 
     // With this many nodes, `validate` requires their subnets.
     if nodes.len() > MAX_NODES_WITHOUT_SUBNETS {
-        cluster.require("network.nodeSubnets", "the subnets that the nodes are in", findings);
+        cluster.mark_missing_if_unset("network.nodeSubnets", "the subnets that the nodes are in", findings);
     }
     if nodes.is_empty() {
         let nodes_hint = "import the output of `kubectl get nodes -o yaml`, or an Ansible inventory";
-        cluster.require("nodes", nodes_hint, findings);
+        cluster.mark_missing_if_unset("nodes", nodes_hint, findings);
     }
 }
 
@@ -129,11 +131,11 @@ fn check_v1beta3(cluster: &mut Settings, findings: &mut Findings) {
 /// Warns that most of the API server's flags are lost, if its command was imported without a ClusterConfiguration.
 fn report_unimported_api_server_flags(cluster: &mut Settings, findings: &mut Findings) {
     let has_cluster_configuration = cluster.remove(HAS_CLUSTER_CONFIGURATION).is_some();
-    if let Some(location) = remove_and_get_location(cluster, HAS_OTHER_API_SERVER_FLAGS)
+    if let Some(location) = remove_and_get_location(cluster, HAS_UNIMPORTED_API_SERVER_FLAGS)
         && !has_cluster_configuration
     {
         let description = "the API server's other flags, which are imported only from kubeadm's ClusterConfiguration";
-        findings.add_left_out(&location, description);
+        findings.warn_not_imported(&location, description);
     }
 }
 
@@ -143,12 +145,12 @@ fn complete_name(cluster: &mut Settings, findings: &mut Findings) {
         .text("name")
         .is_some_and(|name| name.parse::<ClusterName>().is_err());
     if is_invalid && let Some(location) = remove_and_get_location(cluster, "name") {
-        findings.add_left_out(
+        findings.warn_not_imported(
             &location,
             "the cluster's name, which is not a valid name in a cluster file",
         );
     }
-    cluster.assume("name", "kubernetes", "that is kubeadm's default", findings);
+    cluster.assume_if_unset("name", "kubernetes", "that is kubeadm's default", findings);
 }
 
 /// Sets the CNI plugin to `none` if the input files name no known plugin. For calico-etcd, lets workers reach etcd.
@@ -157,10 +159,10 @@ fn complete_cni(cluster: &mut Settings, findings: &mut Findings) {
 
     let is_unknown = cluster.text(KEY).is_some_and(|name| name.parse::<CniName>().is_err());
     if is_unknown && let Some(location) = remove_and_get_location(cluster, KEY) {
-        findings.add_left_out(&location, "the CNI plugin, which joinwright does not know");
+        findings.warn_not_imported(&location, "the CNI plugin, which joinwright does not know");
     }
     let reason = "no imported file names a known CNI plugin; the firewall will open no CNI ports";
-    cluster.assume(KEY, "none", reason, findings);
+    cluster.assume_if_unset(KEY, "none", reason, findings);
 
     if cluster.text(KEY) == Some("calico-etcd") {
         let comment = "Calico on the workers already connects to etcd";

@@ -27,13 +27,14 @@ pub fn build(state: ImportState) -> (String, Report) {
     let mut findings = state.findings;
 
     reconcile_candidates(&mut candidates);
-    let token_hint = candidates.missing_note_or("etcd.token", "the ETCD_INITIAL_CLUSTER_TOKEN of any etcd member");
+    let token_hint =
+        candidates.missing_value_hint_or("etcd.token", "the ETCD_INITIAL_CLUSTER_TOKEN of any etcd member");
     let no_key_prefix = "";
-    let mut settings = Settings::from_chosen(candidates.resolve(no_key_prefix, &mut findings));
+    let mut settings = Settings::from_chosen(candidates.choose_values(no_key_prefix, &mut findings));
 
     let etcd_mode = cluster::complete_etcd(&mut settings, &state.hosts, &token_hint, &mut findings);
     let nodes = nodes::build_all(state.hosts, &etcd_mode, &mut findings);
-    cluster::complete(&mut settings, &nodes, &mut findings);
+    cluster::complete_other_settings(&mut settings, &nodes, &mut findings);
 
     let cluster_name = settings.text("name").unwrap_or_default().to_owned();
     let draft = Draft {
@@ -53,7 +54,7 @@ fn reconcile_candidates(cluster: &mut Candidates) {
     // A kubelet's version conflicts with the cluster's only if the minor release differs, because kubeadm takes the
     // newest patch release whatever the kubelet's version is.
     let differ_in_minor_release = |first: &Yaml, second: &Yaml| minor_release(first) != minor_release(second);
-    cluster.promote_conflicting_fallbacks("kubernetes.version", differ_in_minor_release);
+    cluster.make_conflicting_fallbacks_definite("kubernetes.version", differ_in_minor_release);
 }
 
 fn minor_release(version: &Yaml) -> Option<u32> {

@@ -25,22 +25,22 @@ fn build_node(mut host: Host, etcd_mode: &str, has_node_list: bool, findings: &m
     let key_prefix = format!("{display_name}'s ");
     let etcd_name_hint = host
         .values
-        .missing_note_or("etcd.name", "the ETCD_NAME of this node's etcd member");
+        .missing_value_hint_or("etcd.name", "the ETCD_NAME of this node's etcd member");
     let data_dir_hint = host
         .values
-        .missing_note_or("etcd.dataDir", "the ETCD_DATA_DIR of this node's etcd member");
+        .missing_value_hint_or("etcd.dataDir", "the ETCD_DATA_DIR of this node's etcd member");
     // A guess matters only if no file gave a definite value for its key.
     host.guesses.retain(|guess| {
         host.values
-            .first(guess.key)
+            .first_preferring_definite(guess.key)
             .is_some_and(|candidate| candidate.is_fallback)
     });
-    let mut node = Settings::from_chosen(host.values.resolve(&key_prefix, findings));
+    let mut node = Settings::from_chosen(host.values.choose_values(&key_prefix, findings));
 
     let roles = NodeRoles::take_from(&mut node, etcd_mode);
     if roles.names().is_empty() {
         let description = format!("the host {display_name}, which has no role when etcd.mode is {etcd_mode}");
-        findings.add_left_out(&host.location, description);
+        findings.warn_not_imported(&host.location, description);
         return None;
     }
     if has_node_list && !host.has_node_object && (roles.control_plane || roles.worker) {
@@ -50,14 +50,14 @@ fn build_node(mut host: Host, etcd_mode: &str, has_node_list: bool, findings: &m
     node.set("roles", roles.names(), None);
 
     report_guesses(&mut node, &host.guesses, &key_prefix, findings);
-    node.require_with_owner(&key_prefix, "name", "the node's host name", findings);
+    node.mark_missing_if_unset_with_prefix(&key_prefix, "name", "the node's host name", findings);
     let address_hint = "the IP address at which the other nodes reach this one";
-    node.require_with_owner(&key_prefix, "address", address_hint, findings);
+    node.mark_missing_if_unset_with_prefix(&key_prefix, "address", address_hint, findings);
     simplify_addresses(&mut node);
 
     if roles.etcd {
-        node.require_with_owner(&key_prefix, "etcd.name", &etcd_name_hint, findings);
-        node.require_with_owner(&key_prefix, "etcd.dataDir", &data_dir_hint, findings);
+        node.mark_missing_if_unset_with_prefix(&key_prefix, "etcd.name", &etcd_name_hint, findings);
+        node.mark_missing_if_unset_with_prefix(&key_prefix, "etcd.dataDir", &data_dir_hint, findings);
     } else {
         node.remove_subtree("etcd");
     }

@@ -112,13 +112,19 @@ impl Settings {
     }
 
     /// If a key has no value, marks it `<missing>` and reports it. `hint` tells the user what to fill in.
-    pub fn require(&mut self, dotted_key: &str, hint: &str, findings: &mut Findings) {
+    pub fn mark_missing_if_unset(&mut self, dotted_key: &str, hint: &str, findings: &mut Findings) {
         let no_key_prefix = "";
-        self.require_with_owner(no_key_prefix, dotted_key, hint, findings);
+        self.mark_missing_if_unset_with_prefix(no_key_prefix, dotted_key, hint, findings);
     }
 
     /// Like `mark_missing_if_unset`, but the finding has `key_prefix`, such as `cp1's `, before the key.
-    pub fn require_with_owner(&mut self, key_prefix: &str, dotted_key: &str, hint: &str, findings: &mut Findings) {
+    pub fn mark_missing_if_unset_with_prefix(
+        &mut self,
+        key_prefix: &str,
+        dotted_key: &str,
+        hint: &str,
+        findings: &mut Findings,
+    ) {
         if self.get(dotted_key).is_none() {
             findings.add(MISSING, Fail, format!("{key_prefix}{dotted_key}"), hint);
             self.set(dotted_key, MISSING_PLACEHOLDER, Some(hint));
@@ -126,7 +132,7 @@ impl Settings {
     }
 
     /// If a key has no value, sets it to `value` and warns of the assumption. `reason` is written after "because".
-    pub fn assume(&mut self, dotted_key: &str, value: &str, reason: &str, findings: &mut Findings) {
+    pub fn assume_if_unset(&mut self, dotted_key: &str, value: &str, reason: &str, findings: &mut Findings) {
         if self.get(dotted_key).is_none() {
             findings.add(ASSUMED, Warn, dotted_key, format!("{value}, because {reason}"));
             self.set(dotted_key, value, Some(&format!("assumed, because {reason}")));

@@ -82,7 +82,7 @@ fn remove_refused_settings(
                 if is_unknown_kubeadm_field(key, error) {
                     findings.add(KUBEADM_CONFIG, Warn, &location, description);
                 } else {
-                    findings.add_left_out(&location, description);
+                    findings.warn_not_imported(&location, description);
                 }
                 has_removed = true;
             }

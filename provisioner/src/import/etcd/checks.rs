@@ -8,9 +8,10 @@ use joinwright_model::net::EtcdUrl;
 use joinwright_model::report::Status::{Fail, Warn};
 use joinwright_model::{join, ports};
 
-use super::urls::{CLIENT_URLS, PEER_URLS, host_in_url};
+use super::urls::{ADVERTISE_CLIENT_URLS_FLAG, ADVERTISE_PEER_URLS_FLAG, non_local_host_in_url};
 use crate::import::findings::{
-    DISAGREEMENT, ETCD_ADOPTION, ETCD_CONFIG, ETCD_INITIAL_CLUSTER, ETCD_REPEATS, ETCD_TLS, ETCD_URLS, Findings,
+    DISAGREEMENT, ETCD_CONFIG, ETCD_DUPLICATE_SETTINGS, ETCD_INITIAL_CLUSTER, ETCD_MEMBER_INCOMPATIBLE, ETCD_TLS,
+    ETCD_URLS, Findings,
 };
 use crate::import::state::{DEFAULT_ETCD_MINOR, EtcdMember, is_placeholder};
 
@@ -29,7 +30,7 @@ pub fn check_settings(member: &EtcdMember, findings: &mut Findings) {
 
     // Check the settings as for a first start, which is the only time that etcd reads `initial-cluster`.
     let is_first_start = true;
-    let mut problems = member.config.audit(is_first_start);
+    let mut problems = member.config.find_problems(is_first_start);
     problems.extend(member.config.harmless_problems.iter().cloned());
     for problem in problems {
         let is_about_placeholder = problem
@@ -48,7 +49,7 @@ fn report_problem(member: &EtcdMember, mut problem: ConfigProblem, findings: &mu
         ProblemTopic::InitialCluster => ETCD_INITIAL_CLUSTER,
         ProblemTopic::Urls => ETCD_URLS,
         ProblemTopic::Tls => ETCD_TLS,
-        ProblemTopic::Duplicates => ETCD_REPEATS,
+        ProblemTopic::Duplicates => ETCD_DUPLICATE_SETTINGS,
         ProblemTopic::Other => ETCD_CONFIG,
     };
 
@@ -122,35 +123,35 @@ pub fn compare_custom_settings(members: &[EtcdMember], findings: &mut Findings) 
 pub fn check_advertised_urls(member: &EtcdMember, findings: &mut Findings) {
     let address = advertised_address(member);
 
-    let peer_urls = member.config.list(PEER_URLS);
+    let peer_urls = member.config.list(ADVERTISE_PEER_URLS_FLAG);
     let peer_urls_match = if peer_urls.is_empty() {
         // A file that was not imported may set them. Otherwise etcd's default applies, which does not match.
-        member.config.is_partial
+        member.config.may_have_unread_settings
     } else {
         peer_urls
             .iter()
             .all(|url| is_https_url_at(url, address, ports::ETCD_PEER))
     };
     if !peer_urls_match {
-        warn_of_incompatible_url(member, PEER_URLS, ports::ETCD_PEER, findings);
+        warn_of_incompatible_url(member, ADVERTISE_PEER_URLS_FLAG, ports::ETCD_PEER, findings);
     }
 
-    let client_urls = member.config.list(CLIENT_URLS);
+    let client_urls = member.config.list(ADVERTISE_CLIENT_URLS_FLAG);
     let client_urls_match = client_urls
         .iter()
-        .filter(|url| host_in_url(url).is_some())
+        .filter(|url| non_local_host_in_url(url).is_some())
         .all(|url| is_https_url_at(url, address, ports::ETCD_CLIENT));
     if !client_urls_match {
-        warn_of_incompatible_url(member, CLIENT_URLS, ports::ETCD_CLIENT, findings);
+        warn_of_incompatible_url(member, ADVERTISE_CLIENT_URLS_FLAG, ports::ETCD_CLIENT, findings);
     }
 }
 
 /// Returns the first IP address in the member's advertised URLs, except loopback and wildcard addresses.
 fn advertised_address(member: &EtcdMember) -> Option<IpAddr> {
-    let mut urls = member.config.list(PEER_URLS);
-    urls.extend(member.config.list(CLIENT_URLS));
+    let mut urls = member.config.list(ADVERTISE_PEER_URLS_FLAG);
+    urls.extend(member.config.list(ADVERTISE_CLIENT_URLS_FLAG));
     urls.into_iter()
-        .filter_map(host_in_url)
+        .filter_map(non_local_host_in_url)
         .find_map(|host| host.trim_matches(['[', ']']).parse().ok())
 }
 
@@ -162,5 +163,5 @@ fn is_https_url_at(url: &str, address: Option<IpAddr>, port: u16) -> bool {
 fn warn_of_incompatible_url(member: &EtcdMember, flag: &str, port: u16, findings: &mut Findings) {
     let name = member.name().unwrap_or_else(|_| "this member".to_owned());
     let message = format!("{flag} of {name} must be https://ADDRESS:{port}, with the node's IP address");
-    findings.add(ETCD_ADOPTION, Warn, member.location_of(flag), message);
+    findings.add(ETCD_MEMBER_INCOMPATIBLE, Warn, member.location_of(flag), message);
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use joinwright_model::report::Status::{Fail, Warn};
 use joinwright_model::{join, pluralise};
 
-use super::urls::host_in_url;
+use super::urls::non_local_host_in_url;
 use crate::import::findings::{ETCD_CLIENTS, PLACEHOLDER};
 use crate::import::state::{Candidates, EtcdClient, HostIndex, ImportState, is_placeholder};
 
@@ -24,7 +24,11 @@ pub fn check_endpoints(client: &EtcdClient, member_hosts: &BTreeSet<HostIndex>, 
         return;
     }
 
-    let endpoints: Vec<_> = client.urls.iter().filter_map(|url| host_in_url(url)).collect();
+    let endpoints: Vec<_> = client
+        .urls
+        .iter()
+        .filter_map(|url| non_local_host_in_url(url))
+        .collect();
     if endpoints.is_empty() || member_hosts.is_empty() {
         return;
     }
@@ -68,7 +72,7 @@ pub fn check_endpoints(client: &EtcdClient, member_hosts: &BTreeSet<HostIndex>, 
 ///
 /// Calico is skipped, because it may have an etcd of its own. A client with only local endpoints is skipped too.
 pub fn record_external_etcd(client: &EtcdClient, cluster: &mut Candidates) {
-    let has_remote_endpoint = client.urls.iter().any(|url| host_in_url(url).is_some());
+    let has_remote_endpoint = client.urls.iter().any(|url| non_local_host_in_url(url).is_some());
     if client.name.contains("Calico") || !has_remote_endpoint {
         return;
     }

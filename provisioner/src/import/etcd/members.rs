@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use joinwright_model::text_file::LocatedText;
 
-use super::urls::{CLIENT_URLS, PEER_URLS, host_in_url};
+use super::urls::{ADVERTISE_CLIENT_URLS_FLAG, ADVERTISE_PEER_URLS_FLAG, non_local_host_in_url};
 use crate::import::state::keys::{IS_CONTROL_PLANE, IS_ETCD_MEMBER};
 use crate::import::state::{Candidates, EtcdLauncher, EtcdMember, HostIndex, Hosts, ImportState};
 
@@ -36,7 +36,7 @@ fn record_member(member: &EtcdMember, state: &mut ImportState) -> HostIndex {
     let aliases: Vec<_> = aliases.iter().map(String::as_str).collect();
     let host = state
         .hosts
-        .find_or_add_for_file(&member.input, &aliases, &member.location_of(PEER_URLS))
+        .find_or_add_for_file(&member.input, &aliases, &member.location_of(ADVERTISE_PEER_URLS_FLAG))
         .unwrap_or_else(|| state.hosts.add(&location));
     state.hosts.add_value(host, IS_ETCD_MEMBER, true, &location);
 
@@ -63,7 +63,7 @@ fn record_member(member: &EtcdMember, state: &mut ImportState) -> HostIndex {
 /// Returns the names and addresses that the member's URLs give for its own host.
 fn host_aliases(member: &EtcdMember) -> Vec<String> {
     let mut urls = Vec::new();
-    for flag in [PEER_URLS, CLIENT_URLS, "listen-peer-urls"] {
+    for flag in [ADVERTISE_PEER_URLS_FLAG, ADVERTISE_CLIENT_URLS_FLAG, "listen-peer-urls"] {
         if let Some(&url) = member.config.list(flag).first() {
             urls.push(url);
         }
@@ -73,17 +73,17 @@ fn host_aliases(member: &EtcdMember) -> Vec<String> {
             urls.push(url);
         }
     }
-    urls.into_iter().filter_map(host_in_url).collect()
+    urls.into_iter().filter_map(non_local_host_in_url).collect()
 }
 
 fn record_name_and_data_dir(member: &EtcdMember, host_values: &mut Candidates) {
     match member.name() {
         Ok(name) => host_values.add("etcd.name", name, &member.location_of("name")),
-        Err(hint) => host_values.add_missing_note("etcd.name", &hint),
+        Err(hint) => host_values.add_missing_value_hint("etcd.name", &hint),
     }
     match member.data_dir() {
         Ok(data_dir) => host_values.add("etcd.dataDir", data_dir, &member.location_of("data-dir")),
-        Err(hint) => host_values.add_missing_note("etcd.dataDir", &hint),
+        Err(hint) => host_values.add_missing_value_hint("etcd.dataDir", &hint),
     }
 }
 
@@ -94,8 +94,8 @@ fn record_token(member: &EtcdMember, cluster: &mut Candidates) {
     let has_unit = matches!(member.launcher, EtcdLauncher::SystemdUnit { .. });
     if let Some(token) = member.config.get(TOKEN_FLAG) {
         cluster.add("etcd.token", token.text.as_str(), &token.location);
-    } else if has_unit && let Err(hint) = member.ensure_known(TOKEN_FLAG) {
-        cluster.add_missing_note("etcd.token", &hint);
+    } else if has_unit && let Err(hint) = member.ensure_value_is_known(TOKEN_FLAG) {
+        cluster.add_missing_value_hint("etcd.token", &hint);
     } else {
         cluster.add_fallback("etcd.token", DEFAULT_TOKEN, &member.location_of("name"));
     }
@@ -109,14 +109,14 @@ fn record_custom_settings(member: &EtcdMember, host_aliases: &[&str], state: &mu
     let ImportState { cluster, findings, .. } = state;
     for (flag, LocatedText { text, location }) in member.custom_settings() {
         if RENDERED_TLS_FLAGS.contains(&flag.trim_start_matches("peer-")) {
-            findings.add_left_out(
+            findings.warn_not_imported(
                 location,
                 format!("etcd's {flag}, because joinwright renders its own TLS files"),
             );
             continue;
         }
         if flag.ends_with("-file") || host_aliases.iter().any(|alias| text.contains(alias)) {
-            findings.add_left_out(
+            findings.warn_not_imported(
                 location,
                 format!("etcd's {flag}, because its value is specific to this host"),
             );
@@ -132,7 +132,7 @@ fn record_custom_settings(member: &EtcdMember, host_aliases: &[&str], state: &mu
             Ok(value) => {
                 cluster.add_with_key_parts(vec!["etcd".into(), "settings".into(), flag.into()], value, location)
             }
-            Err(reason) => findings.add_left_out(location, format!("etcd's {flag}, because {reason}")),
+            Err(reason) => findings.warn_not_imported(location, format!("etcd's {flag}, because {reason}")),
         }
     }
 }
@@ -148,7 +148,7 @@ fn record_members_without_files(
     for member in members.iter().filter(|member| !member.is_static_pod()) {
         let location = member.location_of("initial-cluster");
         for (name, url) in member.initial_cluster() {
-            let Some(alias) = host_in_url(url) else {
+            let Some(alias) = non_local_host_in_url(url) else {
                 continue;
             };
             if members.iter().any(|imported| imported.config.name() == name) {

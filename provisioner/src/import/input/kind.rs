@@ -108,13 +108,13 @@ impl FileKind {
     }
 
     /// Whether detection found no sign of which program the file is for.
-    pub fn is_generic(self) -> bool {
+    pub fn is_for_unknown_program(self) -> bool {
         matches!(self, Self::Unknown | Self::OtherEnvironment)
     }
 
     /// Whether a file of this kind is enough to start an import.
-    pub fn is_useful_alone(self) -> bool {
-        !self.is_generic() && self != Self::AnsibleVariables
+    pub fn is_enough_to_start_import(self) -> bool {
+        !self.is_for_unknown_program() && self != Self::AnsibleVariables
     }
 }
 

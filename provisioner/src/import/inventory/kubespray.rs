@@ -38,7 +38,7 @@ pub fn read_host(mut entry: ResolvedHost<'_>, matched_hosts: &mut BTreeSet<HostI
             "the host {}, which is not in a group of control planes, workers or etcd members",
             entry.name
         );
-        state.findings.add_left_out(entry.location, description);
+        state.findings.warn_not_imported(entry.location, description);
         return;
     }
 
@@ -52,7 +52,7 @@ pub fn read_host(mut entry: ResolvedHost<'_>, matched_hosts: &mut BTreeSet<HostI
 
     record_cluster_variables(&mut entry.variables, &mut state.cluster);
     for (name, value) in &entry.variables {
-        state.findings.add_left_out(&value.location, name);
+        state.findings.warn_not_imported(&value.location, name);
     }
 }
 

@@ -113,11 +113,11 @@ fn read_variables_files<'a>(
     for file in files {
         let Some(scope) = VariablesScope::from_path(&file.path).filter(|scope| inventory.contains(*scope)) else {
             let description = "the whole file, because no inventory beside it has that group or host";
-            findings.add_left_out(&file.whole_file_location(), description);
+            findings.warn_not_imported(&file.whole_file_location(), description);
             continue;
         };
         if file.text.starts_with("$ANSIBLE_VAULT") {
-            findings.add_left_out(
+            findings.warn_not_imported(
                 &file.whole_file_location(),
                 "the whole file, because it is encrypted with Ansible Vault",
             );

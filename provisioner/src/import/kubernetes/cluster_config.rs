@@ -82,12 +82,12 @@ fn read_kubernetes_version(item: &YamlItem, state: &mut ImportState) {
         state.cluster.add("kubernetes.version", item.text(), &item.location);
     } else {
         let description = "kubernetesVersion, which is not an exact version";
-        state.findings.add_left_out(&item.location, description);
+        state.findings.warn_not_imported(&item.location, description);
     }
 }
 
 /// Records the settings of a KubeletConfiguration or KubeProxyConfiguration under the cluster file's key `section`.
-pub fn read_component(input: &InputFile, document: &YamlItem, section: &str, state: &mut ImportState) {
+pub fn read_component_configuration(input: &InputFile, document: &YamlItem, section: &str, state: &mut ImportState) {
     let ImportState { cluster, findings, .. } = state;
     let is_from_host = input.path_on_host.is_some();
 
@@ -96,7 +96,9 @@ pub fn read_component(input: &InputFile, document: &YamlItem, section: &str, sta
         match setting.path.as_str() {
             "clusterCIDR" => cluster.add_subnets("network.podSubnet", setting.item.text(), location),
             // kubeadm chooses these for each host, so one host's value must not be applied to all.
-            "resolvConf" | "containerRuntimeEndpoint" if is_from_host => findings.add_left_out(location, &setting.path),
+            "resolvConf" | "containerRuntimeEndpoint" if is_from_host => {
+                findings.warn_not_imported(location, &setting.path)
+            }
             _ => cluster.add_with_key_parts(setting.key_under(section), setting.value, location),
         }
     }

@@ -49,7 +49,7 @@ fn documents_in(input: &InputFile, findings: &mut Findings) -> Vec<YamlItem> {
         let kind = document.text_at("kind");
         if kind == "Pod" && position > 0 {
             let description = "a Pod that is not the file's first document. The kubelet ignores it too";
-            findings.add_left_out(&document.location, description);
+            findings.warn_not_imported(&document.location, description);
         } else if kind.ends_with("List") {
             for item in document.items_at("items") {
                 documents.extend(unpack_config_map(item, findings));
@@ -98,10 +98,10 @@ fn read_document(input: &InputFile, document: &YamlItem, state: &mut ImportState
             node_config::read(input, document, state);
         }
         "KubeletConfiguration" => {
-            cluster_config::read_component(input, document, "kubeadm.kubeletConfiguration", state);
+            cluster_config::read_component_configuration(input, document, "kubeadm.kubeletConfiguration", state);
         }
         "KubeProxyConfiguration" => {
-            cluster_config::read_component(input, document, "kubeadm.kubeProxyConfiguration", state);
+            cluster_config::read_component_configuration(input, document, "kubeadm.kubeProxyConfiguration", state);
         }
         "" => {
             let reason = format!("the document in line {} has no `kind`", document.location.line);

@@ -93,6 +93,6 @@ fn read_other_setting(setting: &FlatSetting, host: Option<HostIndex>, state: &mu
         "skipPhases" => state
             .cluster
             .add_fallback("kubeadm.skipPhases", setting.item.to_yaml(), location),
-        _ => state.findings.add_left_out(location, &setting.path),
+        _ => state.findings.warn_not_imported(location, &setting.path),
     }
 }

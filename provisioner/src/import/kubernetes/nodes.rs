@@ -169,17 +169,17 @@ fn record_cni(annotations: &YamlItem, cluster: &mut Candidates) {
         }
     };
 
-    if let Some(annotation) = annotations.field("flannel.alpha.coreos.com/backend-type") {
+    if let Some(annotation) = annotations.get_literal_key("flannel.alpha.coreos.com/backend-type") {
         record("flannel", annotation.text(), &annotation);
-    } else if let Some(annotation) = annotations.field("projectcalico.org/IPv4IPIPTunnelAddr") {
+    } else if let Some(annotation) = annotations.get_literal_key("projectcalico.org/IPv4IPIPTunnelAddr") {
         record("calico", "ipip", &annotation);
-    } else if let Some(annotation) = annotations.field("projectcalico.org/IPv4VXLANTunnelAddr") {
+    } else if let Some(annotation) = annotations.get_literal_key("projectcalico.org/IPv4VXLANTunnelAddr") {
         record("calico", "vxlan", &annotation);
-    } else if let Some(annotation) = annotations.field("projectcalico.org/IPv4Address") {
+    } else if let Some(annotation) = annotations.get_literal_key("projectcalico.org/IPv4Address") {
         record("calico", "none", &annotation);
-    } else if let Some(annotation) = annotations.field("network.cilium.io/ipv4-cilium-host") {
+    } else if let Some(annotation) = annotations.get_literal_key("network.cilium.io/ipv4-cilium-host") {
         record("cilium", unknown_encapsulation, &annotation);
-    } else if let Some(annotation) = annotations.field("io.cilium.network.ipv4-cilium-host") {
+    } else if let Some(annotation) = annotations.get_literal_key("io.cilium.network.ipv4-cilium-host") {
         record("cilium", unknown_encapsulation, &annotation);
     }
 }

@@ -17,7 +17,7 @@ pub fn read(input: &InputFile, document: &YamlItem, state: &mut ImportState) {
     } else if let Some(pod) = pod_running(input, "kube-apiserver") {
         api_server::read_command(input, &pod.command, &document.location, state);
         if let Some(version) = image_version(&pod) {
-            let location = input.file.location_of("image:");
+            let location = input.file.location_of_text("image:");
             state.cluster.add("kubernetes.version", version.to_string(), &location);
         }
     } else if let Some(pod) = pod_running(input, "kube-controller-manager") {

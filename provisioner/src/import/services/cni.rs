@@ -15,7 +15,7 @@ pub fn read_config(file: &TextFile, state: &mut ImportState) {
     let mut uses_etcd = false;
     for urls in string_values(file, "etcd_endpoints") {
         if !urls.is_empty() {
-            let location = file.location_of("etcd_endpoints");
+            let location = file.location_of_text("etcd_endpoints");
             state
                 .etcd_clients
                 .push(EtcdClient::new("Calico's CNI plugin", urls, &location));
@@ -30,7 +30,7 @@ pub fn read_config(file: &TextFile, state: &mut ImportState) {
     {
         state
             .cluster
-            .add("network.cni.name", name, &file.location_of("\"type\""));
+            .add("network.cni.name", name, &file.location_of_text("\"type\""));
     }
 }
 

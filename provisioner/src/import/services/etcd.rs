@@ -11,7 +11,7 @@ use joinwright_model::text_file::LocatedText;
 use super::environment;
 use super::lookup::FileLookup;
 use super::units::Service;
-use crate::import::findings::{ETCD_ADOPTION, Findings, UNREADABLE};
+use crate::import::findings::{ETCD_MEMBER_INCOMPATIBLE, Findings, UNREADABLE};
 use crate::import::input::InputFile;
 use crate::import::state::{DEFAULT_ETCD_MINOR, EtcdLauncher, EtcdMember, ImportState};
 use crate::import::yaml_item::parse_documents;
@@ -88,7 +88,7 @@ fn check_user(service: &Service<'_>, findings: &mut Findings) {
         None => service.command_location(),
     };
     let message = format!("the service does not run as the user {ETCD_USER}, which must own the data directory");
-    findings.add(ETCD_ADOPTION, Warn, location, message);
+    findings.add(ETCD_MEMBER_INCOMPATIBLE, Warn, location, message);
 }
 
 /// Returns the configuration that etcd would have if it were started directly, with `arguments` and `variables`.
@@ -114,7 +114,7 @@ fn add_member(
     lookup: &mut FileLookup<'_>,
     state: &mut ImportState,
 ) {
-    config.is_partial = match &launcher {
+    config.may_have_unread_settings = match &launcher {
         EtcdLauncher::SystemdUnit { missing_files, .. } => !missing_files.is_empty(),
         // A file that does not even name the member is unlikely to hold all its settings.
         _ => config.get("name").is_none(),

@@ -19,7 +19,7 @@ use joinwright_model::systemd;
 use joinwright_model::text_file::LocatedText;
 
 use super::api_server;
-use super::findings::{ETCD_COUPLING, Findings};
+use super::findings::{API_SERVER_REQUIRES_LOCAL_ETCD, Findings};
 use super::input::{DetectedFile, FileKind, InputFile};
 use super::state::ImportState;
 use lookup::{FileLookup, owning_folder};
@@ -69,7 +69,7 @@ fn check_dependency_on_etcd(service: &Service<'_>, findings: &mut Findings) {
         let is_hard_dependency = HARD_DEPENDENCIES.contains(&setting.key.as_str());
         if is_hard_dependency && setting.value.split(' ').any(|unit| unit.starts_with("etcd")) {
             let line = format!("{}={}", setting.key, setting.value);
-            findings.add(ETCD_COUPLING, Fail, &setting.location, line);
+            findings.add(API_SERVER_REQUIRES_LOCAL_ETCD, Fail, &setting.location, line);
         }
     }
 }
@@ -99,5 +99,5 @@ fn read_api_server_environment(input: &InputFile, state: &mut ImportState) {
             command.push(LocatedText::new(text, &variable.location));
         }
     }
-    api_server::read_command(input, &command, &input.file.location_of("--etcd-servers"), state);
+    api_server::read_command(input, &command, &input.file.location_of_text("--etcd-servers"), state);
 }

@@ -121,7 +121,7 @@ fn load_service<'a>(
     let command = if environment.missing.is_empty() {
         systemd::service_command(&settings, &environment.variables)
     } else {
-        systemd::partial_service_command(&settings, &environment.variables)
+        systemd::service_command_with_unknown_values(&settings, &environment.variables)
     };
     report_missing_files(input, &environment.missing, &command, lookup, findings);
 
@@ -149,7 +149,7 @@ fn load_service<'a>(
 fn read_settings(unit_name: &str, unit_files: &UnitFiles<'_>, hostname: &str) -> Vec<Setting> {
     let mut settings: Vec<_> = unit_files
         .values()
-        .flat_map(|input| systemd::parse_settings(&input.file))
+        .flat_map(|input| systemd::parse_ini_settings(&input.file))
         .collect();
     for setting in &mut settings {
         setting.value = systemd::expand_specifiers(&setting.value, unit_name, hostname);

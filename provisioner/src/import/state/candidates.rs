@@ -75,14 +75,14 @@ impl Candidates {
     }
 
     /// Records where the user can find a key's value, in case no file gives it. The first hint for a key is kept.
-    pub fn add_missing_note(&mut self, dotted_key: &'static str, hint: &str) {
+    pub fn add_missing_value_hint(&mut self, dotted_key: &'static str, hint: &str) {
         // The hint becomes a YAML comment, which a line break would end.
         let one_line = hint.replace(char::is_control, " ");
         self.missing_value_hints.entry(dotted_key).or_insert(one_line);
     }
 
     /// Returns the hint that `add_missing_value_hint` recorded for a key, or else `default`.
-    pub fn missing_note_or(&self, dotted_key: &str, default: &str) -> String {
+    pub fn missing_value_hint_or(&self, dotted_key: &str, default: &str) -> String {
         self.missing_value_hints
             .get(dotted_key)
             .map_or(default, String::as_str)
@@ -91,11 +91,11 @@ impl Candidates {
 
     /// Whether a key has any candidate.
     pub fn contains(&self, dotted_key: &str) -> bool {
-        self.first(dotted_key).is_some()
+        self.first_preferring_definite(dotted_key).is_some()
     }
 
     /// Returns a key's first candidate that is not a fallback, or else its first fallback.
-    pub fn first(&self, dotted_key: &str) -> Option<&Candidate> {
+    pub fn first_preferring_definite(&self, dotted_key: &str) -> Option<&Candidate> {
         let candidates = self.by_key.get(&parse_key(dotted_key))?;
         let definite = candidates.iter().find(|candidate| !candidate.is_fallback);
         definite.or(candidates.first())
@@ -115,7 +115,7 @@ impl Candidates {
 
     /// Makes each fallback definite if it `conflicts` with the key's first definite value, so that `choose_values`
     /// reports the difference.
-    pub fn promote_conflicting_fallbacks(&mut self, dotted_key: &str, conflicts: impl Fn(&Yaml, &Yaml) -> bool) {
+    pub fn make_conflicting_fallbacks_definite(&mut self, dotted_key: &str, conflicts: impl Fn(&Yaml, &Yaml) -> bool) {
         let Some(candidates) = self.by_key.get_mut(&parse_key(dotted_key)) else {
             return;
         };
@@ -132,7 +132,7 @@ impl Candidates {
     /// Chooses one candidate for each key, and reports disagreements, placeholders and possible secrets.
     ///
     /// In findings, each key is preceded by `key_prefix`, such as `cp1's `.
-    pub fn resolve(self, key_prefix: &str, findings: &mut Findings) -> BTreeMap<Key, Candidate> {
+    pub fn choose_values(self, key_prefix: &str, findings: &mut Findings) -> BTreeMap<Key, Candidate> {
         let mut chosen = BTreeMap::new();
         for (key, candidates) in self.by_key {
             let display_key = format!("{key_prefix}{}", key.join("."));
@@ -140,7 +140,7 @@ impl Candidates {
             let mut usable = Vec::new();
             for candidate in candidates {
                 if may_be_secret(&key, &candidate.value) {
-                    findings.add_left_out(&candidate.location, format!("{display_key}, which may be secret"));
+                    findings.warn_not_imported(&candidate.location, format!("{display_key}, which may be secret"));
                 } else if contains_placeholder(&candidate.value) {
                     findings.add_placeholder(&candidate.location, &display_key);
                 } else {

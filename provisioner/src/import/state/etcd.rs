@@ -89,20 +89,20 @@ impl EtcdMember {
 
     /// Returns the member's name, or a hint that tells the user where to find it.
     pub fn name(&self) -> Result<String, String> {
-        self.ensure_known("name")?;
+        self.ensure_value_is_known("name")?;
         Ok(self.config.name().to_owned())
     }
 
     /// Returns the absolute path of the data directory, or a hint that tells the user why it is not known.
     pub fn data_dir(&self) -> Result<String, String> {
-        self.ensure_known("data-dir")?;
+        self.ensure_value_is_known("data-dir")?;
         self.absolute_path(&self.config.data_dir())
     }
 
     /// Fails if `flag` is not set, but a file that was not imported may set it. etcd's default cannot be assumed then.
     ///
     /// The error tells the user where to look.
-    pub fn ensure_known(&self, flag: &str) -> Result<(), String> {
+    pub fn ensure_value_is_known(&self, flag: &str) -> Result<(), String> {
         if self.config.get(flag).is_none()
             && let Some(files) = self.describe_missing_files()
         {

@@ -43,7 +43,10 @@ pub struct Guess {
 impl Host {
     /// Returns the host's name or, if it has none yet, its address.
     pub fn name_or_address(&self) -> Option<&str> {
-        let candidate = self.values.first("name").or(self.values.first("address"))?;
+        let candidate = self
+            .values
+            .first_preferring_definite("name")
+            .or(self.values.first_preferring_definite("address"))?;
         candidate.value.as_str()
     }
 }

@@ -33,4 +33,4 @@ pub const HAS_CLUSTER_CONFIGURATION: &str = "has-kubeadm-config";
 pub const USES_V1BETA3: &str = "uses-v1beta3";
 
 /// For the cluster: an API server has flags that are not imported from its command line.
-pub const HAS_OTHER_API_SERVER_FLAGS: &str = "api-server-flags";
+pub const HAS_UNIMPORTED_API_SERVER_FLAGS: &str = "api-server-flags";

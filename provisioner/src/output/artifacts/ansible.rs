@@ -8,7 +8,7 @@ use serde_yaml::value::{Tag, TaggedValue};
 use serde_yaml::{Mapping, Value};
 
 use crate::config::{Cluster, Node};
-use crate::render::templates::NOTICE;
+use crate::render::templates::GENERATED_FILE_NOTICE;
 use crate::yaml::write;
 
 /// Renders inventory.yaml. A relative `ssh.keyFile` is resolved against `project_folder`.
@@ -37,7 +37,10 @@ pub fn render_inventory(cluster: &Cluster, project_folder: &Path) -> Result<Stri
         ("kube_node", group(cluster.nodes_with_role(Role::Worker))),
         ("k8s_cluster", mapping([("children", kubernetes_groups)])),
     ]);
-    Ok(format!("# {NOTICE}\n{}", write::document(&groups)))
+    Ok(format!(
+        "# {GENERATED_FILE_NOTICE}\n{}",
+        write::format_document(&groups)
+    ))
 }
 
 /// A group that lists these nodes by name.

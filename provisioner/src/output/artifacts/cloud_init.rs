@@ -4,7 +4,7 @@
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use joinwright_common::sha256_hex;
-use joinwright_model::paths::{BOOT_SCRIPT, BOOT_SCRIPT_DONE};
+use joinwright_model::paths::{BOOT_SCRIPT, BOOT_SCRIPT_DONE_MARKER};
 use joinwright_model::plan::Plan;
 use serde_json::json;
 use serde_yaml::{Mapping, Value};
@@ -12,7 +12,7 @@ use serde_yaml::{Mapping, Value};
 use crate::config::{CloudInit, Cluster};
 use crate::output::layout::published_archive_path;
 use crate::render::downloads::proxy_variables;
-use crate::render::templates::{NOTICE, Templates};
+use crate::render::templates::{GENERATED_FILE_NOTICE, Templates};
 use crate::yaml::write;
 
 /// The files of a node's cloud-init seed.
@@ -72,7 +72,7 @@ fn render_boot_script(
 
     let values = json!({
         "node": plan.node.name,
-        "done": BOOT_SCRIPT_DONE,
+        "done": BOOT_SCRIPT_DONE_MARKER,
         "sources": cluster.agent_sources,
         "proxy": proxy_variables(plan, cluster),
         "bundle": BASE64_STANDARD.encode(archive),
@@ -117,11 +117,14 @@ fn render_meta_data(plan: &Plan) -> Result<String> {
     let name = &plan.node.name;
     let fields = json!({"instance-id": format!("{}-{name}", plan.cluster), "local-hostname": name});
     Ok(format!(
-        "# {NOTICE}\n{}",
-        write::document(&serde_yaml::to_value(fields)?)
+        "# {GENERATED_FILE_NOTICE}\n{}",
+        write::format_document(&serde_yaml::to_value(fields)?)
     ))
 }
 
 fn cloud_config_text(config: Mapping) -> String {
-    format!("#cloud-config\n# {NOTICE}\n{}", write::document(&config.into()))
+    format!(
+        "#cloud-config\n# {GENERATED_FILE_NOTICE}\n{}",
+        write::format_document(&config.into())
+    )
 }

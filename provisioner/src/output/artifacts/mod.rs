@@ -16,12 +16,12 @@ use joinwright_model::paths::AGENT_PKI;
 use joinwright_model::pluralise;
 
 use super::layout::{
-    ARCHIVES_FOLDER, INVENTORY_FILE, PUBLISH_FOLDER, SEED_FILES, SEEDS_FOLDER, published_archive_path,
+    ARCHIVES_FOLDER, CLOUD_INIT_FILES, CLOUD_INIT_FOLDER, INVENTORY_FILE, PUBLISH_FOLDER, published_archive_path,
 };
 use crate::config::Cluster;
 use crate::node_list;
 use crate::render::Bundle;
-use crate::render::templates::{NOTICE, Templates};
+use crate::render::templates::{GENERATED_FILE_NOTICE, Templates};
 use cloud_init::Seed;
 
 const MAX_AWS_USER_DATA_BYTES: usize = 16 << 10;
@@ -163,10 +163,10 @@ pub fn removals_for(node: &NodeName) -> Vec<Artifact> {
 
 /// Whether joinwright wrote this artifact. Every artifact, even an archive, has [`GENERATED_FILE_NOTICE`] near its
 /// start.
-pub fn is_generated(content: &[u8]) -> bool {
+pub fn was_written_by_joinwright(content: &[u8]) -> bool {
     const SEARCHED_BYTES: usize = 4096;
     let start = &content[..content.len().min(SEARCHED_BYTES)];
-    String::from_utf8_lossy(start).contains(NOTICE)
+    String::from_utf8_lossy(start).contains(GENERATED_FILE_NOTICE)
 }
 
 /// The artifacts for a node's archive and seed. If `archive` or `seed` is `None`, its artifacts remove the files of an
@@ -177,8 +177,8 @@ fn archive_and_seed(node: &NodeName, archive: Option<Vec<u8>>, seed: Option<Seed
         None => [None, None, None],
     };
     let mut artifacts = vec![Artifact::private(format!("{ARCHIVES_FOLDER}/{node}.tar.gz"), archive)];
-    for (name, content) in SEED_FILES.into_iter().zip(seed_contents) {
-        artifacts.push(Artifact::private(format!("{SEEDS_FOLDER}/{node}/{name}"), content));
+    for (name, content) in CLOUD_INIT_FILES.into_iter().zip(seed_contents) {
+        artifacts.push(Artifact::private(format!("{CLOUD_INIT_FOLDER}/{node}/{name}"), content));
     }
     artifacts
 }
@@ -195,7 +195,7 @@ fn pack_archive(bundle: &Bundle) -> Result<Vec<u8>> {
     for (file, content) in bundle.files() {
         entries.push((format!("{node}/{FILES_DIR}{}", file.path), file.mode, content));
     }
-    archive::pack(NOTICE, entries)
+    archive::pack(GENERATED_FILE_NOTICE, entries)
 }
 
 fn is_ca_or_etcd_key(file: &ManifestEntry) -> bool {

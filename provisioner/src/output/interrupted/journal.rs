@@ -109,7 +109,7 @@ impl Journal {
     }
 
     /// Adds the report to `batch`, unless there is nothing to keep. Call this before adding anything else to the batch.
-    pub fn stage(&self, report: &PendingReport, changes_lock_file: bool, batch: &mut Batch) -> Result<()> {
+    pub fn add_to_batch(&self, report: &PendingReport, changes_lock_file: bool, batch: &mut Batch) -> Result<()> {
         if !changes_lock_file && report.need_delivery.is_empty() && report.removed.is_empty() {
             return Ok(());
         }
@@ -119,7 +119,7 @@ impl Journal {
             &self.path_in_output
         };
         batch.write(path, &serde_json::to_vec(report)?, FileMode::PUBLIC)?;
-        batch.barrier();
+        batch.add_sync_barrier();
         Ok(())
     }
 

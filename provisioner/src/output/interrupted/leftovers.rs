@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use joinwright_common::durable::{fail_point, is_temporary, staging_path, temporary_paths};
-use joinwright_common::files::{if_present, list_folder, parent_folder, read_if_present};
+use joinwright_common::files::{list_folder, none_if_missing, parent_folder, read_if_present};
 use joinwright_common::{parallel, sha256_hex};
 use joinwright_model::bundle::{FILES_DIR, MANIFEST_FILE, Manifest};
 
 use super::journal::Journal;
-use crate::output::layout::{ARCHIVES_FOLDER, INVENTORY_FILE, NODES_FOLDER, PUBLISH_FOLDER, SEEDS_FOLDER};
+use crate::output::layout::{ARCHIVES_FOLDER, CLOUD_INIT_FOLDER, INVENTORY_FILE, NODES_FOLDER, PUBLISH_FOLDER};
 use crate::state::project::Project;
-use crate::state::secrets::ISSUED_FOLDER;
+use crate::state::secrets::NODE_CERTIFICATES_FOLDER;
 
 /// The files that a killed render left behind.
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl Leftovers {
     /// Searches the output folder.
     pub fn find_in_output(output_folder: &Path) -> Result<Self> {
         let mut found = Self::default();
-        for name in [NODES_FOLDER, ARCHIVES_FOLDER, SEEDS_FOLDER, PUBLISH_FOLDER] {
+        for name in [NODES_FOLDER, ARCHIVES_FOLDER, CLOUD_INIT_FOLDER, PUBLISH_FOLDER] {
             let folder = output_folder.join(name);
             let subfolders = found.search_folder(&folder)?;
             for nested in parallel::map(&subfolders, parallel::thread_count(), |subfolder| {
@@ -44,11 +44,11 @@ impl Leftovers {
     }
 
     /// Also searches the secrets folder, and looks for temporary copies of `cluster.lock` and the journal.
-    pub fn search_project(&mut self, project: &Project, journal: &Journal) -> Result<()> {
+    pub fn add_from_project_folder(&mut self, project: &Project, journal: &Journal) -> Result<()> {
         let secrets_folder = &project.secrets_folder;
         self.search_folder(secrets_folder)?;
         self.search_folder(&secrets_folder.join("etcd"))?;
-        let certificates_folder = secrets_folder.join(ISSUED_FOLDER);
+        let certificates_folder = secrets_folder.join(NODE_CERTIFICATES_FOLDER);
         for node in list_folder(&certificates_folder)? {
             self.search_folder(&certificates_folder.join(node))?;
         }
@@ -105,7 +105,7 @@ impl Leftovers {
             let is_listed = current
                 .as_ref()
                 .is_some_and(|manifest| manifest.file(file.path.as_str()).is_some());
-            let path = bundle_folder.join(FILES_DIR).join(file.path.relative());
+            let path = bundle_folder.join(FILES_DIR).join(file.path.without_leading_slash());
             if !is_listed && read_if_present(&path)?.is_some_and(|content| sha256_hex(&content) == file.sha256) {
                 self.files.push(path);
             }
@@ -132,7 +132,7 @@ impl Leftovers {
         for path in &self.files {
             // Crash tests can kill the process here.
             fail_point();
-            if_present(fs::remove_file(path)).with_context(|| format!("cannot delete {}", path.display()))?;
+            none_if_missing(fs::remove_file(path)).with_context(|| format!("cannot delete {}", path.display()))?;
         }
         for folder in &self.folders {
             // This fails for a folder that is not empty.
@@ -144,7 +144,7 @@ impl Leftovers {
 
 /// Lists a folder. A missing or unreadable folder counts as empty, because no render can have written there.
 fn read_folder(folder: &Path) -> io::Result<Vec<DirEntry>> {
-    match if_present(folder.read_dir()) {
+    match none_if_missing(folder.read_dir()) {
         Ok(Some(entries)) => entries.collect(),
         Ok(None) => Ok(Vec::new()),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(Vec::new()),

@@ -13,7 +13,7 @@ use super::kubeadm_files::KubeadmComparison;
 use super::node_changes::{NodeChanges, changed_digest};
 use crate::output::file_change::FileChange;
 use crate::render::templates::Templates;
-use crate::render::{BundleFiles, render_plan_files};
+use crate::render::{BundleFiles, render_files_from_plan_alone};
 
 /// In etcd.conf, the lines from `etcd.settings` follow this comment.
 const ETCD_SETTINGS_COMMENT: &str = "# From etcd.settings";
@@ -22,7 +22,7 @@ const ETCD_SETTINGS_COMMENT: &str = "# From etcd.settings";
 /// explains.
 ///
 /// `changed_files` is keyed by the files' paths on the host.
-pub fn trace(
+pub fn explain_differences(
     old: &Manifest,
     new: &Manifest,
     changed_files: &BTreeMap<String, &FileChange>,
@@ -32,14 +32,14 @@ pub fn trace(
     let comparison = FileComparison {
         old,
         new,
-        files_from_old_plan: render_plan_files(&old.plan, templates).unwrap_or_default(),
-        files_from_new_plan: render_plan_files(&new.plan, templates).unwrap_or_default(),
+        files_from_old_plan: render_files_from_plan_alone(&old.plan, templates).unwrap_or_default(),
+        files_from_new_plan: render_files_from_plan_alone(&new.plan, templates).unwrap_or_default(),
     };
     for (path, change) in changed_files {
         let is_explained =
             comparison.is_caused_by_render(path, change) && comparison.explain_file(path, change, changes);
         if !is_explained {
-            changes.add_file(path);
+            changes.add_unexplained_file(path);
         }
     }
 
@@ -49,7 +49,7 @@ pub fn trace(
         entries.filter(|file| !changed_files.contains_key(file.path.as_str()))
     });
     if !old_entries.eq(new_entries) {
-        changes.add_file(MANIFEST_FILE);
+        changes.add_unexplained_file(MANIFEST_FILE);
     }
 }
 
@@ -101,9 +101,9 @@ impl FileComparison<'_> {
                 true
             }
             paths::KUBEADM_CONFIG | paths::KUBEADM_REJOIN | paths::KUBEADM_SETTINGS => {
-                kubeadm.trace_config(change, changes)
+                kubeadm.explain_config(change, changes)
             }
-            _ if path.starts_with(paths::KUBEADM_PATCHES) => kubeadm.trace_kubelet_patch(change, changes),
+            _ if path.starts_with(paths::KUBEADM_PATCHES) => kubeadm.explain_kubelet_patch(change, changes),
             _ => explain_registry_mirrors(path, change, changes),
         }
     }

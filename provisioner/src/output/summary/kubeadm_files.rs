@@ -65,7 +65,7 @@ pub struct KubeadmComparison<'a> {
 impl KubeadmComparison<'_> {
     /// Explains the difference in a config for `kubeadm init` or `kubeadm join`, or in the file with the cluster-wide
     /// settings.
-    pub fn trace_config(&self, change: &FileChange, changes: &mut NodeChanges) -> bool {
+    pub fn explain_config(&self, change: &FileChange, changes: &mut NodeChanges) -> bool {
         // The two versions cannot be compared if either is missing, or if only one is for `kubeadm init`, which the
         // founder runs.
         if change.old.is_none() || change.new.is_none() || self.old.is_founder() != self.new.is_founder() {
@@ -87,7 +87,7 @@ impl KubeadmComparison<'_> {
     }
 
     /// Explains the difference in the patch that holds a node's own `kubeletConfiguration`.
-    pub fn trace_kubelet_patch(&self, change: &FileChange, changes: &mut NodeChanges) -> bool {
+    pub fn explain_kubelet_patch(&self, change: &FileChange, changes: &mut NodeChanges) -> bool {
         let fields = changed_fields(change).unwrap_or_default();
         for field in &fields {
             changes.add_setting(&field.replacen("KubeletConfiguration", "kubeletConfiguration", 1));

@@ -28,7 +28,7 @@ use joinwright_model::names::NodeName;
 use joinwright_model::plan::Plan;
 
 use super::file_change::FileChange;
-use super::layout::{ARCHIVES_FOLDER, PUBLISH_FOLDER, SEEDS_FOLDER};
+use super::layout::{ARCHIVES_FOLDER, CLOUD_INIT_FOLDER, PUBLISH_FOLDER};
 use super::update::OutputUpdate;
 use crate::config::Cluster;
 use crate::render::manifest_digest;
@@ -130,11 +130,11 @@ fn compare_bundles(
     node_list_changed: bool,
     changes: &mut NodeChanges,
 ) {
-    bundle_files::trace(old, new, &files.bundle_files, templates, changes);
-    plan::trace(&old.plan, &new.plan, node_list_changed, changes);
+    bundle_files::explain_differences(old, new, &files.bundle_files, templates, changes);
+    plan::explain_differences(&old.plan, &new.plan, node_list_changed, changes);
     if changes.is_empty() {
         // node.json differs in something else, such as its generation or its permissions.
-        changes.add_file(MANIFEST_FILE);
+        changes.add_unexplained_file(MANIFEST_FILE);
     }
 
     // The archives are copies of the bundle, so their changes are not listed. The cloud-init seed is listed only if it
@@ -144,7 +144,7 @@ fn compare_bundles(
         .iter()
         .all(|file| differs_only_in_archive(file, files.archive))
     {
-        changes.add_file(&format!("{SEEDS_FOLDER}/NAME"));
+        changes.add_unexplained_file(&format!("{CLOUD_INIT_FOLDER}/NAME"));
     }
 }
 
@@ -171,13 +171,13 @@ fn differs_only_in_archive(seed_file: &FileChange, archive: Option<&FileChange>)
 /// Lists the archives and the seed, if they change.
 fn list_changed_archives_and_seed(files: &NodeFiles<'_>, changes: &mut NodeChanges) {
     if files.archive.is_some() {
-        changes.add_file(&format!("{ARCHIVES_FOLDER}/NAME.tar.gz"));
+        changes.add_unexplained_file(&format!("{ARCHIVES_FOLDER}/NAME.tar.gz"));
     }
     if !files.seed.is_empty() {
-        changes.add_file(&format!("{SEEDS_FOLDER}/NAME"));
+        changes.add_unexplained_file(&format!("{CLOUD_INIT_FOLDER}/NAME"));
     }
     if files.is_published_archive_changed {
-        changes.add_file(&format!("{PUBLISH_FOLDER}/NAME"));
+        changes.add_unexplained_file(&format!("{PUBLISH_FOLDER}/NAME"));
     }
 }
 
@@ -190,7 +190,7 @@ fn compare_with_lock(new_plan: &Plan, previous_lock: Option<&LockFile>, changes:
     let mut new_values = new_plan.immutable_values();
     // These two are skipped, because another key can also set each of them, so the wrong key might be named.
     new_values.remove(immutable::CLUSTER_DOMAIN);
-    new_values.remove(immutable::STACKED_WAL_DIR);
+    new_values.remove(immutable::STACKED_ETCD_WAL_DIR);
     if old_values.get(immutable::ROLES) != new_values.get(immutable::ROLES) {
         // Report only the change of roles. The lock file has no old values for the settings that come with a new role.
         new_values.retain(|key, _| key == immutable::ROLES);

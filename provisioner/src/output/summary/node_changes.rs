@@ -42,13 +42,13 @@ impl NodeChanges {
     }
 
     /// Records a file with a difference that no setting explains.
-    pub fn add_file(&mut self, name: &str) {
+    pub fn add_unexplained_file(&mut self, name: &str) {
         self.other_files.insert(name.to_owned());
     }
 
     /// If `old` differs from `new`, records `key` as changed and copies `new` into `old`. Any difference that remains
     /// afterwards is one that no setting explains.
-    pub fn trace<T: PartialEq + Clone>(&mut self, key: &str, old: &mut T, new: &T) {
+    pub fn record_and_copy<T: PartialEq + Clone>(&mut self, key: &str, old: &mut T, new: &T) {
         if old != new {
             self.add_setting(key);
             old.clone_from(new);
@@ -56,7 +56,7 @@ impl NodeChanges {
     }
 
     /// Like [`Self::record_and_copy`], and also records the values.
-    pub fn trace_value<T: PartialEq + Clone + Display>(&mut self, key: &str, old: &mut T, new: &T) {
+    pub fn record_values_and_copy<T: PartialEq + Clone + Display>(&mut self, key: &str, old: &mut T, new: &T) {
         if old != new {
             self.add_setting_with_values(key, &old, new);
             old.clone_from(new);
@@ -64,7 +64,12 @@ impl NodeChanges {
     }
 
     /// Like [`Self::record_values_and_copy`], for a setting that may be unset.
-    pub fn trace_optional<T: PartialEq + Clone + Display>(&mut self, key: &str, old: &mut Option<T>, new: &Option<T>) {
+    pub fn record_optional_and_copy<T: PartialEq + Clone + Display>(
+        &mut self,
+        key: &str,
+        old: &mut Option<T>,
+        new: &Option<T>,
+    ) {
         let describe = |value: &Option<T>| value.as_ref().map_or(UNSET.to_owned(), T::to_string);
         if old != new {
             self.add_setting_with_values(key, describe(old), describe(new));

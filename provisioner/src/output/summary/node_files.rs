@@ -6,7 +6,7 @@ use joinwright_model::bundle::{FILES_DIR, MANIFEST_FILE};
 use joinwright_model::names::NodeName;
 
 use crate::output::file_change::FileChange;
-use crate::output::layout::{ARCHIVES_FOLDER, NODES_FOLDER, PUBLISH_FOLDER, SEEDS_FOLDER};
+use crate::output::layout::{ARCHIVES_FOLDER, CLOUD_INIT_FOLDER, NODES_FOLDER, PUBLISH_FOLDER};
 use crate::output::update::OutputUpdate;
 
 /// All the files that a render changes.
@@ -56,7 +56,7 @@ impl<'a> ChangedFiles<'a> {
                     .insert(format!("/{host_path}"), change);
             }
             [ARCHIVES_FOLDER, name] => self.files_of(name.strip_suffix(".tar.gz")?)?.archive = Some(change),
-            [SEEDS_FOLDER, node, _] => self.files_of(node)?.seed.push(change),
+            [CLOUD_INIT_FOLDER, node, _] => self.files_of(node)?.seed.push(change),
             [PUBLISH_FOLDER, node, _] => self.files_of(node)?.is_published_archive_changed = true,
             _ => return None,
         }

@@ -25,7 +25,7 @@ const OTHER_EXPLAINED_DIGESTS: [&str; 4] = [EXTRA_PORTS, CLUSTER_CONFIGURATION, 
 /// node's files.
 ///
 /// `node_list_changed` says whether any node is added or removed.
-pub fn trace(old: &Plan, new: &Plan, node_list_changed: bool, changes: &mut NodeChanges) {
+pub fn explain_differences(old: &Plan, new: &Plan, node_list_changed: bool, changes: &mut NodeChanges) {
     let mut comparison = PlanComparison {
         old,
         new,
@@ -49,7 +49,7 @@ pub fn trace(old: &Plan, new: &Plan, node_list_changed: bool, changes: &mut Node
     comparison.explain_digests();
 
     if comparison.updated != *new {
-        changes.add_file(MANIFEST_FILE);
+        changes.add_unexplained_file(MANIFEST_FILE);
     }
 }
 
@@ -67,28 +67,28 @@ impl PlanComparison<'_> {
         let Self {
             updated, new, changes, ..
         } = self;
-        changes.trace_value(
+        changes.record_values_and_copy(
             "kubernetes.version",
             &mut updated.kubernetes.version,
             &new.kubernetes.version,
         );
-        changes.trace(
+        changes.record_and_copy(
             "kubernetes.imageRepository",
             &mut updated.kubernetes.image_repository,
             &new.kubernetes.image_repository,
         );
-        changes.trace_optional("network.cni.mtu", &mut updated.network.cni.mtu, &new.network.cni.mtu);
-        changes.trace_optional("etcd.version", &mut updated.etcd.version, &new.etcd.version);
-        changes.trace_value("firewall.mode", &mut updated.firewall.mode, &new.firewall.mode);
-        changes.trace_value("agent.port", &mut updated.agent.port, &new.agent.port);
-        changes.trace(
+        changes.record_optional_and_copy("network.cni.mtu", &mut updated.network.cni.mtu, &new.network.cni.mtu);
+        changes.record_optional_and_copy("etcd.version", &mut updated.etcd.version, &new.etcd.version);
+        changes.record_values_and_copy("firewall.mode", &mut updated.firewall.mode, &new.firewall.mode);
+        changes.record_values_and_copy("agent.port", &mut updated.agent.port, &new.agent.port);
+        changes.record_and_copy(
             "agent.interval",
             &mut updated.agent.interval_seconds,
             &new.agent.interval_seconds,
         );
-        changes.trace("agent.metrics", &mut updated.agent.metrics, &new.agent.metrics);
-        changes.trace("agent.waive", &mut updated.agent.waive, &new.agent.waive);
-        changes.trace("labels", &mut updated.labels, &new.labels);
+        changes.record_and_copy("agent.metrics", &mut updated.agent.metrics, &new.agent.metrics);
+        changes.record_and_copy("agent.waive", &mut updated.agent.waive, &new.agent.waive);
+        changes.record_and_copy("labels", &mut updated.labels, &new.labels);
 
         if updated.node.roles != new.node.roles {
             let old_roles = immutable::roles_value(&updated.node.roles);
@@ -100,11 +100,11 @@ impl PlanComparison<'_> {
     fn explain_packages(&mut self) {
         let (Some(updated), Some(new)) = (&mut self.updated.packages, &self.new.packages) else {
             self.changes
-                .trace("packages", &mut self.updated.packages, &self.new.packages);
+                .record_and_copy("packages", &mut self.updated.packages, &self.new.packages);
             return;
         };
         self.changes
-            .trace_optional("packages.containerd", &mut updated.containerd, &new.containerd);
+            .record_optional_and_copy("packages.containerd", &mut updated.containerd, &new.containerd);
 
         // The URLs of the default repositories contain the Kubernetes version. A difference in that part alone is not a
         // change of `packages.repositories`.
@@ -129,11 +129,11 @@ impl PlanComparison<'_> {
         if self.old.firewall.extra_ports == *new_ports {
             if digest_changed {
                 self.changes
-                    .add_file(&format!("{MANIFEST_FILE} (only its digest of {EXTRA_PORTS})"));
+                    .add_unexplained_file(&format!("{MANIFEST_FILE} (only its digest of {EXTRA_PORTS})"));
             }
         } else if digest_changed || same_roles {
             self.changes
-                .trace(EXTRA_PORTS, &mut self.updated.firewall.extra_ports, new_ports);
+                .record_and_copy(EXTRA_PORTS, &mut self.updated.firewall.extra_ports, new_ports);
         }
     }
 
@@ -141,8 +141,8 @@ impl PlanComparison<'_> {
         let updated = &mut self.updated.network;
         let new = &self.new.network;
         let changes = &mut *self.changes;
-        changes.trace_value("network.podSubnet", &mut updated.pod_subnets, &new.pod_subnets);
-        changes.trace_value(
+        changes.record_values_and_copy("network.podSubnet", &mut updated.pod_subnets, &new.pod_subnets);
+        changes.record_values_and_copy(
             "network.serviceSubnet",
             &mut updated.service_subnets,
             &new.service_subnets,
@@ -155,11 +155,11 @@ impl PlanComparison<'_> {
         // The node subnets and the endpoint default to the nodes' addresses. If both plans may be using that default, a
         // difference does not show that the key changed.
         if !may_have_default_node_subnets(self.old) || !may_have_default_node_subnets(self.new) {
-            changes.trace("network.nodeSubnets", &mut updated.node_subnets, &new.node_subnets);
+            changes.record_and_copy("network.nodeSubnets", &mut updated.node_subnets, &new.node_subnets);
         }
         if !may_have_default_endpoint(self.old) || !may_have_default_endpoint(self.new) {
             let new_endpoint = &self.new.kubernetes.endpoint;
-            changes.trace_value(
+            changes.record_values_and_copy(
                 "kubernetes.endpoint",
                 &mut self.updated.kubernetes.endpoint,
                 new_endpoint,
@@ -175,15 +175,15 @@ impl PlanComparison<'_> {
             updated,
             changes,
         } = self;
-        changes.trace_value(immutable::ADDRESS, &mut updated.node.addresses, &new.node.addresses);
-        changes.trace("nodes", &mut updated.peer_labels, &new.peer_labels);
+        changes.record_values_and_copy(immutable::ADDRESS, &mut updated.node.addresses, &new.node.addresses);
+        changes.record_and_copy("nodes", &mut updated.peer_labels, &new.peer_labels);
 
         // The CNI decides which nodes are etcd's clients, and so which nodes and etcd members a plan lists. A
         // difference is therefore blamed on `nodes` only if the CNI is unchanged.
         if old.network.cni.name == new.network.cni.name {
-            changes.trace("nodes", &mut updated.peers, &new.peers);
+            changes.record_and_copy("nodes", &mut updated.peers, &new.peers);
             if !have_same_names_and_urls(&old.etcd.members, &new.etcd.members) {
-                changes.trace("nodes", &mut updated.etcd.members, &new.etcd.members);
+                changes.record_and_copy("nodes", &mut updated.etcd.members, &new.etcd.members);
                 updated.etcd.endpoints = new.etcd.endpoints.clone();
             }
         }
@@ -191,15 +191,15 @@ impl PlanComparison<'_> {
         // These two fields are blamed on `nodes` only if some node is known to have changed. They can also differ for
         // other reasons, such as a deleted `cluster.lock`.
         if node_list_changed || old.node != new.node || changes.has_setting_under("nodes") {
-            changes.trace("nodes", &mut updated.revoked_agent_keys, &new.revoked_agent_keys);
-            changes.trace("nodes", &mut updated.network.node_subnets, &new.network.node_subnets);
+            changes.record_and_copy("nodes", &mut updated.revoked_agent_keys, &new.revoked_agent_keys);
+            changes.record_and_copy("nodes", &mut updated.network.node_subnets, &new.network.node_subnets);
         }
     }
 
     /// Explains the fields that also depend on the node's roles. Call this only if the roles are unchanged.
     fn explain_role_dependent_settings(&mut self) {
         let changes = &mut *self.changes;
-        changes.trace("taints", &mut self.updated.taints, &self.new.taints);
+        changes.record_and_copy("taints", &mut self.updated.taints, &self.new.taints);
         if let (Some(old), Some(new)) = (self.old.local_etcd_member(), self.new.local_etcd_member())
             && old.name != new.name
         {
@@ -208,24 +208,28 @@ impl PlanComparison<'_> {
 
         let updated = &mut self.updated.etcd;
         let new = &self.new.etcd;
-        changes.trace_optional(self.new.data_dir_key(), &mut updated.data_dir, &new.data_dir);
+        changes.record_optional_and_copy(
+            self.new.etcd_data_dir_setting_key(),
+            &mut updated.data_dir,
+            &new.data_dir,
+        );
         if let (Some(updated), Some(new)) = (&mut updated.snapshots, &new.snapshots) {
-            changes.trace_value("etcd.snapshots.dir", &mut updated.dir, &new.dir);
-            changes.trace_value("etcd.snapshots.keep", &mut updated.keep, &new.keep);
-            changes.trace(
+            changes.record_values_and_copy("etcd.snapshots.dir", &mut updated.dir, &new.dir);
+            changes.record_values_and_copy("etcd.snapshots.keep", &mut updated.keep, &new.keep);
+            changes.record_and_copy(
                 "etcd.snapshots.interval",
                 &mut updated.interval_seconds,
                 &new.interval_seconds,
             );
         }
-        changes.trace("etcd.snapshots", &mut updated.snapshots, &new.snapshots);
+        changes.record_and_copy("etcd.snapshots", &mut updated.snapshots, &new.snapshots);
 
         let was_and_is_etcd_client = !updated.endpoints.is_empty() && !new.endpoints.is_empty();
         if new.mode == EtcdMode::External && was_and_is_etcd_client {
-            changes.trace("etcd.endpoints", &mut updated.endpoints, &new.endpoints);
-            changes.trace("etcd.caFile", &mut updated.client.ca, &new.client.ca);
-            changes.trace("etcd.certFile", &mut updated.client.cert, &new.client.cert);
-            changes.trace("etcd.keyFile", &mut updated.client.key, &new.client.key);
+            changes.record_and_copy("etcd.endpoints", &mut updated.endpoints, &new.endpoints);
+            changes.record_and_copy("etcd.caFile", &mut updated.client.ca, &new.client.ca);
+            changes.record_and_copy("etcd.certFile", &mut updated.client.cert, &new.client.cert);
+            changes.record_and_copy("etcd.keyFile", &mut updated.client.key, &new.client.key);
         }
     }
 

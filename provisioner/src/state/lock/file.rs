@@ -118,8 +118,8 @@ impl LockFile {
             format: u32,
         }
 
-        let text =
-            yaml::decode(bytes).map_err(|(line, invalid)| damaged(format!("line {line}: {}", invalid.problem)))?;
+        let text = yaml::decode_utf8_or_utf16(bytes)
+            .map_err(|(line, invalid)| damaged(format!("line {line}: {}", invalid.problem)))?;
         if text.lines().any(|line| line.starts_with("<<<<<<<")) {
             let problem = "it holds a merge conflict. Keep the nodes and revoked keys of both sides, and the higher \
                            generation; then render again.";
@@ -143,7 +143,10 @@ impl LockFile {
 
     /// The text of the lock file.
     pub fn to_text(&self) -> Result<String> {
-        Ok(format!("{HEADER}{}", write::document(&serde_yaml::to_value(self)?)))
+        Ok(format!(
+            "{HEADER}{}",
+            write::format_document(&serde_yaml::to_value(self)?)
+        ))
     }
 
     /// Whether the last render had this node, with the same roles and addresses.

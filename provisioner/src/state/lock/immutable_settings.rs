@@ -123,7 +123,8 @@ impl LockFile {
 
 /// Whether the lock file has a field of its own for this setting.
 fn has_own_field(key: &str) -> bool {
-    let is_fixed_by_first_render = immutable::find_setting(key).is_some_and(|setting| setting.scope == Scope::Locked);
+    let is_fixed_by_first_render =
+        immutable::find_setting(key).is_some_and(|setting| setting.scope == Scope::ClusterInLockFile);
     is_fixed_by_first_render || key == immutable::ROLES || key == immutable::ADDRESS
 }
 

@@ -60,7 +60,7 @@ impl LockFile {
 
     /// Fails if the cluster file changes a locked setting. `lock_path` is for the message.
     pub fn check_locked_settings(&self, cluster: &Cluster, lock_path: &Path) -> Result<()> {
-        let changed = self.contradictions(cluster);
+        let changed = self.changed_locked_settings(cluster);
         if changed.is_empty() {
             return Ok(());
         }
@@ -74,7 +74,7 @@ impl LockFile {
     }
 
     /// Lists the locked settings to which the cluster file gives other values.
-    pub fn contradictions(&self, cluster: &Cluster) -> Vec<ChangedLockedSetting> {
+    pub fn changed_locked_settings(&self, cluster: &Cluster) -> Vec<ChangedLockedSetting> {
         let mut requested = Self::new(cluster).locked_values();
         // Unless the cluster file names the founder, the first render's choice stands.
         if cluster.founder.is_none() {

@@ -42,7 +42,10 @@ impl SecretLoader<'_> {
             (Some(public), Some(private)) => PemPair { public, private },
             (Some(public), None) => {
                 // A render that was killed between writing the two files has left the key in a temporary file.
-                let Some(private) = self.store.recover_staged(&key_file, |key| is_key_of(&public, key))? else {
+                let Some(private) = self
+                    .store
+                    .recover_interrupted_write(&key_file, |key| is_key_of(&public, key))?
+                else {
                     let problem = format!("{key_file} is missing, and joinwright needs it to sign certificates");
                     return Err(self.store.file_error(&cert_file, problem));
                 };
@@ -108,7 +111,10 @@ impl SecretLoader<'_> {
             self.store.write(TOKEN_FILE, format!("{token}\n"));
             return Ok(token);
         };
-        let token = yaml::decode(&stored).unwrap_or_default().trim().to_owned();
+        let token = yaml::decode_utf8_or_utf16(&stored)
+            .unwrap_or_default()
+            .trim()
+            .to_owned();
         if !is_bootstrap_token(&token) {
             let problem = "a token is 6 characters, a dot and 16 more, all from a-z and 0-9";
             return Err(self.store.file_error(TOKEN_FILE, problem));

@@ -29,7 +29,7 @@ use crate::config::Cluster;
 use crate::progress;
 pub use ca::Ca;
 use loader::SecretLoader;
-pub use node_certificate::{CertificatePurpose, ISSUED_FOLDER, NodeCertificate};
+pub use node_certificate::{CertificatePurpose, NODE_CERTIFICATES_FOLDER, NodeCertificate};
 use store::SecretStore;
 
 /// A cluster's secrets. Changes stay in memory until `store` is written.
@@ -132,7 +132,7 @@ impl Secrets {
             }
         }
 
-        for node_name in self.store.list(ISSUED_FOLDER)? {
+        for node_name in self.store.list(NODE_CERTIFICATES_FOLDER)? {
             for purpose in CertificatePurpose::ALL {
                 let file = purpose.file(&node_name);
                 if !needed_files.contains(&file) {

@@ -16,7 +16,7 @@ use super::ca::Ca;
 use crate::config::Cluster;
 
 /// The subfolder of the secrets folder in which each node's certificates are kept, under the node's name.
-pub const ISSUED_FOLDER: &str = "issued";
+pub const NODE_CERTIFICATES_FOLDER: &str = "issued";
 
 /// What a node uses a certificate for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +42,7 @@ impl CertificatePurpose {
 
     /// The path in the secrets folder. The certificate and its key share a file, so that they can only change together.
     pub(super) fn file(self, node_name: &str) -> String {
-        format!("{ISSUED_FOLDER}/{node_name}/{}.pem", self.name())
+        format!("{NODE_CERTIFICATES_FOLDER}/{node_name}/{}.pem", self.name())
     }
 
     pub(super) fn issuer(self) -> Ca {

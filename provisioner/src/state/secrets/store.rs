@@ -102,7 +102,11 @@ impl SecretStore {
 
     /// Recovers a file that an interrupted render wrote under its temporary name, but never renamed. Returns `None` if
     /// there is no such file, or if `is_valid` rejects its content.
-    pub fn recover_staged(&mut self, name: &str, is_valid: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<u8>>> {
+    pub fn recover_interrupted_write(
+        &mut self,
+        name: &str,
+        is_valid: impl Fn(&[u8]) -> bool,
+    ) -> Result<Option<Vec<u8>>> {
         let path = self.path(name);
         let staged = read_if_present(&staging_path(&path))?.filter(|content| is_valid(content));
         if staged.is_some() {
@@ -152,7 +156,7 @@ impl SecretStore {
     }
 
     /// Adds the queued changes to `batch`, so that they are durable before anything that is added later.
-    pub fn stage(&self, batch: &mut Batch) -> Result<()> {
+    pub fn add_to_batch(&self, batch: &mut Batch) -> Result<()> {
         let mut writes = Vec::new();
         let mut removals = Vec::new();
         for (path, content) in &self.pending_changes {
@@ -165,7 +169,7 @@ impl SecretStore {
         for path in removals {
             batch.remove(path);
         }
-        batch.barrier();
+        batch.add_sync_barrier();
         Ok(())
     }
 

@@ -11,9 +11,9 @@ use joinwright_model::ports::{ClusterPort, HostGroup, PortCondition, PortLayout,
 
 use crate::facts::expected::Expected;
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
-use crate::firewall::rules::allow_rule::{AllowRule, AllowRuleKind};
 use crate::firewall::rules::flow::{Direction, Flow, PacketRanges};
 use crate::firewall::rules::ranges::Ranges;
+use crate::firewall::rules::traffic_rule::{TrafficRule, TrafficRuleKind};
 use crate::host::network::cni_links::{self, is_cni_link};
 use crate::host::network::links::Links;
 
@@ -75,7 +75,7 @@ pub struct FlowEnd {
 
 impl FlowEnd {
     /// Addresses that this host reaches through `interface`.
-    pub fn behind(interface: &str, addresses: Ranges) -> Self {
+    pub fn via_interface(interface: &str, addresses: Ranges) -> Self {
         Self {
             addresses,
             interface: interface.to_owned(),
@@ -85,7 +85,7 @@ impl FlowEnd {
     /// Addresses of this host.
     pub fn local(addresses: impl IntoIterator<Item = IpAddr>) -> Self {
         let no_interface = "";
-        Self::behind(no_interface, Ranges::from_subnets(addresses))
+        Self::via_interface(no_interface, Ranges::from_subnets(addresses))
     }
 }
 
@@ -138,7 +138,7 @@ impl<'a> FlowBuilder<'a> {
             let mut flows = self.flows_with_remote(direction, family, (protocol, ports), &remote.subnets);
             if matches!(port.condition, PortCondition::Tunnel(CniName::Calico, _)) {
                 for flow in &mut flows {
-                    flow.ignored_prefixes = CALICO_CHAIN_PREFIXES;
+                    flow.ignored_chain_prefixes = CALICO_CHAIN_PREFIXES;
                 }
             }
 
@@ -148,17 +148,17 @@ impl<'a> FlowBuilder<'a> {
             }
             self.required.push(RequiredTraffic {
                 label,
-                rule_template: AllowRule {
+                allow_rule_template: TrafficRule {
                     direction,
                     family,
                     protocol: Some(protocol),
                     ports,
                     clients: None,
                     servers: None,
-                    kind: AllowRuleKind::Requests,
+                    kind: TrafficRuleKind::AllowRequests,
                 },
                 remotes: remote.subnets.clone(),
-                nodes: remote.nodes.clone(),
+                node_addresses: remote.nodes.clone(),
                 pod_subnet: None,
                 flows,
                 node_port_flows: Vec::new(),
@@ -178,7 +178,7 @@ impl<'a> FlowBuilder<'a> {
         let mut flows = Vec::new();
         if direction == Direction::Loopback {
             for &address in remote_subnets {
-                let end = FlowEnd::behind("lo", Ranges::from_subnets([address]));
+                let end = FlowEnd::via_interface("lo", Ranges::from_subnets([address]));
                 flows.push(self.build_flow(direction, family, traffic, end.clone(), end));
             }
             return flows;
@@ -225,9 +225,9 @@ impl<'a> FlowBuilder<'a> {
             client_interface: clients.interface,
             server_interface: servers.interface,
             bridges: host_bridges.cloned().collect(),
-            is_translated: false,
-            cni_backend: None,
-            ignored_prefixes: ignored_chain_prefixes,
+            is_after_dnat: false,
+            backend_with_unseen_cni_rules: None,
+            ignored_chain_prefixes,
         }
     }
 
@@ -246,7 +246,7 @@ impl<'a> FlowBuilder<'a> {
             .flat_map(|peer| peer.addresses.iter());
         if !matches!(
             group,
-            HostGroup::Nodes | HostGroup::NodesAndClients | HostGroup::AllHosts
+            HostGroup::Nodes | HostGroup::NodesAndOutsideClients | HostGroup::AllHosts
         ) {
             return RemoteHosts::from_addresses(peer_addresses);
         }
@@ -283,7 +283,7 @@ impl<'a> FlowBuilder<'a> {
     }
 
     /// Every address that another host could have: all but the special ones, the pods' and this host's own.
-    pub fn external_addresses(&self, family: Family) -> Ranges {
+    pub fn possible_remote_addresses(&self, family: Family) -> Ranges {
         let mut excluded: Vec<IpNet> = SPECIAL_SUBNETS
             .iter()
             .filter_map(|subnet| subnet.parse().ok())
@@ -323,7 +323,7 @@ impl<'a> FlowBuilder<'a> {
         let mut groups = BTreeMap::<String, Ranges>::new();
         if subnets.is_empty() {
             for interface in node_interfaces {
-                groups.insert(interface.to_owned(), self.external_addresses(family));
+                groups.insert(interface.to_owned(), self.possible_remote_addresses(family));
             }
             return groups;
         }

@@ -9,9 +9,9 @@ use joinwright_model::ports::{HostGroup, TCP, Traffic, UDP};
 
 use super::builder::{FlowBuilder, FlowEnd, ProtocolAndPorts, RemoteHosts};
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
-use crate::firewall::rules::allow_rule::{AllowRule, AllowRuleKind};
 use crate::firewall::rules::flow::{Direction, Flow};
 use crate::firewall::rules::ranges::Ranges;
+use crate::firewall::rules::traffic_rule::{TrafficRule, TrafficRuleKind};
 use crate::host::network::cni_links;
 
 /// The sample packets with which the rules are tested: TCP to an arbitrary port of a pod, and DNS.
@@ -45,8 +45,9 @@ impl FlowBuilder<'_> {
         };
         let tunnel = self.find_tunnel(family);
 
-        let local_pods = FlowEnd::behind(self.pod_interface(), Ranges::from_subnets([pod_subnet]));
-        let remote_pods = FlowEnd::behind(tunnel.as_ref().unwrap_or(&uplink), Ranges::from_subnets([pod_subnet]));
+        let local_pods = FlowEnd::via_interface(self.pod_interface(), Ranges::from_subnets([pod_subnet]));
+        let remote_pods =
+            FlowEnd::via_interface(tunnel.as_ref().unwrap_or(&uplink), Ranges::from_subnets([pod_subnet]));
         let between_pods = [
             ForwardedPath::new(&local_pods, &remote_pods),
             ForwardedPath::new(&remote_pods, &local_pods),
@@ -57,7 +58,10 @@ impl FlowBuilder<'_> {
         let local_addresses = Ranges::from_subnets(self.local_addresses(family));
         let other_nodes = Ranges::from_subnets(cluster_nodes.nodes.iter().copied()).difference(&local_addresses);
         if !other_nodes.is_empty() {
-            to_nodes.push(ForwardedPath::new(&local_pods, &FlowEnd::behind(&uplink, other_nodes)));
+            to_nodes.push(ForwardedPath::new(
+                &local_pods,
+                &FlowEnd::via_interface(&uplink, other_nodes),
+            ));
         }
         self.add_traffic_from_pods("from pods to other nodes", pod_subnet, &to_nodes);
 
@@ -66,7 +70,10 @@ impl FlowBuilder<'_> {
         }
         let mut from_nodes = Vec::new();
         for (interface, addresses) in nodes_by_interface {
-            from_nodes.push(ForwardedPath::new(&FlowEnd::behind(&interface, addresses), &local_pods));
+            from_nodes.push(ForwardedPath::new(
+                &FlowEnd::via_interface(&interface, addresses),
+                &local_pods,
+            ));
         }
 
         if self.layout.kube_proxy {
@@ -75,7 +82,7 @@ impl FlowBuilder<'_> {
             traffic.is_optional = true;
             for flow in &mut traffic.flows {
                 // kube-proxy has already replaced the destination with a pod's address.
-                flow.is_translated = true;
+                flow.is_after_dnat = true;
             }
             self.required.push(traffic);
         }
@@ -116,17 +123,17 @@ impl FlowBuilder<'_> {
         let family = pod_subnet.family();
         RequiredTraffic {
             label: format!("{family} traffic {description}"),
-            rule_template: AllowRule {
+            allow_rule_template: TrafficRule {
                 direction: Direction::Forward,
                 family,
                 protocol: None,
                 ports: None,
                 clients: None,
                 servers: None,
-                kind: AllowRuleKind::Requests,
+                kind: TrafficRuleKind::AllowRequests,
             },
             remotes: vec![pod_subnet],
-            nodes: Vec::new(),
+            node_addresses: Vec::new(),
             pod_subnet: Some(pod_subnet),
             flows: self.example_flows(family, paths),
             node_port_flows: Vec::new(),
@@ -144,9 +151,9 @@ impl FlowBuilder<'_> {
         paths: &[ForwardedPath],
     ) -> RequiredTraffic {
         let mut traffic = self.traffic_from_pods(description, pod_subnet, paths);
-        traffic.rule_template.servers = Some(pod_subnet);
+        traffic.allow_rule_template.servers = Some(pod_subnet);
         traffic.remotes = sources.subnets.clone();
-        traffic.nodes = sources.nodes.clone();
+        traffic.node_addresses = sources.nodes.clone();
         traffic.node_port_flows = self.node_port_flows(pod_subnet.family());
         traffic
     }
@@ -174,7 +181,7 @@ impl FlowBuilder<'_> {
 
         let mut flows = Vec::new();
         for traffic in &self.required {
-            let rule = &traffic.rule_template;
+            let rule = &traffic.allow_rule_template;
             if rule.direction == Direction::In && rule.family == family && rule.ports == Some(node_port_range) {
                 flows.extend(traffic.flows.iter().cloned());
             }

@@ -36,7 +36,7 @@ pub fn list_required_traffic(facts: &Facts) -> FactResult<Vec<RequiredTraffic>> 
     let external_etcd = facts.external_etcd()?;
 
     let mut builder = FlowBuilder::new(expected, links);
-    builder.add_port_table(&api_addresses);
+    builder.add_standard_ports(&api_addresses);
     builder.add_connections_to(&api_addresses, "API endpoint");
     builder.add_connections_to(&external_etcd.addresses, "etcd clients");
     builder.add_extra_ports();

@@ -13,7 +13,7 @@ use crate::firewall::rules::flow::Direction;
 
 impl FlowBuilder<'_> {
     /// Adds the traffic of every port in the port table on which this host listens, or to which it connects.
-    pub(super) fn add_port_table(&mut self, api_endpoint_addresses: &[SocketAddr]) {
+    pub(super) fn add_standard_ports(&mut self, api_endpoint_addresses: &[SocketAddr]) {
         let roles = &self.expected.roles;
         for port in self.layout.ports() {
             let listens_here = port.listeners.includes(roles, &self.layout);

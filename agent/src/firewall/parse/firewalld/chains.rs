@@ -267,7 +267,7 @@ fn built_in_accept_rule(hook: Hook) -> Rule {
     };
     let accepted = vec![
         Expression::Field(PacketField::ConnectionState).has_any_bit_of(conntrack_state::ESTABLISHED),
-        PacketField::IsTranslated.equals(true),
+        PacketField::IsDnat.equals(true),
         Condition::interface(side, "lo", IPTABLES_WILDCARD),
     ];
     rule_without_text(Condition::Any(accepted), Action::Accept)

@@ -121,7 +121,7 @@ fn match_tcp_flags(examined: &str, expected: &str) -> Option<Condition> {
 
 fn match_conntrack_state(name: &str) -> Option<Condition> {
     Some(match name {
-        "DNAT" => Condition::All(vec![Condition::is_tracked(), PacketField::IsTranslated.equals(true)]),
+        "DNAT" => Condition::All(vec![Condition::is_tracked(), PacketField::IsDnat.equals(true)]),
         "SNAT" => Condition::Unknown,
         _ => PacketField::ConnectionState.equals(parse_number_or_name(name, CONNTRACK_STATES)?),
     })

@@ -14,7 +14,7 @@ use joinwright_model::net::Family;
 use joinwright_model::systemd::split_words;
 
 use super::ipset::Ipsets;
-use crate::firewall::rules::kube_proxy::is_service_chain;
+use crate::firewall::rules::kube_proxy::is_kube_proxy_service_chain;
 use crate::firewall::rules::ruleset::{Backend, BaseChain, Hook, Table, TableOrigin};
 use rule::parse_rule;
 
@@ -60,7 +60,7 @@ fn apply_line(table: &mut Table, line: &str, ipsets: &Ipsets) -> Option<()> {
     // Skip kube-proxy's chains for single Services and pods. They can be nearly all of the text, so this is done before
     // the line is split into words.
     if let Some(starting_at_chain_name) = line.strip_prefix("-A ").or(line.strip_prefix(':'))
-        && is_service_chain(&table.name, starting_at_chain_name)
+        && is_kube_proxy_service_chain(&table.name, starting_at_chain_name)
     {
         if line.starts_with("-A ") {
             table.omitted_rule_count += 1;

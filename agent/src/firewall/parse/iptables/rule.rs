@@ -5,7 +5,7 @@ use super::matches::parse_match;
 use super::options::{RuleOption, find_option, parse_options};
 use crate::firewall::parse::ipset::Ipsets;
 use crate::firewall::rules::condition::{Condition, PacketField};
-use crate::firewall::rules::kube_proxy::is_service_chain;
+use crate::firewall::rules::kube_proxy::is_kube_proxy_service_chain;
 use crate::firewall::rules::ruleset::{Action, Rule, Statement, StopReason, Table};
 
 /// Targets after which a packet goes on to the next rule, unchanged in everything that the evaluation models.
@@ -58,7 +58,7 @@ fn parse_target(table: &Table, target: &RuleOption<'_>, options: &[RuleOption<'_
     let verdict = |action| vec![Statement::Verdict(action)];
     let name = target.value();
     // kube-proxy's chain for a single Service or pod is not parsed. It sends every packet on to a pod.
-    if is_service_chain(&table.name, name) {
+    if is_kube_proxy_service_chain(&table.name, name) {
         return verdict(Action::Stop(StopReason::Diverted));
     }
     if let Some(chain) = table.chain_index(name) {

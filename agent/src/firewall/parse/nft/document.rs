@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use super::json::tag_and_body;
-use crate::firewall::rules::kube_proxy::is_service_chain;
+use crate::firewall::rules::kube_proxy::is_kube_proxy_service_chain;
 
 /// What `nft --json list` printed, without kube-proxy's chains for single Services and pods.
 pub struct NftDocument<'a> {
@@ -75,11 +75,11 @@ impl<'a> NftDocument<'a> {
 impl PartialObject<'_> {
     fn belongs_to_service_chain(&self) -> bool {
         if let Some(rule) = &self.rule {
-            return is_service_chain(&rule.table, &rule.chain);
+            return is_kube_proxy_service_chain(&rule.table, &rule.chain);
         }
         self.chain
             .as_ref()
-            .is_some_and(|chain| is_service_chain(&chain.table, &chain.name))
+            .is_some_and(|chain| is_kube_proxy_service_chain(&chain.table, &chain.name))
     }
 }
 

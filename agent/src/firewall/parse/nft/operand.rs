@@ -228,7 +228,7 @@ fn parse_conntrack(body: &Json, implied: &mut Vec<Condition>) -> Operand {
     imply_header(header, implied);
     let is_original = body["dir"] == "original";
     match field {
-        "status" => Operand::field_with_names(PacketField::IsTranslated, CONNTRACK_STATUSES),
+        "status" => Operand::field_with_names(PacketField::IsDnat, CONNTRACK_STATUSES),
         "mark" => Operand::field(PacketField::ConnectionMark),
         "direction" => Operand::field_with_names(PacketField::IsReply, CONNTRACK_DIRECTIONS),
         "protocol" => Operand::field_with_names(PacketField::Protocol, PROTOCOLS),

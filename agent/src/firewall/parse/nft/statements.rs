@@ -9,7 +9,7 @@ use super::json::{element_value, list_items, parse_constant, parse_span, tag_and
 use super::operand::{Operand, imply_header, parse_expression, parse_operand};
 use crate::firewall::parse::values::NamedNumbers;
 use crate::firewall::rules::condition::{Condition, Expression, PacketField};
-use crate::firewall::rules::kube_proxy::is_service_chain;
+use crate::firewall::rules::kube_proxy::is_kube_proxy_service_chain;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::{Action, Statement, StopReason, TCP, Table};
 
@@ -135,7 +135,7 @@ impl StatementParser<'_> {
             "return" => Action::Return,
             "continue" => Action::Continue,
             // kube-proxy's chain for a single Service or pod is not parsed. It sends every packet on to a pod.
-            "jump" | "goto" if is_service_chain(&self.table.name, text(&body["target"])) => {
+            "jump" | "goto" if is_kube_proxy_service_chain(&self.table.name, text(&body["target"])) => {
                 Action::Stop(StopReason::Diverted)
             }
             "jump" => Action::Jump(self.table.ensure_chain(body["target"].as_str()?)),

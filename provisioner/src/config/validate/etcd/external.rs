@@ -22,10 +22,10 @@ pub fn validate(section: &Located<parsed::Etcd>, problems: &mut Problems) -> Opt
 
 fn check_required_keys(section: &Located<parsed::Etcd>, problems: &mut Problems) {
     let mut report_missing = |key: &str, message: &str| {
-        problems.add_error(&section.location.missing_child(key), message, format!("Add `{key}`."));
+        problems.add_error(&section.location.for_missing_key(key), message, format!("Add `{key}`."));
     };
 
-    if section.endpoints.is_absent() || section.endpoints.get().is_some_and(|list| list.is_written_empty()) {
+    if section.endpoints.is_absent() || section.endpoints.get().is_some_and(|list| list.is_empty_in_file()) {
         report_missing("endpoints", "an external etcd needs its client URLs");
     }
     if section.cert_file.is_set() && section.key_file.is_absent() {

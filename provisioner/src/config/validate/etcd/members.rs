@@ -48,7 +48,7 @@ fn systemd_data_dir<'a>(node: &NodeEntry<'a>, section: Option<&'a parsed::Etcd>)
 
 /// Returns `etcd.local.dataDir` from the user's ClusterConfiguration.
 fn stacked_data_dir(kubeadm: &KubeadmSettings) -> Option<&str> {
-    kubeadm.cluster.get("etcd")?["local"]["dataDir"].as_str()
+    kubeadm.cluster_configuration.get("etcd")?["local"]["dataDir"].as_str()
 }
 
 /// Checks which nodes have the role etcd, the members' names, and the number of members.

@@ -142,7 +142,7 @@ fn check_version(version: &Located<EtcdVersion>, kubernetes_version: Option<Vers
     let Some(kubernetes_version) = kubernetes_version else {
         return;
     };
-    let oldest = versions::KubeadmRelease::for_version(kubernetes_version).oldest_etcd;
+    let oldest = versions::KubeadmRelease::for_version(kubernetes_version).min_etcd_version;
     if version.is_older_than(oldest) {
         problems.add_warning(
             &version.location,

@@ -143,7 +143,7 @@ fn check_metrics_urls(urls: &str, nodes: &NodeEntries<'_>) -> Result<(), Invalid
             ));
         }
     }
-    if let Some(node) = nodes.find_by_address_in(urls) {
+    if let Some(node) = nodes.find_by_address_in_text(urls) {
         let message = format!("this is {}'s address, but the setting is for every member", node.name());
         return Err(InvalidValue::new(message, advice));
     }

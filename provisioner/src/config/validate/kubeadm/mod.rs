@@ -39,7 +39,7 @@ pub fn validate(
         versions::KubeadmRelease::for_version(version).api
     });
 
-    settings.cluster = validate_document(&section.cluster_configuration, api, problems, |setting| {
+    settings.cluster_configuration = validate_document(&section.cluster_configuration, api, problems, |setting| {
         check_not_reserved(&setting.path, RESERVED_CLUSTER_FIELDS)?;
         cluster_configuration::check_setting(setting, version, etcd_mode)?;
         reject_address_of_one_node(setting, nodes)
@@ -96,7 +96,7 @@ fn reject_address_of_one_node(setting: &UserSetting, nodes: &NodeEntries<'_>) ->
 
     if key_takes_local_address
         && let Some(text) = &setting.text
-        && let Some(node) = nodes.find_by_address_in(text)
+        && let Some(node) = nodes.find_by_address_in_text(text)
     {
         return Err(InvalidValue::new(
             format!("this is {}'s address, but the setting is for every node", node.name()),

@@ -47,10 +47,10 @@ pub fn add_skipped_phase(
     let is_join_phase = JOIN_PHASES.contains(&name);
 
     if is_init_phase {
-        settings.skip_in_init.insert(name.to_owned());
+        settings.skipped_init_phases.insert(name.to_owned());
     }
     if is_join_phase {
-        settings.skip_in_join.insert(name.to_owned());
+        settings.skipped_join_phases.insert(name.to_owned());
     }
     if !is_init_phase && !is_join_phase {
         let all_phases = [INIT_PHASES, JOIN_PHASES].concat();

@@ -40,7 +40,7 @@ pub fn validate(section: &parsed::Network, nodes: &NodeEntries<'_>, problems: &m
 
 /// Returns the families of a list of subnets, in its order. Reports a list that is empty or repeats a family.
 fn families_of_subnets(field: &Field<List<IpNet>>, problems: &mut Problems) -> Option<Located<Vec<Family>>> {
-    let list = field.complete_list()?;
+    let list = field.fully_valid_list()?;
     let subnets = problems.ok_or_report(&list.location, PerFamily::try_from(list.values()))?;
     Some(Located {
         value: subnets.families(),

@@ -154,7 +154,7 @@ pub fn validate_node_subnets(
     if section.node_subnets.is_absent() {
         if nodes.all.len() > MAX_NODES_WITHOUT_SUBNETS {
             problems.add_error(
-                &section.location.missing_child("nodeSubnets"),
+                &section.location.for_missing_key("nodeSubnets"),
                 format!("this key is required with more than {MAX_NODES_WITHOUT_SUBNETS} nodes"),
                 "List the subnets that contain the nodes' addresses.",
             );
@@ -163,7 +163,7 @@ pub fn validate_node_subnets(
         return subnets.into_iter().collect();
     }
 
-    let Some(list) = section.node_subnets.complete_list() else {
+    let Some(list) = section.node_subnets.fully_valid_list() else {
         return Vec::new();
     };
     let subnets = BTreeSet::from_iter(list.values());

@@ -21,7 +21,7 @@ pub const RULE_COMMENT: &str = "joinwright";
 /// It is stored as JSON on hosts, so a new field needs `#[serde(default)]`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct AllowRule {
+pub struct TrafficRule {
     #[serde(rename = "way")]
     pub direction: Direction,
     pub family: Family,
@@ -32,22 +32,22 @@ pub struct AllowRule {
     pub clients: Option<IpNet>,
     pub servers: Option<IpNet>,
     #[serde(rename = "part")]
-    pub kind: AllowRuleKind,
+    pub kind: TrafficRuleKind,
 }
 
 /// What a `TrafficRule` does with the traffic between its clients and servers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum AllowRuleKind {
+pub enum TrafficRuleKind {
     /// Rejects traffic that a wider rule of joinwright's would let through. Only firewalld needs this: trusting the pod
     /// subnet there would also open etcd's ports to the pods.
     #[serde(rename = "exception")]
-    Exception,
+    RejectRequests,
     /// Accepts the packets from the clients to the servers.
     #[serde(rename = "requests")]
-    Requests,
+    AllowRequests,
     /// Accepts the servers' replies on established connections.
     #[serde(rename = "replies")]
-    Replies,
+    AllowReplies,
 }
 
 /// Formats a subnet, leaving out the prefix length if it is a single address.
@@ -71,7 +71,7 @@ fn port_ranges_overlap((left_first, left_last): (u16, u16), (right_first, right_
     left_first <= right_last && right_first <= left_last
 }
 
-impl AllowRule {
+impl TrafficRule {
     /// Whether the two rules are of the same kind, and match some of the same packets.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.direction == other.direction
@@ -133,7 +133,7 @@ impl AllowRule {
 
     /// Whether the rule matches replies, in which the servers' address and port are the source.
     pub(super) fn is_for_replies(&self) -> bool {
-        self.kind == AllowRuleKind::Replies
+        self.kind == TrafficRuleKind::AllowReplies
     }
 
     /// The source of the packets that the rule matches.
@@ -208,12 +208,12 @@ impl AllowRule {
 }
 
 /// Names the traffic for messages, as in `replies to 10250/tcp from 192.0.2.11`.
-impl fmt::Display for AllowRule {
+impl fmt::Display for TrafficRule {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            AllowRuleKind::Exception => write!(formatter, "a rule that blocks ")?,
-            AllowRuleKind::Requests => {}
-            AllowRuleKind::Replies => write!(formatter, "replies to ")?,
+            TrafficRuleKind::RejectRequests => write!(formatter, "a rule that blocks ")?,
+            TrafficRuleKind::AllowRequests => {}
+            TrafficRuleKind::AllowReplies => write!(formatter, "replies to ")?,
         }
         match (self.format_ports('-'), self.protocol_name()) {
             (Some(ports), Some(protocol)) => write!(formatter, "{ports}/{protocol}")?,
