@@ -16,7 +16,7 @@ use crate::bundle::Bundle;
 use crate::etcd::local::read_stored_ids_in;
 use crate::etcd::wal::StoredIds;
 use crate::facts::Facts;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::mounts;
 use crate::kube::kubeadm::runs_control_plane;
 
@@ -62,7 +62,7 @@ fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>, join_state: &Local
     let installed = installed.filter(|installed| installed.manifest.plan.kubernetes.ca_hash == *ca_hash);
     let old_plan = installed.map(|installed| &installed.manifest.plan);
     // The host is inspected with the settings that it runs with now, which are the installed bundle's.
-    let facts = Facts::new(Expected::from_bundle(installed.unwrap_or(bundle).clone(), None));
+    let facts = Facts::new(ExpectedState::from_bundle(installed.unwrap_or(bundle).clone(), None));
     let is_kubelet_in_cluster = join_state
         .kubeconfig
         .as_ref()

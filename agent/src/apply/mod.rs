@@ -51,7 +51,7 @@ pub use options::ApplyOptions;
 
 use crate::bundle::Bundle;
 use crate::facts::Facts;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::locks;
 use crate::state::pruning;
 use crate::state::undo_log::UndoLog;
@@ -74,7 +74,7 @@ pub fn apply(bundle: Bundle, options: ApplyOptions) -> Result<ChangeSet> {
     refusals.extend(install_refusals);
     guard::refuse_unless_forced(&refusals, options)?;
 
-    let facts = Facts::new(Expected::from_bundle(bundle, None));
+    let facts = Facts::new(ExpectedState::from_bundle(bundle, None));
     let mut undo_log = UndoLog::resume_or_create()?;
     obsolete_files::plan_removing_unneeded_keys(&facts, &mut change_set)?;
     fixes::plan(&facts, &join_state, options, &mut change_set)?;

@@ -12,7 +12,7 @@ use super::result::{BootstrapResult, Stage};
 use crate::apply;
 use crate::bundle::Bundle;
 use crate::facts::Facts;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::progress::{fail_point, report_progress};
 use crate::host::systemd;
 use crate::kube::kubeconfig::Kubeconfig;
@@ -62,8 +62,8 @@ impl<'a> Bootstrap<'a> {
     }
 
     /// Returns what the bundle expects of this host, on the assumption that the host is in `phase`.
-    pub(super) fn expected(&self, phase: Phase) -> Expected {
-        Expected::from_bundle(self.bundle.clone(), Some(phase))
+    pub(super) fn expected(&self, phase: Phase) -> ExpectedState {
+        ExpectedState::from_bundle(self.bundle.clone(), Some(phase))
     }
 
     /// Returns a new reader of this host's state, with nothing cached. It assumes that the host has not joined.
@@ -79,7 +79,7 @@ impl<'a> Bootstrap<'a> {
     /// Whether this host has joined the bundle's cluster, with no etcd or kubeadm operation left unfinished.
     pub(super) fn is_fully_joined(&self) -> Result<bool> {
         let assumed_phase = None;
-        let has_joined = Expected::from_bundle(self.bundle.clone(), assumed_phase).has_joined();
+        let has_joined = ExpectedState::from_bundle(self.bundle.clone(), assumed_phase).has_joined();
         if self.unfinished_operations.etcd.is_some() || self.unfinished_operations.kubeadm.is_some() || !has_joined {
             return Ok(false);
         }

@@ -12,7 +12,7 @@ use super::context::Bootstrap;
 use crate::checks::runner::{Verdicts, build_report, evaluate_checks};
 use crate::checks::{self, Gate};
 use crate::facts::Facts;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::retry::RetryError;
 
 /// The checks that failed in one run of a gate's checks.
@@ -42,7 +42,7 @@ impl Failures {
 ///
 /// The error is fatal only if the same check has a fatal failure twice in a row. A single failure may be chance, since
 /// other hosts are being set up at the same time. Every other failure gives a transient error.
-pub fn check(bootstrap: &mut Bootstrap<'_>, gate: Gate, expected: &Expected) -> Result<(), RetryError> {
+pub fn check(bootstrap: &mut Bootstrap<'_>, gate: Gate, expected: &ExpectedState) -> Result<(), RetryError> {
     let first_run = run_checks(bootstrap, gate, expected);
     if first_run.fatal.is_empty() {
         return require_no_failures(&first_run);
@@ -66,7 +66,7 @@ fn require_no_failures(failures: &Failures) -> Result<(), RetryError> {
 }
 
 /// Runs the gate's checks once, and puts their report in the result.
-fn run_checks(bootstrap: &mut Bootstrap<'_>, gate: Gate, expected: &Expected) -> Failures {
+fn run_checks(bootstrap: &mut Bootstrap<'_>, gate: Gate, expected: &ExpectedState) -> Failures {
     let gate_checks: Vec<_> = checks::all()
         .filter(|check| check.must_pass_in_bootstrap.contains(&gate))
         .collect();
@@ -81,7 +81,7 @@ fn run_checks(bootstrap: &mut Bootstrap<'_>, gate: Gate, expected: &Expected) ->
 ///
 /// The verdicts that other nodes cause are removed before the report is built. Otherwise they could hide a failure of
 /// this node, because a report marks a failed check as skipped if a check that it depends on fails too.
-fn find_failures(expected: &Expected, verdicts: &Verdicts) -> Failures {
+fn find_failures(expected: &ExpectedState, verdicts: &Verdicts) -> Failures {
     let mut local_verdicts = verdicts.clone();
     local_verdicts.retain(|(_, verdict)| !verdict.is_caused_by_peer);
     let findings = build_report(expected, &local_verdicts).findings;
@@ -101,7 +101,7 @@ fn find_failures(expected: &Expected, verdicts: &Verdicts) -> Failures {
 }
 
 /// Makes the report that the user sees. It shows all of `failures`, and at most a warning for what other nodes cause.
-fn report_for_result(expected: &Expected, verdicts: &Verdicts, failures: &Failures) -> Report {
+fn report_for_result(expected: &ExpectedState, verdicts: &Verdicts, failures: &Failures) -> Report {
     let mut findings = build_report(expected, verdicts).findings;
     for (finding, (_, verdict)) in findings.iter_mut().zip(verdicts) {
         if verdict.is_caused_by_peer {

@@ -17,7 +17,7 @@ use time::OffsetDateTime;
 use super::context::Bootstrap;
 use crate::etcd::membership;
 use crate::facts::Facts;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::block_on;
 use crate::peer::init_decision::{InitTarget, MembershipReply, reason_not_to_init};
 use crate::peer::membership_query;
@@ -79,7 +79,7 @@ pub fn require_no_existing_cluster(
 /// Returns this host's own state, in the form of another node's reply.
 fn reply_for_this_host(bootstrap: &Bootstrap<'_>) -> Result<MembershipReply, RetryError> {
     let assumed_phase = None;
-    let facts = Facts::new(Expected::from_bundle(bootstrap.bundle.clone(), assumed_phase));
+    let facts = Facts::new(ExpectedState::from_bundle(bootstrap.bundle.clone(), assumed_phase));
     let state = facts.membership_state()?;
     Ok(MembershipReply {
         node: "this host".to_owned(),

@@ -3,7 +3,7 @@
 use joinwright_model::names::Role;
 
 use super::verdict::Verdict;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::facts::{FactResult, Facts};
 
 /// One check. `joinwright-agent explain` and docs/checks.md show its `title`, `why` and `fix`.
@@ -44,7 +44,7 @@ impl Check {
     }
 
     /// Why the check does not apply to this host, or `None` if it does.
-    pub(super) fn skip_reason(&self, expected: &Expected) -> Option<&'static str> {
+    pub(super) fn skip_reason(&self, expected: &ExpectedState) -> Option<&'static str> {
         self.preconditions
             .iter()
             .find_map(|precondition| precondition.skip_reason(expected))
@@ -139,7 +139,7 @@ impl Precondition {
     ///
     /// Without a bundle, the endpoints come from files on the host. If such a file is unreadable, a missing endpoint is
     /// no reason to skip: the check runs, and reports `unknown`.
-    fn skip_reason(self, expected: &Expected) -> Option<&'static str> {
+    fn skip_reason(self, expected: &ExpectedState) -> Option<&'static str> {
         let all_files_read = expected.read_errors().is_empty();
         match self {
             Self::Kubelet if !expected.roles.runs_kubelet() => Some("this host runs no kubelet"),

@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 
 use super::verdict::Verdict;
 use crate::facts::FactResult;
-use crate::facts::expected::{Expected, ExpectedOrigin};
+use crate::facts::expected::{ExpectedOrigin, ExpectedState};
 use crate::host::network::links::{InterfaceAddress, Links, Route};
 
 /// Builds the `Facts` of a fake host: `given!(worker(); swap = ..., links = ...)`. Each `name = value` sets one fact.
@@ -32,7 +32,7 @@ fn etcd_member_json(name: &str, last_octet: u8) -> Json {
 }
 
 /// The expected state of the node `name` before it has joined. The cluster has the nodes cp1, cp2 and w1.
-fn expected_of_node(name: &str) -> Expected {
+fn expected_of_node(name: &str) -> ExpectedState {
     let nodes = [
         node_json("cp1", 11, "control-plane"),
         node_json("cp2", 12, "control-plane"),
@@ -64,35 +64,35 @@ fn expected_of_node(name: &str) -> Expected {
         },
     }});
     let manifest: Manifest = serde_json::from_value(manifest).unwrap();
-    Expected::from_bundle(manifest.into(), Some(Phase::PreJoin))
+    ExpectedState::from_bundle(manifest.into(), Some(Phase::PreJoin))
 }
 
 /// The worker w1, at 192.0.2.21.
-pub fn worker() -> Expected {
+pub fn worker() -> ExpectedState {
     expected_of_node("w1")
 }
 
 /// The second control plane: cp2, at 192.0.2.12, with stacked etcd.
-pub fn control_plane() -> Expected {
+pub fn control_plane() -> ExpectedState {
     expected_of_node("cp2")
 }
 
 /// The control plane that runs `kubeadm init`: cp1, at 192.0.2.11, with stacked etcd.
-pub fn first_control_plane() -> Expected {
+pub fn first_control_plane() -> ExpectedState {
     expected_of_node("cp1")
 }
 
 /// The same node after it has joined.
-pub fn joined(expected: Expected) -> Expected {
-    Expected {
+pub fn joined(expected: ExpectedState) -> ExpectedState {
+    ExpectedState {
         phase: Phase::PostJoin,
         ..expected
     }
 }
 
 /// The same node without a bundle, as if its settings had been read from the host's files.
-pub fn without_bundle(expected: Expected) -> Expected {
-    Expected {
+pub fn without_bundle(expected: ExpectedState) -> ExpectedState {
+    ExpectedState {
         origin: ExpectedOrigin::HostFiles {
             read_errors: Vec::new(),
         },
@@ -101,16 +101,16 @@ pub fn without_bundle(expected: Expected) -> Expected {
 }
 
 /// The worker, in a cluster with the CNI of this name.
-pub fn worker_with_cni(name: &str) -> Expected {
-    Expected {
+pub fn worker_with_cni(name: &str) -> ExpectedState {
+    ExpectedState {
         cni: Some(name.parse::<CniName>().unwrap().into()),
         ..worker()
     }
 }
 
 /// The worker, in a cluster of this Kubernetes version.
-pub fn worker_with_version(version: &str) -> Expected {
-    Expected {
+pub fn worker_with_version(version: &str) -> ExpectedState {
+    ExpectedState {
         version: version.parse().ok(),
         ..worker()
     }

@@ -7,7 +7,7 @@ use joinwright_model::report::{Finding, Report, Status, WAIVED_PREFIX};
 
 use super::check::{Check, family_of};
 use super::verdict::Verdict;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::facts::{FactError, FactResult, Facts};
 
 /// A check's id, and its verdict.
@@ -67,7 +67,7 @@ impl<'scope> Evaluation<'scope> {
 
 /// Builds a report with one finding for each verdict, in the same order. A problem is shown as skipped if the cluster
 /// file waives its check, in `agent.waive`.
-pub fn build_report(expected: &Expected, results: &[CheckResult]) -> Report {
+pub fn build_report(expected: &ExpectedState, results: &[CheckResult]) -> Report {
     let after_waivers: Vec<_> = results
         .iter()
         .map(|(id, verdict)| (*id, apply_waiver(expected, id, verdict)))
@@ -76,7 +76,7 @@ pub fn build_report(expected: &Expected, results: &[CheckResult]) -> Report {
 }
 
 /// Turns a problem into a skip if the cluster file waives its check. The problem stays visible as evidence.
-fn apply_waiver(expected: &Expected, check_id: &str, verdict: &Verdict) -> Verdict {
+fn apply_waiver(expected: &ExpectedState, check_id: &str, verdict: &Verdict) -> Verdict {
     match expected.waiver(check_id) {
         Some(reason) if verdict.status > Status::Pass => Verdict::skip(format!("{WAIVED_PREFIX}{reason}"))
             .with_evidence(format!("{}: {}", verdict.status, verdict.summary)),

@@ -15,7 +15,7 @@ use crate::checks::runner::run_checks;
 use crate::checks::{self, Check, Selector};
 use crate::cli::duration::parse_duration;
 use crate::daemon::server;
-use crate::facts::expected::{DiscoveryHints, Expected};
+use crate::facts::expected::{DiscoveryHints, ExpectedState};
 use crate::facts::{CrossRunState, Facts};
 use crate::retry::{Retry, RetryError};
 
@@ -59,13 +59,13 @@ impl Arguments {
 
     /// Returns the settings to check the host against. They come from `given_bundle`, or else from the installed
     /// bundle. With neither, they are read from the host's own files.
-    fn read_expected(&self, given_bundle: Option<&Bundle>) -> Result<Expected> {
+    fn read_expected(&self, given_bundle: Option<&Bundle>) -> Result<ExpectedState> {
         let bundle = match given_bundle {
             Some(bundle) => Some(bundle.clone()),
             None => Bundle::read_installed()?,
         };
         let Some(bundle) = bundle else {
-            return Ok(Expected::discover(&self.hints, self.phase));
+            return Ok(ExpectedState::discover(&self.hints, self.phase));
         };
 
         if !self.hints.is_empty() {
@@ -74,7 +74,7 @@ impl Arguments {
                  or if {INSTALLED_MANIFEST} exists"
             )));
         }
-        Ok(Expected::from_bundle(bundle, self.phase))
+        Ok(ExpectedState::from_bundle(bundle, self.phase))
     }
 }
 

@@ -22,7 +22,7 @@ use crate::cli::duration::parse_duration;
 use crate::diagnose::{Diagnosis, KnownMessage, Occurrences, Scanner, journal, pod_logs, stream};
 use crate::etcd::local;
 use crate::facts::Facts;
-use crate::facts::expected::{DiscoveryHints, Expected};
+use crate::facts::expected::{DiscoveryHints, ExpectedState};
 use crate::host::exec;
 
 const DEFAULT_SINCE: Duration = Duration::from_secs(3600);
@@ -157,8 +157,8 @@ fn is_related_check(message: &KnownMessage, check_id: &str) -> bool {
 ///
 /// Without a bundle, that role is not detected on a host that has no API server. Unlike `check`, this command has no
 /// `--role` with which the user could name it.
-fn read_expected_with_etcd_role() -> Result<Expected> {
-    let expected = Expected::of_this_host()?;
+fn read_expected_with_etcd_role() -> Result<ExpectedState> {
+    let expected = ExpectedState::of_this_host()?;
     if expected.has_bundle() || expected.is_control_plane() {
         return Ok(expected);
     }
@@ -171,7 +171,7 @@ fn read_expected_with_etcd_role() -> Result<Expected> {
     if expected.has_joined() {
         roles.push(Role::Worker);
     }
-    Ok(Expected::discover(
+    Ok(ExpectedState::discover(
         &DiscoveryHints::with_roles(roles.into_iter().collect()),
         None,
     ))

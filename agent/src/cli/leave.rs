@@ -12,7 +12,7 @@ use serde_json::json;
 use super::confirm::{ConfirmationFlags, confirm};
 use crate::cli::duration::parse_duration;
 use crate::facts::Facts;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::locks;
 use crate::host::progress::report_progress;
 use crate::reset::{ChangeOutcome, PlannedChange, RemovalPlan, other_node, this_node};
@@ -67,7 +67,7 @@ pub fn run_node_remove(arguments: &RemoveArguments) -> Result<Exit> {
     } else {
         Some(arguments.timeout)
     };
-    let facts = Facts::new(Expected::of_this_host()?);
+    let facts = Facts::new(ExpectedState::of_this_host()?);
     let plan = other_node::build_plan(&facts, &arguments.name, drain_timeout)?;
     confirm_and_run(plan, &arguments.confirmation)
 }
@@ -83,7 +83,7 @@ pub fn run_reset(arguments: &ResetArguments) -> Result<Exit> {
     };
     let _host_lock = locks::lock_host(is_dry_run)?;
 
-    let expected = Expected::of_this_host()?;
+    let expected = ExpectedState::of_this_host()?;
     if let Some(node) = &arguments.node
         && node.as_str() != expected.name
     {

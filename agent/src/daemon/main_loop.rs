@@ -16,7 +16,7 @@ use super::metrics;
 use super::server::{self, AgentServer, ServerMode, ServerState};
 use crate::bundle::{Bundle, INSTALLED_MANIFEST};
 use crate::facts::Facts;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 
 /// How often to see whether `apply` has installed a new bundle.
 const BUNDLE_POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -150,7 +150,7 @@ async fn feed_watchdog_until_checker_fails(checker_thread: &JoinHandle<()>, repo
 async fn announce_stop(bundle: Bundle, publisher: Publisher) {
     notify_systemd(NotifyState::Stopping);
     let publishing = tokio::task::spawn_blocking(move || {
-        let facts = Facts::new(Expected::from_bundle(bundle, None));
+        let facts = Facts::new(ExpectedState::from_bundle(bundle, None));
         publisher.publish_agent_stopped(&facts);
     });
     if tokio::time::timeout(STOP_TIMEOUT, publishing).await.is_err() {

@@ -2,7 +2,7 @@
 
 use joinwright_model::names::EtcdMode;
 
-use super::expected::Expected;
+use super::expected::ExpectedState;
 use super::{FactError, FactResult, Facts};
 use crate::host::exec_cache;
 
@@ -33,7 +33,7 @@ pub fn list_required_images(facts: &Facts) -> FactResult<Vec<String>> {
     Ok(required.map(str::to_owned).collect())
 }
 
-fn is_required(image: &str, expected: &Expected) -> bool {
+fn is_required(image: &str, expected: &ExpectedState) -> bool {
     match image_base_name(image) {
         "pause" => true,
         "kube-proxy" => expected.plan().is_none_or(|plan| plan.kubernetes.kube_proxy),

@@ -4,7 +4,7 @@
 
 use joinwright_model::names::EtcdMode;
 
-use super::expected::Expected;
+use super::expected::ExpectedState;
 use super::{FactError, FactResult, Facts};
 use crate::etcd::local;
 use crate::host::mounts;
@@ -37,7 +37,7 @@ impl Facts {
 }
 
 /// Fails if etcd's data directory may only look empty, because a disk is not mounted or a link is broken.
-fn ensure_etcd_disk_is_mounted(expected: &Expected) -> FactResult<()> {
+fn ensure_etcd_disk_is_mounted(expected: &ExpectedState) -> FactResult<()> {
     if let Some(data_dir) = &expected.etcd.data_dir
         && let Some(reason) = mounts::reason_data_may_be_hidden(data_dir.as_str())?
     {
@@ -48,7 +48,7 @@ fn ensure_etcd_disk_is_mounted(expected: &Expected) -> FactResult<()> {
     Ok(())
 }
 
-fn kubernetes_membership(expected: &Expected, in_progress: &InProgress, has_etcd_data: bool) -> Membership {
+fn kubernetes_membership(expected: &ExpectedState, in_progress: &InProgress, has_etcd_data: bool) -> Membership {
     let has_joined_kubelet = expected.has_joined() && expected.roles.runs_kubelet();
     let has_stacked_etcd_data = has_etcd_data && expected.etcd.mode == EtcdMode::Stacked;
     match in_progress.kubeadm {
@@ -62,7 +62,7 @@ fn kubernetes_membership(expected: &Expected, in_progress: &InProgress, has_etcd
 /// Returns whether this host is a member of an etcd that runs under systemd. A stacked etcd counts as part of
 /// Kubernetes.
 fn systemd_etcd_membership(
-    expected: &Expected,
+    expected: &ExpectedState,
     in_progress: &InProgress,
     has_etcd_data: bool,
 ) -> FactResult<Membership> {

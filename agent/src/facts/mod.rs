@@ -63,7 +63,7 @@ use crate::kube::objects::{Lease, Node};
 use crate::peer::protocol::ClusterView;
 pub use cross_run::CrossRunState;
 pub use error::{FactError, FactResult};
-use expected::Expected;
+use expected::ExpectedState;
 
 /// The time limit for reading one fact. It is longer than the limit for any one program or request, so that their more
 /// specific timeout errors come first.
@@ -73,7 +73,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(25);
 #[derive(Clone)]
 pub struct Facts {
     /// What this host should be.
-    pub expected: Arc<Expected>,
+    pub expected: Arc<ExpectedState>,
     pub(crate) cells: Arc<FactCells>,
     cross_run: CrossRunState,
     /// False in the checks' unit tests, which must not depend on the machine that runs them.
@@ -259,7 +259,7 @@ facts! {
 
 impl Facts {
     /// Makes a set of facts of which none has been read yet.
-    pub fn new(expected: Expected) -> Self {
+    pub fn new(expected: ExpectedState) -> Self {
         Self {
             expected: Arc::new(expected),
             cells: Arc::default(),
@@ -278,7 +278,7 @@ impl Facts {
 
     /// Makes facts that never read the host. Asking for a fact that the test has not put in its cell is an error.
     #[cfg(test)]
-    pub fn for_test(expected: Expected) -> Self {
+    pub fn for_test(expected: ExpectedState) -> Self {
         Self {
             reads_host: false,
             ..Self::new(expected)

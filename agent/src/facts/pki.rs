@@ -11,7 +11,7 @@ use nix::unistd::{Group, User};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 
-use super::expected::Expected;
+use super::expected::ExpectedState;
 use super::pki_specs::{CertificateSpec, expected_certificates};
 use super::{FactResult, Facts};
 
@@ -82,7 +82,7 @@ pub fn public_key_of(pem: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// Reads a file from the host, since that copy will be used. If it is not installed yet, reads the bundle's copy.
-fn read_from_host_or_bundle(expected: &Expected, path: &str) -> Result<Option<Vec<u8>>> {
+fn read_from_host_or_bundle(expected: &ExpectedState, path: &str) -> Result<Option<Vec<u8>>> {
     match read_if_present(Path::new(path))? {
         Some(content) => Ok(Some(content)),
         None => expected.read_file(path),
@@ -90,7 +90,7 @@ fn read_from_host_or_bundle(expected: &Expected, path: &str) -> Result<Option<Ve
 }
 
 /// Whether this is a leaf certificate in kubeadm's folder on a joined node, and the node's bundle does not provide it.
-fn kubeadm_should_have_created(expected: &Expected, spec: &CertificateSpec) -> bool {
+fn kubeadm_should_have_created(expected: &ExpectedState, spec: &CertificateSpec) -> bool {
     let is_kubeadm_leaf = spec.path.starts_with(KUBERNETES_PKI) && !spec.is_ca;
     let is_in_bundle = expected
         .bundle_files()
@@ -99,7 +99,7 @@ fn kubeadm_should_have_created(expected: &Expected, spec: &CertificateSpec) -> b
     is_kubeadm_leaf && expected.has_joined() && expected.has_bundle() && !is_in_bundle
 }
 
-fn read_key(expected: &Expected, spec: &CertificateSpec) -> Result<Option<KeyFile>> {
+fn read_key(expected: &ExpectedState, spec: &CertificateSpec) -> Result<Option<KeyFile>> {
     let Some(path) = &spec.key_path else {
         return Ok(None);
     };
@@ -117,7 +117,7 @@ fn read_key(expected: &Expected, spec: &CertificateSpec) -> Result<Option<KeyFil
     })
 }
 
-fn read_ca_certificates(expected: &Expected, spec: &CertificateSpec) -> Result<Vec<Certificate>> {
+fn read_ca_certificates(expected: &ExpectedState, spec: &CertificateSpec) -> Result<Vec<Certificate>> {
     if let Some(path) = &spec.ca_path
         && let Some(pem) = read_from_host_or_bundle(expected, path)?
     {

@@ -5,7 +5,7 @@ use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::net::Host;
 use joinwright_model::paths::{AGENT_PKI, CLUSTER_CA, ETCD_PKI, ETCD_USER, KUBERNETES_PKI};
 
-use super::expected::Expected;
+use super::expected::ExpectedState;
 use crate::kube::kubeadm::KUBELET_CLIENT_CERT;
 
 /// Where a certificate should be, and what it must be valid for.
@@ -72,7 +72,7 @@ impl CertificateSpec {
 }
 
 /// Lists the certificates that this host should have, sorted by path.
-pub fn expected_certificates(expected: &Expected) -> Vec<CertificateSpec> {
+pub fn expected_certificates(expected: &ExpectedState) -> Vec<CertificateSpec> {
     let has_joined_kubelet = expected.has_joined() && expected.roles.runs_kubelet();
     let mut specs = Vec::new();
 
@@ -104,7 +104,7 @@ pub fn expected_certificates(expected: &Expected) -> Vec<CertificateSpec> {
 }
 
 /// The certificates with which agents talk to each other, and the agent's copy of the cluster's CA.
-fn agent_certificates(expected: &Expected) -> Vec<CertificateSpec> {
+fn agent_certificates(expected: &ExpectedState) -> Vec<CertificateSpec> {
     let ca = format!("{AGENT_PKI}/ca");
     vec![
         CertificateSpec::ca_without_key(&ca),
@@ -114,7 +114,7 @@ fn agent_certificates(expected: &Expected) -> Vec<CertificateSpec> {
 }
 
 /// The certificates of an etcd member that runs under systemd.
-fn systemd_etcd_certificates(expected: &Expected) -> Vec<CertificateSpec> {
+fn systemd_etcd_certificates(expected: &ExpectedState) -> Vec<CertificateSpec> {
     let ca = format!("{ETCD_PKI}/ca");
     let mut specs = vec![CertificateSpec::ca_without_key(&ca)];
     for name in ["server", "peer"] {
@@ -127,7 +127,7 @@ fn systemd_etcd_certificates(expected: &Expected) -> Vec<CertificateSpec> {
 }
 
 /// The certificate with which this host connects to etcd, if it has one.
-fn etcd_client_certificate(expected: &Expected) -> Option<CertificateSpec> {
+fn etcd_client_certificate(expected: &ExpectedState) -> Option<CertificateSpec> {
     let files = &expected.etcd.client;
     // An external etcd may sign its clients' certificates and its servers' certificates with different CAs.
     let ca_path = if expected.etcd.mode == EtcdMode::External {
@@ -144,7 +144,7 @@ fn etcd_client_certificate(expected: &Expected) -> Option<CertificateSpec> {
     })
 }
 
-fn control_plane_certificates(expected: &Expected) -> Vec<CertificateSpec> {
+fn control_plane_certificates(expected: &ExpectedState) -> Vec<CertificateSpec> {
     let ca = kubeadm_path("ca");
     let front_proxy_ca = kubeadm_path("front-proxy-ca");
     vec![
@@ -156,7 +156,7 @@ fn control_plane_certificates(expected: &Expected) -> Vec<CertificateSpec> {
     ]
 }
 
-fn stacked_etcd_certificates(expected: &Expected) -> Vec<CertificateSpec> {
+fn stacked_etcd_certificates(expected: &ExpectedState) -> Vec<CertificateSpec> {
     let ca = kubeadm_path("etcd/ca");
     vec![
         CertificateSpec::for_client_and_server(&kubeadm_path("etcd/server"), &ca, node_alt_names(expected)),
@@ -180,7 +180,7 @@ fn kubelet_client_certificate() -> CertificateSpec {
 
 /// The names that a server certificate on this node must have: the node's primary address. None is required without a
 /// bundle.
-fn node_alt_names(expected: &Expected) -> Vec<AltName> {
+fn node_alt_names(expected: &ExpectedState) -> Vec<AltName> {
     match expected.addresses.first() {
         Some(address) if expected.has_bundle() => vec![AltName::Address(*address)],
         _ => Vec::new(),
@@ -189,7 +189,7 @@ fn node_alt_names(expected: &Expected) -> Vec<AltName> {
 
 /// The names that the API server's certificate must have: the node's address, the API endpoint, and the address of the
 /// Service `kubernetes`.
-fn api_server_alt_names(expected: &Expected) -> Vec<AltName> {
+fn api_server_alt_names(expected: &ExpectedState) -> Vec<AltName> {
     let mut names = node_alt_names(expected);
     if let Some(plan) = expected.plan() {
         names.push(match &plan.kubernetes.endpoint.host {

@@ -5,7 +5,7 @@ use joinwright_common::x509::Certificate;
 use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::paths::{CLUSTER_CA, ETCD_CLIENT_PKI, ETCD_PKI, ETCD_UNIT, KUBERNETES_PKI};
 
-use super::expected::Expected;
+use super::expected::ExpectedState;
 use super::pki::public_key_of;
 use super::{FactResult, Facts};
 use crate::etcd::local::{self, LocalMember};
@@ -79,7 +79,7 @@ pub fn find_unneeded_keys(facts: &Facts) -> FactResult<Vec<UnneededKey>> {
 }
 
 /// Lists a control plane's keys, for a joined host that should not be a control plane. The files may not exist.
-fn former_control_plane_keys(expected: &Expected) -> Result<Vec<UnneededKey>> {
+fn former_control_plane_keys(expected: &ExpectedState) -> Result<Vec<UnneededKey>> {
     // The keys count as this cluster's unless the CA's key is shown to belong to another CA.
     let keys_belong_to_this_cluster = expected.roles.runs_kubelet()
         && key_matches_certificate(expected, &kubeadm_key_path("ca"), CLUSTER_CA) != Some(false);
@@ -113,7 +113,7 @@ fn former_control_plane_keys(expected: &Expected) -> Result<Vec<UnneededKey>> {
 
 /// Decides whether the key of etcd's CA in kubeadm's folder is safe to delete.
 fn etcd_ca_key_removal_safety(
-    expected: &Expected,
+    expected: &ExpectedState,
     other_keys_belong_to_this_cluster: bool,
     has_etcd_unit: bool,
 ) -> RemovalSafety {
@@ -176,7 +176,7 @@ fn etcd_unit_may_use_kubeadm_keys() -> bool {
 }
 
 /// Whether a key on the host belongs to a certificate in the bundle. Returns `None` if either is missing or unreadable.
-fn key_matches_certificate(expected: &Expected, key_path: &str, certificate_path: &str) -> Option<bool> {
+fn key_matches_certificate(expected: &ExpectedState, key_path: &str, certificate_path: &str) -> Option<bool> {
     let key = files::read_text(key_path).ok()??;
     let certificate_pem = expected.read_file(certificate_path).ok()??;
     let certificate = Certificate::from_pem(&certificate_pem).ok()?;

@@ -11,7 +11,7 @@ use joinwright_model::paths::KUBERNETES_PKI;
 
 use crate::etcd::local::{self, LocalMember};
 use crate::etcd::snapshot::file_timestamp;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::{exec, files};
 
 /// The timeout is long because each pod gets its termination grace period.
@@ -33,14 +33,14 @@ const ETCD_TLS_FLAGS: [&str; 6] = [
 ///
 /// A member under systemd only counts if there is a bundle. Without a bundle, joinwright did not set it up, and leaves
 /// it alone.
-pub fn has_managed_etcd_member(expected: &Expected) -> bool {
+pub fn has_managed_etcd_member(expected: &ExpectedState) -> bool {
     expected.etcd.data_dir.is_some() && (expected.etcd.mode == EtcdMode::Stacked || expected.has_bundle())
 }
 
 /// Fails if `kubeadm reset` would delete a certificate or key of an etcd unit that joinwright does not manage.
 ///
 /// `kubeadm reset` empties /etc/kubernetes/pki, where a member that was set up by hand often has those files.
-pub fn ensure_reset_is_safe_for_etcd(expected: &Expected) -> Result<()> {
+pub fn ensure_reset_is_safe_for_etcd(expected: &ExpectedState) -> Result<()> {
     let Some(unit) = local::find_unit()? else {
         return Ok(());
     };

@@ -13,7 +13,7 @@ use super::{cleanup, leave_cluster, network};
 use crate::etcd::data_dir::move_old_data_aside;
 use crate::etcd::local;
 use crate::facts::Facts;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::systemd::{self, AGENT_UNIT};
 use crate::host::{exec, files};
 use crate::kube::kubeadm::{KUBELET_CONFIG, is_kubeadm_running};
@@ -29,7 +29,7 @@ const BOOTSTRAP_STATE_FILES: [&str; 3] = [
 ];
 
 /// Builds the plan, and changes nothing. With `cleans_host_only`, the Node and the etcd member stay in the cluster.
-pub fn build_plan(expected: Expected, cleans_host_only: bool) -> Result<RemovalPlan> {
+pub fn build_plan(expected: ExpectedState, cleans_host_only: bool) -> Result<RemovalPlan> {
     ensure!(
         !is_kubeadm_running(&["init", "join"])?,
         "nothing was changed, because kubeadm is running on this host"
@@ -70,7 +70,7 @@ pub fn build_plan(expected: Expected, cleans_host_only: bool) -> Result<RemovalP
 
 /// Plans to mark cloud-init's boot script as done. Otherwise the script would run `bootstrap` at the next boot, and
 /// join the host again.
-fn plan_disabling_boot_script(expected: &Expected, plan: &mut RemovalPlan) -> Result<()> {
+fn plan_disabling_boot_script(expected: &ExpectedState, plan: &mut RemovalPlan) -> Result<()> {
     if !expected.has_bundle() || !files::exists(BOOT_SCRIPT)? {
         return Ok(());
     }

@@ -8,7 +8,7 @@ use joinwright_model::cni::CniName;
 use joinwright_model::net::HasFamily;
 use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, HostGroup};
 
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::facts::{FactResult, Facts};
 use crate::firewall::evaluate::ban::find_ban_on_pods;
 use crate::firewall::evaluate::describe::FirewallManager;
@@ -163,7 +163,7 @@ fn is_firewalld_stopped(facts: &Facts) -> bool {
 /// The rule that blocks `pods` from etcd's ports, which trusting the pods would otherwise open to them.
 ///
 /// `None` if this host runs no etcd, or if the CNI is calico-etcd, whose pods are clients of etcd.
-pub fn rule_blocking_pods_from_etcd(expected: &Expected, pods: IpNet) -> Option<TrafficRule> {
+pub fn rule_blocking_pods_from_etcd(expected: &ExpectedState, pods: IpNet) -> Option<TrafficRule> {
     let layout = expected.port_layout();
     let runs_etcd = HostGroup::EtcdMembers.includes(&expected.roles, &layout);
     if !runs_etcd || layout.cni.name == CniName::CalicoEtcd {

@@ -20,7 +20,7 @@ use super::context::{Bootstrap, kubelet_has_certificate};
 use super::gate;
 use super::kubeadm::KubeadmFailure;
 use crate::checks::Gate;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::peer::lease_observer::LeaseObserver;
 use crate::peer::protocol::JOIN_CERTIFICATE_ROUTE;
 use crate::retry::RetryError;
@@ -96,7 +96,7 @@ fn prepare_and_join(bootstrap: &mut Bootstrap<'_>) -> Result<Result<(), KubeadmF
 /// They issue none while a kubelet may be running under this node's name. `lease_observer` compares their replies from
 /// one attempt to the next, to tell whether that kubelet is still alive.
 fn request_join_certificate(
-    expected: &Expected,
+    expected: &ExpectedState,
     key: &KeyPair,
     lease_observer: &mut LeaseObserver,
 ) -> Result<PemPair, RetryError> {

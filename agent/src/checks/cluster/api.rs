@@ -108,11 +108,11 @@ fn failure_with_advice(error: &RequestError) -> Verdict {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::expected::Expected;
+    use crate::facts::expected::ExpectedState;
     use crate::kube::api::ApiServerInfo;
 
     /// Evaluates the check with an endpoint that is a load balancer on another host.
-    fn check_with(expected: Expected, reply: Result<ApiServerInfo, RequestError>) -> FactResult<Verdict> {
+    fn check_with(expected: ExpectedState, reply: Result<ApiServerInfo, RequestError>) -> FactResult<Verdict> {
         let interfaces = links(&["eth0 192.0.2.11/24"], &[]);
         let load_balancer = Ok(vec![([192, 0, 2, 10], 6443).into()]);
         evaluate(&given!(expected; api_server = reply, links = interfaces, endpoint_addresses = load_balancer))

@@ -4,7 +4,7 @@ use joinwright_model::cni::CniName;
 use serde_json::Value as Json;
 
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::network::cni_files::FLANNEL_SUBNET_FILE;
 use crate::host::network::cni_links::is_cni_link;
 use crate::host::network::links::Links;
@@ -93,7 +93,7 @@ fn has_pod_interface(links: &Links) -> bool {
     })
 }
 
-fn install_advice(expected: &Expected) -> String {
+fn install_advice(expected: &ExpectedState) -> String {
     let plugin = match expected.cni {
         Some(cni) if cni.name != CniName::None => cni.name.to_string(),
         _ => "a network plugin".to_owned(),

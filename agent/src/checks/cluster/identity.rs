@@ -11,8 +11,8 @@ pub const CHECK: Check = Check {
     title: "The running cluster is still the one that this node joined",
     why: "If `kubeadm init` is run again with the same CA, the new, empty cluster accepts the old cluster's kubelets. \
           They register, find that none of their pods exists, and delete those pods and their volumes. This check \
-          fails if both the cluster and this node's Node were created after the kubelet's first certificate. It is \
-          skipped on control planes, where the `etcd` checks show the same problem.",
+          fails if both the cluster and this node's Node were created after the kubelet's first certificate. On a \
+          control plane its result is always `skip`, because the `etcd` checks show the same problem.",
     fix: "To get the old cluster back, stop the kubelets, and restore etcd from a snapshot. To stay in the new one, \
           run `joinwright-agent reset` and then `joinwright-agent bootstrap BUNDLE` on this host.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin],

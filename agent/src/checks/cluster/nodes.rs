@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 
 pub const CHECK: Check = Check {
     id: "cluster.nodes",
@@ -47,7 +47,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 }
 
 /// The names of the bundle's nodes that run a kubelet, including this one.
-fn kubernetes_nodes_in_bundle(expected: &Expected) -> BTreeSet<&str> {
+fn kubernetes_nodes_in_bundle(expected: &ExpectedState) -> BTreeSet<&str> {
     let Some(plan) = expected.plan() else {
         return BTreeSet::new();
     };

@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 use super::advice::{rewrite_manifests_command, rollout_advice};
 use crate::checks::prelude::*;
 use crate::facts::cluster_settings::StaticPodCommand;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::kube::config_diff::{differing_paths, parse_extra_args};
 
 pub const CHECK: Check = Check {
@@ -82,7 +82,7 @@ fn check_version(bundle_config: &Json, live_config: &Json) -> Option<Verdict> {
 }
 
 /// Compares one of kubeadm's documents in the bundle with its copy in the cluster.
-fn check_document(expected: &Expected, bundle_document: &Json, live_document: &Json) -> Option<Verdict> {
+fn check_document(expected: &ExpectedState, bundle_document: &Json, live_document: &Json) -> Option<Verdict> {
     let kind = bundle_document["kind"].as_str()?;
     let mut changed_paths = differing_paths(bundle_document, live_document);
     if has_equivalent_endpoint(expected, live_document) {
@@ -103,7 +103,7 @@ fn check_document(expected: &Expected, bundle_document: &Json, live_document: &J
 ///
 /// A cluster that joinwright did not create may leave out the port. If it has only one control plane, it may also leave
 /// out the whole endpoint, and use that control plane's address.
-fn has_equivalent_endpoint(expected: &Expected, live_config: &Json) -> bool {
+fn has_equivalent_endpoint(expected: &ExpectedState, live_config: &Json) -> bool {
     let live_endpoint = match live_config[ENDPOINT_KEY].as_str() {
         Some(text) if !text.is_empty() => text.parse().ok(),
         _ => default_endpoint(expected),
@@ -112,7 +112,7 @@ fn has_equivalent_endpoint(expected: &Expected, live_config: &Json) -> bool {
 }
 
 /// The endpoint of a cluster that sets none: this node's API server, if this is the only control plane.
-fn default_endpoint(expected: &Expected) -> Option<Endpoint> {
+fn default_endpoint(expected: &ExpectedState) -> Option<Endpoint> {
     if expected.peers().iter().any(|peer| peer.roles.has(Role::ControlPlane)) {
         return None;
     }
@@ -166,7 +166,7 @@ mod tests {
         assert!(has_equivalent_endpoint(&first_control_plane(), &without_port));
         assert!(!has_equivalent_endpoint(&first_control_plane(), &other_port));
 
-        let with_second_control_plane = Expected {
+        let with_second_control_plane = ExpectedState {
             endpoint: "192.0.2.11".parse().ok(),
             ..first_control_plane()
         };

@@ -10,7 +10,7 @@ use crate::etcd::cluster_status::ClusterStatus;
 use crate::etcd::endpoint_status::EndpointReply;
 use crate::etcd::{Id, Member, parse_urls};
 use crate::facts::etcd::clients::EtcdClient;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::kube::kubeadm::MANIFESTS_DIR;
 
 pub const CHECK: Check = Check {
@@ -104,7 +104,7 @@ fn lists_only_local_stacked_member(facts: &Facts, urls: &[EtcdUrl]) -> bool {
             .all(|url| url.endpoint.is_loopback() || facts.is_on_this_host(url))
 }
 
-fn advice_for_client(expected: &Expected, client: &EtcdClient, voters: &[&Member]) -> String {
+fn advice_for_client(expected: &ExpectedState, client: &EtcdClient, voters: &[&Member]) -> String {
     let bundle_members = &expected.etcd.members;
     let is_in_bundle = |voter: &&Member| {
         bundle_members

@@ -7,7 +7,7 @@ use crate::checks::prelude::*;
 use crate::etcd::cluster_status::{ClusterStatus, ClusterStatusError};
 use crate::etcd::endpoint_status::{EndpointReply, EndpointStatus};
 use crate::etcd::metrics::Metrics;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 
@@ -27,7 +27,7 @@ pub fn skip_until_etcd_starts(facts: &Facts, check: fn(&Facts) -> FactResult<Ver
 
 /// Whether it is normal that etcd is not running: `kubeadm init` has yet to start it, or this host runs only etcd and
 /// has not joined.
-fn may_start_later(expected: &Expected) -> bool {
+fn may_start_later(expected: &ExpectedState) -> bool {
     match expected.etcd.mode {
         EtcdMode::Stacked => expected.is_about_to_init(),
         EtcdMode::Systemd => expected.has_bundle() && !expected.has_joined() && !expected.roles.runs_kubelet(),

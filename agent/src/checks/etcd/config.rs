@@ -5,7 +5,7 @@ use joinwright_model::paths::ETCD_JOIN_CONF;
 
 use crate::checks::prelude::*;
 use crate::etcd::local::LocalMember;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 
 pub const CHECK: Check = Check {
     id: "etcd.config",
@@ -66,7 +66,7 @@ fn to_verdict(problem: ConfigProblem) -> Verdict {
     Verdict::problem(problem.status, problem.summary, problem.advice).with_evidence_lines(evidence)
 }
 
-fn flags_that_differ_from_bundle(expected: &Expected, etcd: &LocalMember) -> Vec<&'static str> {
+fn flags_that_differ_from_bundle(expected: &ExpectedState, etcd: &LocalMember) -> Vec<&'static str> {
     let Some(bundle_member) = expected.plan().and_then(|plan| plan.local_etcd_member()) else {
         return Vec::new();
     };

@@ -9,7 +9,7 @@ use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
 use crate::etcd::cluster_status::ClusterStatus;
 use crate::etcd::{Member, parse_urls};
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 
 pub const CHECK: Check = Check {
     id: "etcd.members",
@@ -24,7 +24,7 @@ pub const CHECK: Check = Check {
           member was added, even if the member's config changes.",
     fix: "If the finding gives a command, run that. To replace a member:\n\
           1. On a host with a healthy member, run `joinwright-agent etcd repair`. It removes a member only if that \
-          member is silent and its host confirms that the data is gone. To remove any other member, run \
+          member does not answer and its host confirms that the data is gone. To remove any other member, run \
           `joinwright-agent etcd remove NAME`.\n\
           2. On the removed member's host, run `joinwright-agent etcd join` if etcd runs under systemd. For stacked \
           etcd, join the node again with kubeadm.",
@@ -137,7 +137,11 @@ fn peer_url_differs(member: &Member, source: &str, wanted_url: impl Display) -> 
 }
 
 /// Checks that etcd lists a member of the bundle, with the same peer URL and name.
-fn check_bundle_member(expected: &Expected, bundle_member: &EtcdMember, cluster: &ClusterStatus) -> Option<Verdict> {
+fn check_bundle_member(
+    expected: &ExpectedState,
+    bundle_member: &EtcdMember,
+    cluster: &ClusterStatus,
+) -> Option<Verdict> {
     let EtcdMember {
         name, node, peer_url, ..
     } = bundle_member;

@@ -8,7 +8,7 @@ use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
 use crate::etcd::Member;
 use crate::etcd::cluster_status::ClusterStatus;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 
@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
     title: "Every etcd endpoint answers, over mutual TLS",
     why: "The API server keeps working with one dead member, so nobody notices until a second member fails and causes \
           an outage. This check requests each endpoint's status, with this host's client certificate. It ignores a \
-          planned member that has not joined etcd yet.",
+          member in the cluster file that has not joined etcd yet.",
     fix: "On the member that the finding names, read `journalctl -u etcd`, or the log of the etcd pod. A member serves \
           clients only once it has a quorum, so start the initial members together.",
     preconditions: &[Precondition::Etcd],
@@ -83,7 +83,7 @@ impl FailedEndpoint<'_> {
         }
     }
 
-    fn is_this_node(&self, expected: &Expected) -> bool {
+    fn is_this_node(&self, expected: &ExpectedState) -> bool {
         self.bundle_member
             .is_some_and(|member| member.node.as_str() == expected.name)
     }
@@ -208,7 +208,7 @@ fn failure_with_advice(facts: &Facts, endpoint: &FailedEndpoint<'_>) -> Verdict 
     }
 }
 
-fn advice_for_stopped_member(expected: &Expected, endpoint: &FailedEndpoint<'_>) -> String {
+fn advice_for_stopped_member(expected: &ExpectedState, endpoint: &FailedEndpoint<'_>) -> String {
     let name = endpoint.name();
     let is_repairable =
         endpoint.listed_member.is_some_and(Member::has_started) && expected.etcd.mode != EtcdMode::External;
@@ -230,7 +230,7 @@ fn advice_for_stopped_member(expected: &Expected, endpoint: &FailedEndpoint<'_>)
 
 /// Whether this node's next step fails unless all members are up. `kubeadm init` asks every endpoint for its version,
 /// and `kubeadm join` adds a stacked member only to a healthy etcd.
-fn next_step_needs_every_member(expected: &Expected) -> bool {
+fn next_step_needs_every_member(expected: &ExpectedState) -> bool {
     let will_add_member =
         !expected.has_joined() && expected.is_control_plane() && expected.etcd.mode == EtcdMode::Stacked;
     expected.is_about_to_init() || will_add_member

@@ -7,7 +7,7 @@ pub const CHECK: Check = Check {
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
     service_schedule: Schedule::EveryTenthRun,
     title: "A control plane has at least two CPUs",
-    why: "kubeadm refuses to set up a control plane with only one CPU.",
+    why: "kubeadm refuses to set up a control plane with only one CPU. A worker always passes.",
     fix: "Give the host another CPU.",
     preconditions: &[Precondition::Kubelet],
     evaluate,
@@ -29,10 +29,10 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::expected::Expected;
+    use crate::facts::expected::ExpectedState;
     use crate::facts::host::Resources;
 
-    fn check_with_one_cpu(expected: Expected) -> FactResult<Verdict> {
+    fn check_with_one_cpu(expected: ExpectedState) -> FactResult<Verdict> {
         let one_cpu = Resources {
             cpus: 1,
             total_memory: 0,

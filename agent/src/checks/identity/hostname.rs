@@ -4,7 +4,7 @@ use joinwright_model::names::NodeName;
 use joinwright_model::paths::HOSTNAME;
 
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::facts::identity::HostName;
 use crate::host::systemd::flag_value;
 
@@ -48,7 +48,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     Ok(Verdict::pass(format!("the host is called {name}, now and after a reboot")).or_worst_of(problems))
 }
 
-fn check_name_at_boot(expected: &Expected, host_name: &HostName) -> Option<Verdict> {
+fn check_name_at_boot(expected: &ExpectedState, host_name: &HostName) -> Option<Verdict> {
     let name = &expected.name;
     let Some((line, stored_name)) = &host_name.in_etc_hostname else {
         let summary = format!("the host may not be called {name} after a reboot");
@@ -65,7 +65,7 @@ fn check_name_at_boot(expected: &Expected, host_name: &HostName) -> Option<Verdi
 ///
 /// kubeadm converts the name to lower case. So a difference in case alone is a warning with a bundle, and is accepted
 /// without one.
-fn compare_with_node_name(expected: &Expected, host_name: &str, summary: String) -> Option<Verdict> {
+fn compare_with_node_name(expected: &ExpectedState, host_name: &str, summary: String) -> Option<Verdict> {
     if !host_name.eq_ignore_ascii_case(&expected.name) {
         return Some(Verdict::fail(summary, set_name_advice(expected)));
     }
@@ -75,7 +75,7 @@ fn compare_with_node_name(expected: &Expected, host_name: &str, summary: String)
     None
 }
 
-fn set_name_advice(expected: &Expected) -> String {
+fn set_name_advice(expected: &ExpectedState) -> String {
     expected.advise_manual_fix_or_apply(&format!("Run `hostnamectl set-hostname {}`", expected.name))
 }
 
@@ -84,7 +84,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
-    fn check_with(expected: Expected, live_name: &str, stored_name: Option<&str>) -> FactResult<Verdict> {
+    fn check_with(expected: ExpectedState, live_name: &str, stored_name: Option<&str>) -> FactResult<Verdict> {
         let names = HostName {
             live: live_name.into(),
             in_etc_hostname: stored_name.map(|name| (file_line(HOSTNAME, 1), name.to_owned())),
@@ -92,8 +92,8 @@ mod tests {
         evaluate(&given!(expected; host_name = names))
     }
 
-    fn node_without_bundle(name: &str) -> Expected {
-        Expected {
+    fn node_without_bundle(name: &str) -> ExpectedState {
+        ExpectedState {
             name: name.into(),
             ..without_bundle(worker())
         }

@@ -1,7 +1,7 @@
 //! Checks the addresses to which the node's name and `localhost` resolve on this host.
 
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::facts::identity::ResolvedAddress;
 use crate::host::network::links::Links;
 
@@ -50,7 +50,7 @@ fn check_localhost(answers: &[ResolvedAddress]) -> Vec<Verdict> {
     problems
 }
 
-fn check_node_name(expected: &Expected, links: &Links, answers: &[ResolvedAddress]) -> Vec<Verdict> {
+fn check_node_name(expected: &ExpectedState, links: &Links, answers: &[ResolvedAddress]) -> Vec<Verdict> {
     let name = &expected.name;
     if answers.is_empty() {
         let advice = expected.advise_manual_fix_or_apply(&format!("Add {name} to /etc/hosts"));

@@ -143,7 +143,7 @@ fn describe_node(node: &Node, has_same_machine_id: bool) -> String {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::expected::Expected;
+    use crate::facts::expected::ExpectedState;
 
     const HOST_ADDRESS: &str = "192.0.2.21";
     const OTHER_ADDRESS: &str = "192.0.2.99";
@@ -160,7 +160,7 @@ mod tests {
     }
 
     /// Checks a host with the machine-id `host-id` and the product UUID `host-uuid`.
-    fn check_with(expected: Expected, node: Node) -> FactResult<Verdict> {
+    fn check_with(expected: ExpectedState, node: Node) -> FactResult<Verdict> {
         let ids = MachineIds {
             id: Some("host-id".into()),
             product_uuid: Some("host-uuid".into()),

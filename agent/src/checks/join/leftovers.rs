@@ -8,7 +8,7 @@ use joinwright_model::plan::EtcdMember;
 
 use crate::checks::prelude::*;
 use crate::etcd::Member;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::network::cni_links::is_cni_link;
 use crate::host::network::links::Links;
 use crate::kube::kubeadm::KUBELET_CLIENT_CERT;
@@ -76,13 +76,13 @@ fn check_files(facts: &Facts) -> FactResult<Option<Verdict>> {
 }
 
 /// Whether a leftover file keeps kubeadm from joining this node.
-fn stops_kubeadm(expected: &Expected, path: &str) -> bool {
+fn stops_kubeadm(expected: &ExpectedState, path: &str) -> bool {
     // An administrator may keep a kubeconfig on a worker.
     let is_admin_conf_on_worker = path.ends_with("admin.conf") && !expected.is_control_plane();
     path != KUBELET_CLIENT_CERT && !is_admin_conf_on_worker
 }
 
-fn reset_advice(expected: &Expected) -> String {
+fn reset_advice(expected: &ExpectedState) -> String {
     let reset_command = if expected.etcd.mode == EtcdMode::Systemd {
         "kubeadm reset --skip-phases=remove-etcd-member"
     } else {

@@ -4,7 +4,7 @@ use joinwright_model::names::EtcdMode;
 use joinwright_model::ports::{ClusterPort, HostGroup, PortCondition, Traffic};
 
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::network::sockets::Listener;
 
 pub const CHECK: Check = Check {
@@ -75,7 +75,7 @@ fn check_port(facts: &Facts, port: &ClusterPort, listeners: &[&Listener]) -> Fac
 }
 
 /// Whether the socket belongs to this node's own component for the port.
-fn is_expected_listener(expected: &Expected, port: &ClusterPort, listener: &Listener) -> bool {
+fn is_expected_listener(expected: &ExpectedState, port: &ClusterPort, listener: &Listener) -> bool {
     let is_right_program = listener
         .process
         .as_ref()
@@ -94,10 +94,10 @@ fn is_expected_listener(expected: &Expected, port: &ClusterPort, listener: &List
 }
 
 /// Whether the port's component may already be running. Only the agent and an etcd under systemd start before the join.
-fn may_be_running(expected: &Expected, port: &ClusterPort) -> bool {
+fn may_be_running(expected: &ExpectedState, port: &ClusterPort) -> bool {
     expected.has_joined() || port.condition == PortCondition::AgentPortKnown || is_systemd_etcd_port(expected, port)
 }
 
-fn is_systemd_etcd_port(expected: &Expected, port: &ClusterPort) -> bool {
+fn is_systemd_etcd_port(expected: &ExpectedState, port: &ClusterPort) -> bool {
     port.listeners == HostGroup::EtcdMembers && expected.etcd.mode == EtcdMode::Systemd
 }

@@ -1,7 +1,7 @@
 //! Checks that the kernel modules which the container runtime and the CNI need are loaded, or can be.
 
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::facts::kernel_modules::{KernelModule, ModuleState};
 
 pub const CHECK: Check = Check {
@@ -36,7 +36,7 @@ fn describe_module(module: &KernelModule) -> String {
     }
 }
 
-fn check_module(expected: &Expected, module: &KernelModule) -> Option<Verdict> {
+fn check_module(expected: &ExpectedState, module: &KernelModule) -> Option<Verdict> {
     let name = module.name;
     if module.state == ModuleState::BuiltIn {
         return None;
@@ -68,7 +68,7 @@ fn check_module(expected: &Expected, module: &KernelModule) -> Option<Verdict> {
     check_loaded_now_and_at_boot(expected, module)
 }
 
-fn check_loaded_now_and_at_boot(expected: &Expected, module: &KernelModule) -> Option<Verdict> {
+fn check_loaded_now_and_at_boot(expected: &ExpectedState, module: &KernelModule) -> Option<Verdict> {
     let name = module.name;
     let load_at_boot = format!("List {name} in a file in /etc/modules-load.d");
     if module.state == ModuleState::Loadable {

@@ -3,7 +3,7 @@
 use joinwright_model::numbered_steps;
 
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::facts::swap::{Swap, SwapSource};
 
 pub const CHECK: Check = Check {
@@ -42,7 +42,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         .with_evidence_lines(&swap.enabled_at_boot))
 }
 
-fn turn_off_advice(expected: &Expected, swap: &Swap) -> String {
+fn turn_off_advice(expected: &ExpectedState, swap: &Swap) -> String {
     let mut steps = Vec::new();
     for source in &swap.enabled_at_boot {
         steps.push(match source {

@@ -3,7 +3,7 @@
 use joinwright_model::net::{Family, HasFamily};
 
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::network::links::{Links, Route};
 
 pub const CHECK: Check = Check {
@@ -37,7 +37,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 }
 
 /// Finds the default route of `family`, or else a route that covers its service subnet.
-fn find_route_to_services<'a>(expected: &Expected, links: &'a Links, family: Family) -> Option<&'a Route> {
+fn find_route_to_services<'a>(expected: &ExpectedState, links: &'a Links, family: Family) -> Option<&'a Route> {
     if let Some(route) = links
         .default_routes()
         .find(|route| route.destination.family() == family)

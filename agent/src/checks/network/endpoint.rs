@@ -8,8 +8,8 @@ pub const CHECK: Check = Check {
     service_schedule: Schedule::EveryRun,
     title: "The API endpoint's name resolves",
     why: "The API endpoint is kubeadm's `controlPlaneEndpoint`. kubeadm and the kubelet reach the cluster only by \
-          this name. joinwright's block is a marked section of /etc/hosts that `joinwright-agent apply` overwrites.",
-    fix: "Add the name to DNS, or to /etc/hosts outside joinwright's block.",
+          this name.",
+    fix: "Add the name to DNS, or to /etc/hosts outside the marked section that `joinwright-agent apply` overwrites.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
     evaluate,
 };

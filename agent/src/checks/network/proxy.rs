@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use joinwright_model::net::{Endpoint, Host};
 
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::facts::proxy::{ProxiedProgram, Proxy};
 
 pub const CHECK: Check = Check {
@@ -60,7 +60,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     Ok(Verdict::pass("the cluster's known addresses are excluded from each proxy").or_worst_of(problems))
 }
 
-fn check_proxy(expected: &Expected, proxy: &Proxy) -> Option<Verdict> {
+fn check_proxy(expected: &ExpectedState, proxy: &Proxy) -> Option<Verdict> {
     let missing = missing_exclusions(expected, proxy).join(",");
     if missing.is_empty() {
         return None;
@@ -89,7 +89,7 @@ fn check_proxy(expected: &Expected, proxy: &Proxy) -> Option<Verdict> {
 }
 
 /// What has to be added to the NO_PROXY that goes with `proxy`.
-fn missing_exclusions(expected: &Expected, proxy: &Proxy) -> Vec<String> {
+fn missing_exclusions(expected: &ExpectedState, proxy: &Proxy) -> Vec<String> {
     let no_proxy = proxy.no_proxy.to_lowercase();
     let entries: Vec<_> = no_proxy.split(',').map(str::trim).collect();
 
@@ -109,7 +109,7 @@ fn missing_exclusions(expected: &Expected, proxy: &Proxy) -> Vec<String> {
 }
 
 /// The destinations that the program which uses `proxy` must reach directly.
-fn direct_destinations<'a>(expected: &'a Expected, proxy: &Proxy) -> Vec<Destination<'a>> {
+fn direct_destinations<'a>(expected: &'a ExpectedState, proxy: &Proxy) -> Vec<Destination<'a>> {
     let mut destinations = Vec::new();
     if matches!(proxy.program, ProxiedProgram::Kubelet | ProxiedProgram::Kubeadm)
         && let Some(endpoint) = &expected.endpoint
@@ -179,7 +179,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::proxy::find_proxy;
 
-    fn check_with_variables(expected: Expected, program: ProxiedProgram, variables: &str) -> FactResult<Verdict> {
+    fn check_with_variables(expected: ExpectedState, program: ProxiedProgram, variables: &str) -> FactResult<Verdict> {
         let file = TextFile::new("proxy.conf", variables);
         let proxy = find_proxy(program, &parse_environment_file(&file)).unwrap();
         evaluate(&given!(expected; proxies = vec![proxy]))
@@ -205,7 +205,7 @@ mod tests {
 
     #[test]
     fn a_list_without_subnets_fails_even_if_the_service_subnet_is_unknown() {
-        let expected = Expected {
+        let expected = ExpectedState {
             service_subnets: vec![],
             ..worker_with_cni("calico")
         };

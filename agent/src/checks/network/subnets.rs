@@ -89,9 +89,14 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::facts::dns::parse_name_servers;
-    use crate::facts::expected::Expected;
+    use crate::facts::expected::ExpectedState;
 
-    fn check_with(expected: Expected, addresses: &[&str], routes: &[&str], resolv_conf: &str) -> FactResult<Verdict> {
+    fn check_with(
+        expected: ExpectedState,
+        addresses: &[&str],
+        routes: &[&str],
+        resolv_conf: &str,
+    ) -> FactResult<Verdict> {
         let interfaces = links(addresses, routes);
         let servers = parse_name_servers(&TextFile::new("resolv.conf", resolv_conf));
         evaluate(&given!(expected; links = interfaces, name_servers = servers))

@@ -4,7 +4,7 @@ use joinwright_model::plan::ClusterNode;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::peer::probing::{PathResult, ProbeResult};
 
 /// The parts of the messages of [`check_each_peer`] that differ between checks.
@@ -50,7 +50,11 @@ pub fn check_each_peer(
 }
 
 /// The names of the node that sent the packets on `path`, and of the node that they were sent to.
-pub fn sender_and_receiver<'a>(expected: &'a Expected, peer: &'a ClusterNode, path: &PathResult) -> (&'a str, &'a str) {
+pub fn sender_and_receiver<'a>(
+    expected: &'a ExpectedState,
+    peer: &'a ClusterNode,
+    path: &PathResult,
+) -> (&'a str, &'a str) {
     if path.is_outbound {
         (&expected.name, peer.name.as_str())
     } else {

@@ -4,7 +4,7 @@ use joinwright_model::plan::ClusterNode;
 
 use super::common::{SummaryPhrases, check_each_peer, sender_and_receiver};
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::peer::probing::{PathResult, PathStatus, ProbeResult};
 
 pub const CHECK: Check = Check {
@@ -30,7 +30,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     check_each_peer(facts, phrases, |peer, result| check_peer(&facts.expected, peer, result))
 }
 
-fn check_peer(expected: &Expected, peer: &ClusterNode, result: &ProbeResult) -> Vec<Verdict> {
+fn check_peer(expected: &ExpectedState, peer: &ClusterNode, result: &ProbeResult) -> Vec<Verdict> {
     let mut problems = Vec::new();
     for path in &result.paths {
         problems.extend(check_path(expected, peer, path));
@@ -41,7 +41,7 @@ fn check_peer(expected: &Expected, peer: &ClusterNode, result: &ProbeResult) -> 
 
 /// Checks that a path (one port, in one direction) carries the sender's full-size packets, and the largest packets of
 /// the CNI's tunnel.
-fn check_path(expected: &Expected, peer: &ClusterNode, path: &PathResult) -> Option<Verdict> {
+fn check_path(expected: &ExpectedState, peer: &ClusterNode, path: &PathResult) -> Option<Verdict> {
     let (sender, receiver) = sender_and_receiver(expected, peer, path);
     let sent = &path.sender_report;
 
@@ -75,7 +75,7 @@ fn check_path(expected: &Expected, peer: &ClusterNode, path: &PathResult) -> Opt
 }
 
 /// Checks that TCP works with full-size packets on the connection between the two agents.
-fn check_tcp(expected: &Expected, peer: &ClusterNode, result: &ProbeResult) -> Option<Verdict> {
+fn check_tcp(expected: &ExpectedState, peer: &ClusterNode, result: &ProbeResult) -> Option<Verdict> {
     match &result.full_size_tcp_works {
         Ok(true) => None,
         Ok(false) => {

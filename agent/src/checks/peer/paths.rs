@@ -8,7 +8,7 @@ use joinwright_model::report::Status;
 
 use super::common::{SummaryPhrases, check_each_peer, sender_and_receiver};
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::host::network::reachability::Reachability;
 use crate::peer::probing::{PathResult, PathStatus, ProbeResult};
 use crate::peer::protocol::{BlockedTraffic, Probe};
@@ -123,7 +123,7 @@ impl RuleEffect {
 
 /// A path on which the test packets did not get through, and what is known about the hosts at its ends.
 struct BlockedPath<'a> {
-    expected: &'a Expected,
+    expected: &'a ExpectedState,
     peer: &'a ClusterNode,
     peer_has_joined: bool,
     path: &'a PathResult,

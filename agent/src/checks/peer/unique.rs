@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::peer::protocol::{CheckInReply, IdentityConflict, SharedIdentifier};
 
 pub const CHECK: Check = Check {
@@ -71,7 +71,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 }
 
 /// Reports another machine that has some of this host's identifiers.
-fn conflict_problem(expected: &Expected, conflict: &IdentityConflict) -> Verdict {
+fn conflict_problem(expected: &ExpectedState, conflict: &IdentityConflict) -> Verdict {
     let other_machine = if conflict.node == expected.name {
         "another running machine"
     } else {
@@ -122,7 +122,7 @@ fn advice_for_identifier(identifier: SharedIdentifier) -> &'static str {
 
 /// Gives an `unknown` unless a control plane has compared this host with every node. After the join, the nodes that
 /// have not reported to that control plane are ignored.
-fn check_all_nodes_were_compared(expected: &Expected, replies: &[&CheckInReply]) -> Option<Verdict> {
+fn check_all_nodes_were_compared(expected: &ExpectedState, replies: &[&CheckInReply]) -> Option<Verdict> {
     // Each control plane lists the nodes that have not reported to it. The shortest list counts.
     let Some(unreported) = replies
         .iter()

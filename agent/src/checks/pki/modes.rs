@@ -2,7 +2,7 @@
 
 use super::common::check_each_certificate;
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::facts::pki::{CertificateFile, FilePermissions};
 
 pub const CHECK: Check = Check {
@@ -28,7 +28,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     })
 }
 
-fn check_key_access(expected: &Expected, file: &CertificateFile) -> Option<Verdict> {
+fn check_key_access(expected: &ExpectedState, file: &CertificateFile) -> Option<Verdict> {
     let path = file.spec.key_path.as_ref()?;
     let permissions = file.key.as_ref()?.permissions.as_ref()?;
     let reader = file.spec.key_reader;

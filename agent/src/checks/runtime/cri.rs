@@ -1,7 +1,7 @@
 //! Checks that exactly one container runtime answers CRI requests, and will do so after a reboot.
 
 use crate::checks::prelude::*;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::facts::runtime::{CriSocket, KNOWN_CRI_SOCKETS};
 use crate::host::cri::{CriReply, RuntimeInfo};
 
@@ -140,7 +140,7 @@ fn check_containerd(facts: &Facts, runtime: &RuntimeInfo) -> FactResult<Vec<Verd
 }
 
 /// Checks, before the join, that kubeadm does not have to choose between runtimes.
-fn check_only_one_answers(expected: &Expected, sockets: &[CriSocket]) -> Option<Verdict> {
+fn check_only_one_answers(expected: &ExpectedState, sockets: &[CriSocket]) -> Option<Verdict> {
     let answering: Vec<_> = sockets
         .iter()
         .filter(|socket| !matches!(socket.reply, CriReply::Unresponsive(_)))

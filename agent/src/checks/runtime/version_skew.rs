@@ -86,10 +86,15 @@ fn find_cluster_version(facts: &Facts, kubeadm: Option<Version>) -> FactResult<(
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::expected::Expected;
+    use crate::facts::expected::ExpectedState;
     use crate::kube::api::ApiServerInfo;
 
-    fn check_with(expected: Expected, kubeadm: &str, kubelet: &str, api_server: Option<&str>) -> FactResult<Verdict> {
+    fn check_with(
+        expected: ExpectedState,
+        kubeadm: &str,
+        kubelet: &str,
+        api_server: Option<&str>,
+    ) -> FactResult<Verdict> {
         let server = ApiServerInfo {
             version: api_server.map(|version| version.parse().unwrap()),
             clock_ahead_by: None,

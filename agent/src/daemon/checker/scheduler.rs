@@ -12,7 +12,7 @@ use super::damping::severity;
 use crate::bundle::Bundle;
 use crate::checks::runner::{Verdicts, build_report, evaluate_checks};
 use crate::checks::{self, Check, Schedule};
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::facts::units::Units;
 use crate::facts::{CrossRunState, Facts};
 
@@ -111,7 +111,7 @@ impl Scheduler {
     }
 
     fn new_facts(&self) -> Facts {
-        Facts::new(Expected::from_bundle(self.bundle.clone(), None)).with_cross_run_state(&self.cross_run_state)
+        Facts::new(ExpectedState::from_bundle(self.bundle.clone(), None)).with_cross_run_state(&self.cross_run_state)
     }
 
     /// Returns the check's last status. A check that was skipped, or has not run yet, counts as passed.

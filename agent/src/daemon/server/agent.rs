@@ -10,7 +10,7 @@ use joinwright_model::plan::{ClusterNode, Plan};
 use super::refusal::Refusal;
 use super::state::ServerState;
 use crate::bundle::Bundle;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::facts::{FactResult, Facts};
 use crate::peer::identity::PeerIdentity;
 use crate::peer::tls::AgentTls;
@@ -93,7 +93,7 @@ impl AgentServer {
         read: impl FnOnce(&Facts) -> FactResult<T> + Send + 'static,
     ) -> Result<T, Refusal> {
         let bundle = self.bundle.clone();
-        let task = tokio::task::spawn_blocking(move || read(&Facts::new(Expected::from_bundle(bundle, None))));
+        let task = tokio::task::spawn_blocking(move || read(&Facts::new(ExpectedState::from_bundle(bundle, None))));
         let fact = task.await.map_err(Refusal::internal_error)?;
         fact.map_err(|error| Refusal::internal_error(error.reason))
     }

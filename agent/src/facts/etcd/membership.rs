@@ -11,9 +11,9 @@ use crate::etcd::data_report::EtcdDataReport;
 use crate::etcd::endpoint_status::EndpointReply;
 use crate::etcd::membership::{ClusterObserver, ManagedCluster};
 use crate::facts::Facts;
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 
-impl Expected {
+impl ExpectedState {
     /// Returns this host's etcd cluster, on which members can be added and removed. Fails if etcd is external.
     pub fn etcd_cluster(&self) -> Result<ManagedCluster> {
         if self.etcd.mode == EtcdMode::External {
@@ -32,7 +32,7 @@ impl Expected {
 }
 
 /// Each call creates new `Facts`, because `Facts` caches what it has read.
-impl ClusterObserver for Expected {
+impl ClusterObserver for ExpectedState {
     fn query_endpoints(&self) -> Result<Vec<EndpointReply>> {
         Ok(Facts::new(self.clone()).etcd_replies()?.clone())
     }

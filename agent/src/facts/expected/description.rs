@@ -1,4 +1,4 @@
-//! `Expected`, the description of what this host should be. It comes from the bundle (the configuration that was
+//! `ExpectedState`, the description of what this host should be. It comes from the bundle (the configuration that was
 //! rendered for this node) or, without a bundle, from the host's own files.
 
 use std::net::IpAddr;
@@ -33,7 +33,7 @@ pub enum ExpectedOrigin {
 
 /// What this host should be. Without a bundle, whatever the host's files do not say is empty or `None`.
 #[derive(Clone)]
-pub struct Expected {
+pub struct ExpectedState {
     pub origin: ExpectedOrigin,
     /// Whether the node has joined.
     pub phase: Phase,
@@ -57,7 +57,7 @@ pub struct Expected {
     pub join_certificate: Option<Vec<u8>>,
 }
 
-impl Expected {
+impl ExpectedState {
     pub fn bundle(&self) -> Option<&Bundle> {
         match &self.origin {
             ExpectedOrigin::Bundle(bundle) => Some(bundle),

@@ -14,7 +14,7 @@ use joinwright_model::report::Phase;
 use joinwright_model::static_pod::StaticPod;
 use joinwright_model::versions::Version;
 
-use super::description::{Expected, ExpectedOrigin};
+use super::description::{ExpectedOrigin, ExpectedState};
 use super::discover_etcd;
 use crate::host::files;
 use crate::host::network::cni_files;
@@ -52,7 +52,7 @@ impl DiscoveryHints {
     }
 }
 
-impl Expected {
+impl ExpectedState {
     /// Describes the host from `hints` and its own files. If no `phase` is given, the files decide whether the node has
     /// joined.
     ///

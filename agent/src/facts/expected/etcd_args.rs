@@ -9,7 +9,7 @@ use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::HostPath;
 use joinwright_model::plan::Etcd;
 
-use super::description::{Expected, ExpectedOrigin};
+use super::description::{ExpectedOrigin, ExpectedState};
 use super::discover_etcd::{find_kubeadm_client_files, find_local_member, with_settings_of_member};
 use crate::bundle::Bundle;
 
@@ -37,10 +37,10 @@ pub struct EtcdConnectionArgs {
 impl EtcdConnectionArgs {
     /// Works out what this host should be, with these flags applied to its etcd settings. Fails if that gives no etcd
     /// endpoint.
-    pub fn resolve_expected(&self) -> Result<Expected> {
+    pub fn resolve_expected(&self) -> Result<ExpectedState> {
         let mut expected = match &self.bundle {
-            Some(path) => Expected::from_bundle(Bundle::open(path)?, None),
-            None => Expected::of_this_host()?,
+            Some(path) => ExpectedState::from_bundle(Bundle::open(path)?, None),
+            None => ExpectedState::of_this_host()?,
         };
         if !expected.has_bundle() && expected.etcd.endpoints.is_empty() {
             fall_back_to_local_etcd_files(&mut expected);
@@ -72,7 +72,7 @@ impl EtcdConnectionArgs {
 }
 
 /// Uses the settings of the etcd member on this host or, if there is none, kubeadm's client certificate for etcd.
-fn fall_back_to_local_etcd_files(expected: &mut Expected) {
+fn fall_back_to_local_etcd_files(expected: &mut ExpectedState) {
     match find_local_member() {
         Ok(Some(member)) => expected.etcd = with_settings_of_member(expected.etcd.clone(), &member),
         Ok(None) => expected.etcd.client = find_kubeadm_client_files(),
@@ -84,7 +84,7 @@ fn fall_back_to_local_etcd_files(expected: &mut Expected) {
     }
 }
 
-fn no_endpoint_error(expected: &Expected) -> anyhow::Error {
+fn no_endpoint_error(expected: &ExpectedState) -> anyhow::Error {
     let cause = match expected.read_errors().first() {
         Some(read_error) => format!(" ({read_error})"),
         None => String::new(),

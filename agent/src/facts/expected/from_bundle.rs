@@ -4,13 +4,13 @@ use anyhow::Result;
 use joinwright_model::plan::Plan;
 use joinwright_model::report::Phase;
 
-use super::description::{Expected, ExpectedOrigin};
+use super::description::{ExpectedOrigin, ExpectedState};
 use super::discover::DiscoveryHints;
 use crate::bundle::Bundle;
 use crate::etcd::local::read_stored_ids_in;
 use crate::kube::kubeconfig::Kubeconfig;
 
-impl Expected {
+impl ExpectedState {
     /// Describes this host from the installed bundle or, if there is none, from the host's own files.
     pub fn of_this_host() -> Result<Self> {
         let assumed_phase = None;

@@ -9,7 +9,7 @@ use joinwright_model::cni::CniName;
 use joinwright_model::net::{Family, HasFamily, describe_unusable_address};
 use joinwright_model::ports::{ClusterPort, HostGroup, PortCondition, PortLayout, Traffic};
 
-use crate::facts::expected::Expected;
+use crate::facts::expected::ExpectedState;
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
 use crate::firewall::rules::flow::{Direction, Flow, PacketRanges};
 use crate::firewall::rules::ranges::Ranges;
@@ -91,7 +91,7 @@ impl FlowEnd {
 
 /// Collects required traffic. The flows follow from this host's addresses and routes.
 pub struct FlowBuilder<'a> {
-    pub(super) expected: &'a Expected,
+    pub(super) expected: &'a ExpectedState,
     pub(super) links: &'a Links,
     pub(super) layout: PortLayout,
     /// The traffic that has been added so far.
@@ -99,7 +99,7 @@ pub struct FlowBuilder<'a> {
 }
 
 impl<'a> FlowBuilder<'a> {
-    pub fn new(expected: &'a Expected, links: &'a Links) -> Self {
+    pub fn new(expected: &'a ExpectedState, links: &'a Links) -> Self {
         Self {
             expected,
             links,
