@@ -28,9 +28,10 @@ const OVERRIDING_SETTINGS: [&str; 4] = ["ExecStart", "Environment", "Environment
 
 /// Returns the reasons why this host's existing etcd member may not work with the bundle. `--force` overrides them.
 ///
-/// This applies only when the cluster was adopted (set up without joinwright), and `installed`, the bundle that was
-/// last applied here, is missing or lacks the role `etcd`.
+/// `installed` is the bundle that was last applied here. The member is checked only if the cluster was adopted (set up
+/// without joinwright), and no bundle with the role `etcd` is installed.
 pub fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>) -> Result<Vec<String>> {
+    // The plan is the bundle's description of its node and the cluster.
     let plan = &bundle.manifest.plan;
     // Only a cluster that joinwright initialises has a founder, the control plane that runs `kubeadm init`.
     let is_adopted_cluster = plan.kubernetes.founder.is_none();
@@ -134,7 +135,7 @@ fn is_served_with_bundle(url: &EtcdUrl, plan: &Plan) -> bool {
     is_this_host && url.tls && url.endpoint.port == ETCD_CLIENT
 }
 
-/// Reports the member's server and peer certificates, unless the bundle's etcd CA issued them.
+/// Reports a server or peer certificate that is missing, or that the bundle's etcd CA did not issue.
 fn find_certificate_problems(bundle: &Bundle, member: &LocalMember) -> Result<Vec<String>> {
     let ca_pem = bundle.file_content(&format!("{ETCD_PKI}/ca.crt")).unwrap_or_default();
     let ca = Certificate::from_pem(ca_pem)?;

@@ -15,7 +15,7 @@ pub mod fixtures;
 mod gateway;
 /// How the JSON gateway encodes numbers and bytes.
 mod gateway_json;
-/// The client for the two requests that are sent over gRPC.
+/// The gRPC client, for the status request and a linearizable read.
 mod grpc_client;
 /// The id of a member or a cluster.
 mod id;

@@ -19,9 +19,11 @@ pub struct CrossRunState {
     pub(super) etcd_terms: terms::TermHistory,
     /// The time between the service's runs. `None` outside the service.
     pub(super) service_interval: Option<Duration>,
+    /// Pauses the service's queries to the API server while it is down.
     pub(super) api_backoff: Backoff<Result<api::ApiServerInfo, RequestError>>,
+    /// Pauses the service's queries to etcd while it is down.
     pub(super) etcd_backoff: Backoff<Vec<endpoint_status::EndpointReply>>,
-    /// The reads of facts that have not returned yet.
+    /// The names of the facts (the data that checks evaluate) that are still being read, perhaps since an earlier run.
     pub(super) pending_reads: PendingReads,
 }
 

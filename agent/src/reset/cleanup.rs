@@ -49,9 +49,9 @@ pub fn ensure_reset_is_safe_for_etcd(expected: &ExpectedState) -> Result<()> {
         return Ok(());
     }
 
-    let settings = LocalMember::from_unit(&unit)?;
+    let member = LocalMember::from_unit(&unit)?;
     for flag in ETCD_TLS_FLAGS {
-        if let Some(path) = settings.host_path(flag)
+        if let Some(path) = member.host_path(flag)
             && Path::new(&path).starts_with(KUBERNETES_PKI)
         {
             bail!(

@@ -24,6 +24,9 @@ use crate::config::Cluster;
 use crate::progress;
 use crate::render::Bundle;
 
+/// As the new content of a file, this removes the file.
+const REMOVED: Option<&[u8]> = None;
+
 /// The changes that bring the output folder in line with a render. Nothing is written before
 /// [`Self::add_to_batch`].
 pub struct OutputUpdate {
@@ -90,11 +93,11 @@ impl OutputUpdate {
 
     fn remove_bundle(&mut self, node: NodeName, manifest: &Manifest) -> Result<()> {
         for file in &manifest.files {
-            self.set_bundle_file(&node, file, None)?;
+            self.set_bundle_file(&node, file, REMOVED)?;
         }
         self.add_node_artifacts(&node, artifacts::removals_for(&node))?;
         // node.json goes last, so that after an interruption the next render still finds the other files.
-        self.set_manifest(&node, None)?;
+        self.set_manifest(&node, REMOVED)?;
         self.removed_nodes.push(node);
         Ok(())
     }
@@ -116,7 +119,7 @@ impl OutputUpdate {
             }
             for file in &old.files {
                 if new.file(file.path.as_str()).is_none() {
-                    self.set_bundle_file(node, file, None)?;
+                    self.set_bundle_file(node, file, REMOVED)?;
                 }
             }
         }
@@ -128,12 +131,14 @@ impl OutputUpdate {
         self.set_manifest(node, Some(bundle.manifest_json()?.as_bytes()))
     }
 
-    /// Adds a node's archive and seed, and removes the archives that earlier renders published for it.
+    /// Adds a node's archive and cloud-init seed. Removes its outdated archives from the `publish` folder, which the
+    /// user serves for hosts to download from.
     pub fn add_node_artifacts(&mut self, node: &NodeName, mut artifacts: Vec<Artifact>) -> Result<()> {
         let publish_folder = format!("{PUBLISH_FOLDER}/{node}");
         for name in list_folder(&self.folder.join(&publish_folder))? {
             let path = format!("{publish_folder}/{}", name.display());
             if path.ends_with(".tar.gz") && artifacts.iter().all(|artifact| artifact.path != path) {
+                // An artifact without content is removed.
                 artifacts.push(Artifact::private(path, None));
             }
         }

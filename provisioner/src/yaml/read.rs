@@ -108,7 +108,8 @@ impl<T> Field<Map<T>> {
     }
 }
 
-/// Returns the entries of `value`, or reports that it is not a map.
+/// Returns the entries of `value`, or reports that it is not a map. The `<missing>` placeholder that
+/// `joinwright import` writes gets an error of its own.
 pub(super) fn expect_map<'a>(value: &'a Value, location: &Location, problems: &mut Problems) -> Option<&'a [MapEntry]> {
     if let Content::Map(entries) = &value.content {
         return Some(entries);

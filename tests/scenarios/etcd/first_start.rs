@@ -123,7 +123,7 @@ fn a_bundle_with_another_ca_is_refused(lab: &Lab, e3: &Host<'_>) {
     );
 }
 
-/// Reinstalls a host whose member etcd still lists.
+/// Wipes and reinstalls a host that is still in etcd's member list. The checks must report the lost data.
 fn lost_data_is_named(host: &Host<'_>) {
     host.reinstall();
     host.apply();
@@ -138,9 +138,10 @@ fn lost_data_is_named(host: &Host<'_>) {
 #[test]
 fn lost_and_found_in_the_data_directory_fails_only_if_that_version_of_kubeadm_refuses_it() {
     let lab = Lab::default();
-    let host = lab.boot("cp1", 11);
+    let last_octet = 11;
+    let host = lab.boot("cp1", last_octet);
     host.sh("mkdir -p /var/lib/etcd/lost+found");
-    let file = cluster_file(&[("cp1", 11, "roles: control-plane")]);
+    let file = cluster_file(&[("cp1", last_octet, "roles: control-plane")]);
     let bundle = host.bundle();
 
     for version in host.sh("ls /lab/programs/kubernetes").lines() {

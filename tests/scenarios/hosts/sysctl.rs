@@ -179,7 +179,8 @@ fn expected_status(after_boot: &str, after_reload: &str, positions: Range<usize>
 #[test]
 fn the_checks_predict_what_systemd_sysctl_and_sysctl_set() {
     let lab = Lab::default();
-    let host = lab.boot("host", 2);
+    let last_octet = 2;
+    let host = lab.boot("host", last_octet);
     let status_counts = RefCell::new(BTreeMap::<Status, u32>::new());
     let config = Config {
         cases: CASE_COUNT,

@@ -21,7 +21,9 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     if expected.is_control_plane() && mib < MIN_CONTROL_PLANE_MIB {
         let summary =
             format!("a control plane needs {MIN_CONTROL_PLANE_MIB} MiB of memory, but this host has {mib} MiB");
-        return Ok(Verdict::fail_or_warn(!expected.has_joined(), summary, CHECK.fix));
+        // Once the node has joined, too little memory is only a warning.
+        let is_failure = !expected.has_joined();
+        return Ok(Verdict::fail_or_warn(is_failure, summary, CHECK.fix));
     }
     Ok(Verdict::pass(format!("{mib} MiB of memory")))
 }
