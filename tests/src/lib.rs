@@ -41,7 +41,8 @@ pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync)
 
 #[cfg(test)]
 mod tests {
-    /// The script tests/run runs only the test programs that the file tests/parts lists, so a new one must be added.
+    /// The file tests/parts divides the test suite into parts. The script tests/run runs only the test programs that
+    /// are listed there, so a new one must be added.
     #[test]
     fn every_test_program_is_in_a_part() {
         let mut cargo = std::process::Command::new(env!("CARGO"));

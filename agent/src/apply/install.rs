@@ -20,7 +20,7 @@ use crate::host::files;
 
 /// Plans to install the files of `bundle`, and to remove those that only the previous bundle, `installed`, has.
 ///
-/// Returns the reasons to refuse, which `--force` overrides.
+/// Returns the reasons for `apply` to refuse the bundle, which `--force` overrides.
 pub fn plan(
     bundle: &Bundle,
     installed: Option<&Bundle>,

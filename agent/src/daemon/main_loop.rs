@@ -150,6 +150,7 @@ async fn feed_watchdog_until_checker_fails(checker_thread: &JoinHandle<()>, repo
 async fn announce_stop(bundle: Bundle, publisher: Publisher) {
     notify_systemd(NotifyState::Stopping);
     let publishing = tokio::task::spawn_blocking(move || {
+        // With no phase given, the host's files decide whether the node has joined.
         let facts = Facts::new(ExpectedState::from_bundle(bundle, None));
         publisher.publish_agent_stopped(&facts);
     });

@@ -10,7 +10,8 @@ use crate::text_file::TextFile;
 pub fn load_config(exec_start: &str, environment: &str) -> Option<EtcdConfig> {
     let variables = parse_environment_file(&TextFile::new("env", environment));
     let unit = parse_ini_settings(&TextFile::new("unit", format!("[Service]\nExecStart={exec_start}")));
-    EtcdConfig::from_command(&service_command(&unit, &variables), &variables, Some(5))
+    let etcd_minor_version = Some(5);
+    EtcdConfig::from_command(&service_command(&unit, &variables), &variables, etcd_minor_version)
 }
 
 /// Formats each problem as `STATUS SUMMARY @ LOCATIONS`.

@@ -15,7 +15,7 @@ pub struct PortLayout {
     pub families: Vec<Family>,
     /// Whether the cluster runs kube-proxy.
     pub kube_proxy: bool,
-    /// The port on which the agents listen. It is `None` if the agent runs without rendered settings.
+    /// The port on which the agents listen. It is `None` if the agent runs without a bundle.
     pub agent_port: Option<u16>,
 }
 
@@ -66,7 +66,7 @@ impl PortLayout {
         }
     }
 
-    /// Whether the cluster uses this CNI plugin. calico-etcd counts as Calico.
+    /// Whether the cluster uses this CNI plugin. calico-etcd (Calico with etcd as its datastore) counts as Calico.
     fn uses_plugin(&self, name: CniName) -> bool {
         if self.cni.name.is_calico() {
             name == CniName::Calico

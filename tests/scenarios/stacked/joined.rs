@@ -1,7 +1,8 @@
 //! Tests the agent on nodes that have joined, and on hosts where it has no bundle or does not run as root.
 //!
 //! A *spare* is a newly installed worker that is in the cluster file, but has not joined. The checks run with
-//! `--skip peer`, because the hosts do not run the agent's service.
+//! `--skip peer`, because the `peer` checks contact the agent's service on other hosts, and these hosts do not run it.
+//! `allowing` lets the named checks warn or be skipped, but not fail.
 
 use joinwright_model::report::Phase;
 use joinwright_model::report::Status::{Fail, Pass, Unknown};

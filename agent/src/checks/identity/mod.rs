@@ -2,6 +2,7 @@
 
 mod common;
 
+// Declares each module, and lists its check in `CHECKS`.
 checks! {
     hostname,
     renaming,

@@ -39,7 +39,8 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
             problems.push(Verdict::fail(summary, reissue_advice(file)));
         }
     }
-    // A verdict with advice is a problem. Add it to `problems`, or `or_worst_of` would drop it in favour of the others.
+    // `or_worst_of` ignores `dates_verdict` unless `problems` is empty. So if that verdict is a problem too, which its
+    // having advice shows, it must be in the list.
     if dates_verdict.advice.is_some() {
         problems.push(dates_verdict.clone());
     }

@@ -26,7 +26,7 @@ pub struct Scheduler {
     bundle: Bundle,
     /// The configured time between runs.
     pub interval: Duration,
-    /// What `Facts`, the data that the checks read, carries over between runs, such as which servers are down.
+    /// What one run's `Facts` (the data that the checks read) pass on to the next, such as which servers are down.
     cross_run_state: CrossRunState,
     /// The number of runs since the start, or since `phase` last changed.
     run_count: u64,
@@ -111,6 +111,7 @@ impl Scheduler {
     }
 
     fn new_facts(&self) -> Facts {
+        // With no phase given, the host's files decide whether the node has joined.
         Facts::new(ExpectedState::from_bundle(self.bundle.clone(), None)).with_cross_run_state(&self.cross_run_state)
     }
 
@@ -133,8 +134,8 @@ impl Scheduler {
         if !check.service_schedule.is_slow() || self.is_failing(check) {
             return true;
         }
-        // A `SlowOnceSettled` check that warns is repeated in each of the first runs. Other nodes are likely to be
-        // joining then, so its warning may soon clear.
+        // An `EveryTenthRunOnceSettled` check that warns is repeated in each of the first ten runs. Other nodes are
+        // likely to be joining then, so its warning may soon clear.
         check.service_schedule == Schedule::EveryTenthRunOnceSettled
             && self.run_count < FULL_RUN_EVERY
             && self.last_status(check.id) > Status::Pass
@@ -156,7 +157,7 @@ impl Scheduler {
 
     /// Returns the ids of the checks that got worse, and the ids that their verdicts name as the cause.
     ///
-    /// Such a cause is one check, or a whole family of checks.
+    /// Such a cause is one check, such as `host.clock`, or the prefix of a group of checks, such as `host`.
     fn ids_to_recheck(&self, new_verdicts: &Verdicts) -> Vec<&'static str> {
         let mut ids = Vec::new();
         for (id, verdict) in new_verdicts {

@@ -31,11 +31,12 @@ impl Facts {
     }
 
     /// Returns the iptables backend to which the CNI adds its rules for accepting forwarded packets. Returns `None` if
-    /// there is no CNI, or if `ruleset` already shows the effect of those rules.
+    /// there is no CNI, or if `ruleset` already contains those rules.
     fn backend_with_unseen_cni_rules(&self, ruleset: &Ruleset) -> FactResult<Option<Backend>> {
         let cni = self.expected.cni.map_or(CniName::None, |cni| cni.name);
         let is_live = ruleset.tables.iter().all(|table| table.origin == TableOrigin::Kernel);
-        // Calico's rules never count as shown. Its accept rule depends on marks from chains that are not evaluated.
+        // Calico's rules always count as unseen, because its accept rule depends on packet marks that are set in chains
+        // which the agent does not evaluate.
         let shows_cni_rules = is_live && !cni.is_calico() && *self.cni_has_started()?;
 
         let default_backend = *self.iptables_backend()?;

@@ -1,4 +1,4 @@
-//! Finds the place in a table at which a rule of joinwright's gets packets past the rule that blocks them.
+//! Finds where in a firewall table to insert an accept rule, so that it takes effect before the blocking rule.
 //!
 //! The place is as late as possible, so that any ban still comes first. A ban is an administrator's rule that drops
 //! packets because of the other host's address.
