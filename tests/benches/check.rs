@@ -10,6 +10,7 @@ use crate::service::wait_for_first_run;
 const RUNS: usize = 15;
 
 pub fn measure(cluster: &Cluster<'_>) {
+    // The spare is a worker that has not joined the cluster.
     let host = cluster.reinstall_spare();
     host.apply();
     compare_with_preflight(host, "without the service");

@@ -34,14 +34,15 @@ pub fn should_run(bootstrap: &mut Bootstrap<'_>) -> Result<bool> {
     bootstrap.retry(|bootstrap| {
         let facts = bootstrap.pre_join_facts();
         if facts.api_server()?.is_ok() {
-            // The cluster exists. Store that as a veto against `kubeadm init`, in case the cluster does not answer
-            // during a later run.
+            // The cluster exists. Store that, so that a later run does not start `kubeadm init` even if the cluster
+            // does not answer then.
             StoredVetoes::read(bootstrap.plan())?.record_running_cluster(bootstrap.plan())?;
             return Ok(false);
         }
 
         init_guard::require_no_existing_cluster(bootstrap, &facts, InitTarget::Kubernetes)?;
         require_load_balancer(bootstrap, &facts, &mut load_balancer_wait_start)?;
+        // Run the checks that must pass before kubeadm starts.
         gate::check(bootstrap, Gate::BeforeKubeadm, &bootstrap.expected(Phase::PreJoin))?;
         init_guard::require_no_cluster_in_etcd(bootstrap, &bootstrap.pre_join_facts())?;
         Ok(true)

@@ -41,23 +41,23 @@ pub fn read_proxies(facts: &Facts) -> FactResult<Vec<Proxy>> {
     }
 
     let default_environment = read_systemd_default_environment()?;
-    for (name, scope) in SERVICES {
+    for (name, program) in SERVICES {
         if let Some(unit) = facts.units()?.get(name)
             && unit.is_active_or_enabled()
         {
             let variables = [default_environment.clone(), unit.environment()?].concat();
-            proxies.extend(find_proxy(scope, &variables));
+            proxies.extend(find_proxy(program, &variables));
         }
     }
     Ok(proxies)
 }
 
 /// Returns the proxy that these environment variables configure, if any.
-pub fn find_proxy(scope: ProxiedProgram, variables: &[Setting]) -> Option<Proxy> {
+pub fn find_proxy(program: ProxiedProgram, variables: &[Setting]) -> Option<Proxy> {
     let https_proxy = find_variable(variables, "HTTPS_PROXY")?;
     let no_proxy = find_variable(variables, "NO_PROXY");
     Some(Proxy {
-        program: scope,
+        program,
         set_at: https_proxy.location.clone(),
         no_proxy: no_proxy.map(|variable| variable.value.clone()).unwrap_or_default(),
         no_proxy_set_at: no_proxy.map(|variable| variable.location.clone()),

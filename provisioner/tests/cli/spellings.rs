@@ -71,7 +71,7 @@ fn labels_and_names_are_kept_as_written() {
         "name: w1",
         "labels: {a: 1.10, b: true, c: 007}, name: no",
     ));
-    let (_, config) = &output["nodes/no/files/etc/kubernetes/kubeadm.yaml"];
+    let (_mode, config) = &output["nodes/no/files/etc/kubernetes/kubeadm.yaml"];
     assert!(
         config.contains("name: \"no\"") && config.contains("\"a=1.10,b=true,c=007\""),
         "{config}"
@@ -98,12 +98,12 @@ proptest! {
              etcd: {{settings: {{log-outputs: {quoted_on_one_line}}}}}"
         ));
 
-        let (_, kubeadm_yaml) = &output["nodes/cp1/files/etc/kubernetes/kubeadm.yaml"];
+        let (_mode, kubeadm_yaml) = &output["nodes/cp1/files/etc/kubernetes/kubeadm.yaml"];
         let cluster_configuration = &parse_documents(kubeadm_yaml)[1];
         let flag = &cluster_configuration["apiServer"]["extraArgs"][0];
         prop_assert_eq!(flag["value"].as_str(), Some(text.as_str()));
 
-        let (_, etcd_conf) = &output["nodes/cp1/files/etc/etcd/etcd.conf"];
+        let (_mode, etcd_conf) = &output["nodes/cp1/files/etc/etcd/etcd.conf"];
         let last_variable = parse_environment_file(&TextFile::new("", etcd_conf)).pop().unwrap();
         prop_assert_eq!(last_variable.value, text.replace('\n', "n").replace('\u{2028}', "u"));
     }

@@ -1,5 +1,8 @@
 //! Tests how `bootstrap` installs containerd, Kubernetes and etcd on a bare host. No node joins here.
 //!
+//! The *lab* is a network of simulated hosts. The number after a host's name is the last byte of its address.
+//! A `Site` is a lab with a workstation, which runs a load balancer, a file server and a proxy.
+//!
 //! The agent exits with 1 on a failure, with 3 if it times out, and with 4 if a dry run finds changes.
 
 use joinwright_model::report::Status::Pass;

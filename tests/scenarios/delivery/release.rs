@@ -1,4 +1,6 @@
 //! Tests joinwright's own packages and archives, which packaging/build makes.
+//!
+//! The *lab* is a network of simulated hosts. The number after a host's name is the last byte of its address.
 
 use joinwright_tests::{Host, Lab, cluster_file, repository};
 
@@ -27,7 +29,7 @@ fn the_packages_run_the_service_and_removing_them_keeps_the_nodes_files() {
     // The service is enabled, but does not start until `apply` has installed the node's rendered files.
     w1.sh("dpkg -i /lab/share/dist/*.deb; systemctl is-enabled joinwright-agent");
     assert_eq!(w1.state_of_unit("joinwright-agent"), "inactive");
-    the_man_pages_completions_and_collection_are_installed(&w1);
+    the_man_pages_completions_and_ansible_collection_are_installed(&w1);
     the_rpms_own_only_joinwrights_paths(&w1);
 
     w1.apply();
@@ -46,7 +48,7 @@ fn the_checksums_match_and_the_archived_agent_runs(host: &Host<'_>) {
          /tmp/joinwright-agent-*/bin/* -V");
 }
 
-fn the_man_pages_completions_and_collection_are_installed(host: &Host<'_>) {
+fn the_man_pages_completions_and_ansible_collection_are_installed(host: &Host<'_>) {
     host.sh("cd /usr/share
          zgrep -q repair man/man1/joinwright-agent-bootstrap.1.gz
          zgrep -q diff man/man1/joinwright-render.1.gz

@@ -20,7 +20,8 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let cpus = facts.resources()?.cpus;
     if expected.is_control_plane() && cpus < MIN_CONTROL_PLANE_CPUS {
         let summary = "a control plane needs 2 CPUs, but this host has 1";
-        return Ok(Verdict::fail_or_warn(!expected.has_joined(), summary, CHECK.fix));
+        let is_failure = !expected.has_joined();
+        return Ok(Verdict::fail_or_warn(is_failure, summary, CHECK.fix));
     }
     Ok(Verdict::pass(pluralise(cpus, "CPU")))
 }

@@ -44,7 +44,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     Ok(Verdict::pass(format!("the agents of {names} answer")).or_worst_of(problems))
 }
 
-/// Whether any peer that answered lists this key as revoked.
+/// Whether any peer lists this key as revoked in its reply to the check-in, the request that probes its agent.
 fn is_revoked(probes: &PeerProbes, key_fingerprint: &str) -> bool {
     probes
         .peers
@@ -122,7 +122,7 @@ fn explain_blocked_port(
     let verdict = if let Some(verdict) = check_rules_reported_by_peer(probes, peer, port) {
         verdict
     } else if *reachability == Reachability::Filtered {
-        // No answer need not mean a firewall: a host that is off and behind a router looks the same.
+        // Silence does not prove that there is a firewall: a host that is off and behind a router looks the same.
         let summary = format!("{name} is off, or its agent's port {port} is filtered");
         Verdict::problem(Status::Unknown, summary, advice)
     } else if has_route && facts.peer_may_be_new(peer) {

@@ -93,7 +93,8 @@ impl SysctlConfig {
 
     /// Finds the line of /etc/sysctl.conf that would turn `key` on, if that file were read at boot.
     pub fn find_enabling_line_in_sysctl_conf(&self, key: &str) -> Option<SysctlLine> {
-        let mut values = SysctlValues::kernel_defaults(None);
+        let no_interface = None;
+        let mut values = SysctlValues::kernel_defaults(no_interface);
         values.load_as_systemd(&self.lines_in(&self.sysctl_conf));
         let value = values.get(key);
         if value.is_on { value.set_by } else { None }

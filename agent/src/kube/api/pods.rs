@@ -1,4 +1,6 @@
 //! Lists pods, by node or by label.
+//!
+//! Each path ends in `&`, because `list_objects` appends the parameters for paging.
 
 use super::request::list_objects;
 use crate::host::network::https::HttpClient;

@@ -37,6 +37,7 @@ sections! {
 #[derive(Debug)]
 pub struct UpstreamRepository;
 
+// Each line is `Type: parse_function => JSON Schema;`.
 impl_scalars! {
     UpstreamRepository: parse_upstream_repository => {"const": UPSTREAM_HOST};
     VersionPrefix: str::parse => {"type": ["string", "number"]};

@@ -115,8 +115,8 @@ impl<'a> FlowBuilder<'a> {
 
     /// Adds the traffic between this host and `remote`. `port` is on this host, unless `direction` is `Out`.
     ///
-    /// It adds nothing if `remote` has no other host of this family. But without a bundle, an empty `remote` means that
-    /// the other hosts are not known, and the traffic is then added for any address.
+    /// Without a bundle, an empty `remote` means that the other hosts are not known, so the traffic is added for any
+    /// address. Otherwise, nothing is added if `remote` has no other host of this family.
     pub(super) fn add_port(
         &mut self,
         direction: Direction,
@@ -311,7 +311,7 @@ impl<'a> FlowBuilder<'a> {
 
     /// Groups the addresses of `subnets` by the interface that leads to them. This node's own addresses are left out.
     ///
-    /// If `subnets` is empty, each interface that has an address of this node gets all the external addresses.
+    /// If `subnets` is empty, each interface that has an address of this node gets `possible_remote_addresses`.
     pub(super) fn group_by_interface(&self, family: Family, subnets: &[IpNet]) -> BTreeMap<String, Ranges> {
         let local_addresses = self.local_addresses(family);
         let node_interfaces: Vec<&str> = local_addresses
