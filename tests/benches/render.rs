@@ -5,7 +5,7 @@ use joinwright_tests::{Host, Lab};
 
 use crate::cost::{Cost, median_costs, parse_numbers};
 
-/// The number of control planes in a large cluster. It is also the number in the first worker's name, n3.
+/// The number of control planes in a large cluster. The workers are numbered from this value: n3, n4 and so on.
 pub const CONTROL_PLANES: usize = 3;
 
 /// Gives a run a working directory that holds only the input files.
@@ -54,7 +54,8 @@ pub fn worker_address(worker: usize) -> String {
 pub fn measure() {
     let lab = Lab::default();
     write_input_files(&lab);
-    let host = lab.boot("any", 11);
+    let last_address_byte = 11;
+    let host = lab.boot("any", last_address_byte);
 
     compare_with_ansible(&host);
 

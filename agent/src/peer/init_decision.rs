@@ -59,6 +59,7 @@ pub fn find_veto(node: &str, membership: &MembershipState, target: InitTarget) -
     if target == InitTarget::Etcd && membership.etcd == Membership::Member {
         return Some(format!("{node} holds its etcd data"));
     }
+    // A control plane also passes on a worker's report of an existing cluster.
     membership.reported_by_worker.clone()
 }
 

@@ -1,7 +1,8 @@
-//! Sets up the servers that a host needs to install Kubernetes, and has the helpers that the delivery tests share.
+//! Sets up the servers that a host needs to install Kubernetes, and has helpers to set hosts up with Ansible or
+//! cloud-init.
 //!
-//! One host, the administrator's workstation at 10.77.0.10, is also the package repository, the image registry, the
-//! proxy and the load balancer.
+//! A *lab* is a test's own network of simulated hosts. One host, the administrator's workstation at 10.77.0.10, is also
+//! the package repository, the image registry, the proxy and the load balancer.
 
 use joinwright_tests::{CommandOutput, ENDPOINT, Host, Lab, cluster_file, repository};
 
@@ -107,7 +108,8 @@ pub fn start_registry(workstation: &Host<'_>, image_pattern: &str) {
     ));
 }
 
-/// Boots a host without Kubernetes. The workstation can log in there with SSH, as the user `ops`, and use sudo.
+/// Boots a host without Kubernetes at 10.77.0.`number`. The workstation can log in there with SSH, as the user `ops`,
+/// and use sudo.
 pub fn boot_with_ssh<'a>(workstation: &Host<'a>, name: &str, number: u8) -> Host<'a> {
     let host = workstation.lab.boot_bare(name, number);
     let public_key = workstation.sh("cat /root/key.pub");

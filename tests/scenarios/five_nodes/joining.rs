@@ -1,6 +1,7 @@
 //! Tests `bootstrap` against a running cluster: on joined nodes, a reinstalled host, a new worker, and a clone.
 //!
 //! The agent exits with 1 if it fails or refuses, with 2 for bad usage, and with 3 if it times out while waiting.
+//! A host's number, such as the 11 in `boot_with_images(lab, "cp1", 11)`, is the last byte of its IPv4 address.
 
 use joinwright_model::report::Status::{Fail, Pass};
 use joinwright_tests::five_nodes::{STACKED, WORKER, boot_with_images, cluster_id, five_node_cluster_file};

@@ -37,7 +37,8 @@ impl LostTraffic {
         }
     }
 
-    /// Whether `placed` matches some of this traffic, and so must not be added, moved or removed.
+    /// Whether `placed`, one of joinwright's rules, matches some of this traffic. If so, it must not be added, moved or
+    /// removed.
     pub fn is_matched_by(&self, placed: &PlacedRule) -> bool {
         self.allow_rules.iter().any(|rule| rule.overlaps(&placed.rule))
     }
@@ -59,7 +60,7 @@ pub fn find_lost_traffic(facts: &Facts, current: &Ruleset, edited: &Ruleset) -> 
     Ok(lost)
 }
 
-/// Returns the rules in `after` that block a node's packets for the first time.
+/// Returns the rules in `after` that block packets of an existing node which got through before.
 ///
 /// `before` and `after` are the rules that block `traffic` before and after the edit.
 fn newly_blocking_rules<'a>(
@@ -69,7 +70,7 @@ fn newly_blocking_rules<'a>(
 ) -> Result<Vec<&'a BlockingRule>, RulesetTooComplex> {
     let budget = StepBudget::default();
     let already_blocked = all_blocked_packets(before.iter().map(|blocking| &blocking.blocked), &budget)?;
-    // If the traffic lists no nodes, all of its addresses count as in use.
+    // `node_addresses` narrows a subnet down to the nodes that exist in it. If it is empty, every packet counts.
     let node_packets = if traffic.node_addresses.is_empty() {
         PacketSet::All
     } else {

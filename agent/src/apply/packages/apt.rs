@@ -87,7 +87,7 @@ impl PackageManager for Apt {
 
     fn install_and_hold(&self, runner: &CommandRunner, packages: &[ChosenPackage], is_resumed: bool) -> Result<()> {
         if is_resumed {
-            // If dpkg cannot finish the interrupted work, `apt-get install` fixes it or reports it.
+            // An earlier run was interrupted. If dpkg cannot finish its work, `apt-get install` fixes or reports that.
             let arguments = ["--configure", "--pending", "--force-confdef", "--force-confold"];
             runner.run_allowing_failure("dpkg", &arguments)?;
         }

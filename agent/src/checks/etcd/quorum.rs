@@ -35,13 +35,14 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         let unknown = Verdict::from(FactError::new(format!(
             "{prefix}no endpoint lists the members, so it is not known how many may fail"
         )));
-        // Add it to the problems too, so that a failed read does not hide it.
+        // `or_worst_of` drops `unknown` if there are problems, such as a failed read. So add it to those too.
         problems.push(unknown.clone());
         return Ok(unknown.or_worst_of(problems));
     };
 
     if cluster.voters().any(is_known_to_be_missing) {
         let verdict = Verdict::warn(cluster.describe_quorum(), CHECK.fix).with_evidence_lines(cluster.voter_problems());
+        // "etcd" stands for the whole family of `etcd.*` checks.
         problems.push(verdict.caused_by_check("etcd"));
     }
     if !cluster.has_quorum() {

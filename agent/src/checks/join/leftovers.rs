@@ -79,6 +79,7 @@ fn check_files(facts: &Facts) -> FactResult<Option<Verdict>> {
 fn stops_kubeadm(expected: &ExpectedState, path: &str) -> bool {
     // An administrator may keep a kubeconfig on a worker.
     let is_admin_conf_on_worker = path.ends_with("admin.conf") && !expected.is_control_plane();
+    // kubeadm's preflight checks do not look for the kubelet's certificate.
     path != KUBELET_CLIENT_CERT && !is_admin_conf_on_worker
 }
 
@@ -171,8 +172,8 @@ fn check_systemd_etcd_data(facts: &Facts, data_dir: &str) -> FactResult<Option<V
         return Ok(None);
     }
 
-    // Another id is also normal after a restore from a snapshot. Accept it if a running cluster has that id, and most
-    // of the bundle's members.
+    // A restore from a snapshot also changes the id. So accept the stored id if it is that of a running cluster which
+    // includes most of the bundle's members.
     for reply in facts.etcd_replies()? {
         if let Ok(status) = &reply.status
             && status.cluster_id == Some(stored_id)

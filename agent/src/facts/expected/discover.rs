@@ -132,7 +132,8 @@ fn detect_phase(kubeconfig: &Result<Option<Kubeconfig>>) -> Phase {
 
 fn read_installed_kubelet_command() -> Result<Vec<String>> {
     if !systemd::is_running() {
-        return read_kubelet_command(None);
+        let no_unit = None;
+        return read_kubelet_command(no_unit);
     }
     read_kubelet_command(systemd::show_units(&["kubelet.service"])?.first())
 }
