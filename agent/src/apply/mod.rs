@@ -74,6 +74,7 @@ pub fn apply(bundle: Bundle, options: ApplyOptions) -> Result<ChangeSet> {
     refusals.extend(install_refusals);
     guard::refuse_unless_forced(&refusals, options)?;
 
+    // `Facts` reads the host's state on demand. With `None`, the host's files decide whether the node has joined.
     let facts = Facts::new(ExpectedState::from_bundle(bundle, None));
     let mut undo_log = UndoLog::resume_or_create()?;
     obsolete_files::plan_removing_unneeded_keys(&facts, &mut change_set)?;

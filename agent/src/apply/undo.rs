@@ -1,4 +1,6 @@
 //! Plans a rollback: the changes that take the host back to the state in an undo log.
+//!
+//! Each run of `apply` that changes the host first records the old state in such a log.
 
 use std::path::Path;
 
@@ -38,7 +40,7 @@ pub fn plan(undo_log: &UndoLog, change_set: &mut ChangeSet) -> Result<Vec<String
 
     let rules_to_restore = undo_log.firewall_removed.iter();
     let rules_to_remove = undo_log.firewall_added.iter();
-    // A rollback only puts back rules that joinwright had before, so none is new.
+    // A rollback adds no new firewall rule. It only puts back those that the apply removed.
     let is_new = |_: &_| false;
     change_set.add_and_remove_firewall_rules(rules_to_restore, rules_to_remove, is_new);
 
@@ -105,7 +107,8 @@ fn restore_without_losing_edits(record: &FileRecord, current: &FileState) -> Opt
     Some(current.with_content(restored_content))
 }
 
-/// Replaces joinwright's block in `current` with the one in `old`. Returns `None` if either block is malformed.
+/// Replaces the block between joinwright's marker lines in `current` with the one in `old`. Returns `None` if either
+/// block is malformed.
 fn restore_block(current: &[u8], old: &[u8]) -> Option<Vec<u8>> {
     let end_of_file = current.len()..current.len();
     let current_range = find_block(current).ok()?.unwrap_or(end_of_file);
@@ -220,6 +223,7 @@ fn is_safe_on_joined_node(change: &Change) -> bool {
 }
 
 fn is_safe_file_change(path: &str, kind: FileKind, new: &FileState) -> bool {
+    // `Block` is joinwright's part of a shared file such as /etc/hosts, and `Token` is the bootstrap token.
     if matches!(kind, FileKind::Block | FileKind::Token) || obsolete_files::is_non_essential(path) {
         return true;
     }

@@ -69,6 +69,7 @@ pub async fn query_without_gateway(
         read_error: predict_read_error(is_learner, has_leader).or(read_error_from_health(health_ignoring_nospace)),
         members: peer_port_list.map(|list| list.members),
         metrics: Some(metrics),
+        // The caller sets this to the error that it got from the gateway.
         gateway_error: None,
     })
 }

@@ -9,7 +9,7 @@ use toml_edit::{DocumentMut, Item, Table, TableLike, Value, value};
 pub const CONFIG_PATH: &str = "/etc/containerd/config.toml";
 /// The first line of a config file that `bootstrap` has created.
 pub const GENERATED_HEADER: &str = "# Begun by `joinwright-agent bootstrap`. You may edit it.\n";
-/// What some releases of containerd import by default.
+/// The config files that some releases of containerd import by default.
 const DEFAULT_IMPORT: &str = "/etc/containerd/conf.d/*.toml";
 
 /// In version 2, one plugin has all the CRI settings. Version 3 divides them between a runtime plugin and an images

@@ -33,6 +33,7 @@ fn bootstrap_waits_for_the_load_balancer_but_not_for_a_dead_peer() {
     let file = cluster_file(&nodes);
     let lab = Lab::with_cluster_file(&file);
     lab.route_between_hosts();
+    // The load balancer's host also has the administrator's kubeconfig.
     let admin = lab.boot_load_balancer(&[11, 12, 13]);
     let hosts = nodes.map(|(name, number, _)| boot_with_images(&lab, name, number));
 
@@ -98,8 +99,8 @@ fn a_stopped_etcd_member_holds_up_only_its_own_host(hosts: &[Host<'_>; 4]) {
     cp2.sh("systemctl start etcd");
 }
 
-/// A kubelet setting changes for all nodes. The commands that `drift.settings` advises roll it out, and w1 keeps its
-/// own `maxPods`.
+/// A kubelet setting changes for all nodes. The check `drift.settings` advises two commands. They must roll the change
+/// out, and w1 must keep its own `maxPods`.
 fn following_the_advice_loses_no_setting(lab: &Lab, hosts: &[Host<'_>; 4], file: &str) {
     let [cp1, _, _, w1] = hosts;
     lab.render(&file.replace("imageGCHighThresholdPercent: 100", "imageGCHighThresholdPercent: 99"));

@@ -44,5 +44,6 @@ pub trait PackageManager {
 pub fn write_file(path: &str, content: impl AsRef<[u8]>) -> Result<()> {
     let path = Path::new(path);
     durable::create_folder_with_parents(parent_folder(path), FileMode::PUBLIC_FOLDER)?;
-    durable::write(path, content.as_ref(), FileMode::PUBLIC, None)
+    let owner = None;
+    durable::write(path, content.as_ref(), FileMode::PUBLIC, owner)
 }

@@ -20,6 +20,7 @@ pub const CHECK: Check = Check {
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let Ok(Some(node)) = facts.own_node()? else {
+        // The check `identity.unique` finds other machines that use this node's name. It is left to report the cause.
         return Err(FactError::caused_by_check(
             "identity.unique",
             "the Node cannot be read, or does not exist",

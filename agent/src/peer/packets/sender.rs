@@ -32,7 +32,8 @@ pub struct ProbeAddresses {
 /// Sends one probe, and reports what was sent.
 ///
 /// The source address is that of the real traffic: the node's address for tunnels and BGP, and the kernel's choice for
-/// other TCP connections. Tunnel packets are as large as the path's MTU, unless the cluster file limits the pods' MTU.
+/// other TCP connections. The largest tunnel packet has the size of the path's MTU. If the cluster file sets the pods'
+/// MTU, the packet is also limited to that plus the tunnel's headers.
 pub async fn send_probe(probe: Probe, addresses: ProbeAddresses, nonce: &[u8; 16], cni: Cni) -> SentProbe {
     let mut sent = SentProbe {
         probe,

@@ -17,6 +17,7 @@ use joinwright_model::bundle::FileMode;
 use joinwright_model::names::ClusterName;
 use serde::{Deserialize, Serialize};
 
+/// The version of the folder's format.
 const FORMAT: u32 = 1;
 const METADATA_FILE: &str = "secrets.json";
 const GROUP_AND_OTHER_BITS: u32 = 0o077;

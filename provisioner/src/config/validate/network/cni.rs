@@ -42,7 +42,7 @@ pub fn validate(
 fn default_settings(name: CniName, families: &[Family]) -> Cni {
     let mut cni = Cni::from(name);
     if !works_with_families(cni.encapsulation, families) {
-        // Calico routes IPv6 without a tunnel.
+        // This is Calico, whose default is IP-in-IP. It routes IPv6 without a tunnel.
         cni.encapsulation = Encapsulation::None;
     }
     cni
