@@ -27,6 +27,7 @@ fn form_cluster_and_reboot(firewalls: [&str; 3]) {
         ("w2", 22, "roles: worker"),
     ];
     let lab = Lab::with_cluster_file(&with_bootstrap_token(&cluster_file(&nodes)));
+    // The load balancer is in front of cp1. It also has the admin kubeconfig, so kubectl runs there.
     let admin = lab.boot_load_balancer(&[11]);
     let outsider = lab.boot("outsider", 99);
     let hosts = nodes.map(|(name, number, _)| lab.boot(name, number));
@@ -42,9 +43,11 @@ fn form_cluster_and_reboot(firewalls: [&str; 3]) {
         host.start_service();
     }
 
-    cp1.kubeadm_init("");
-    w1.kubeadm_join("");
-    w2.kubeadm_join("");
+    // Each of these runs `check` before and after kubeadm.
+    let check_flags = "";
+    cp1.kubeadm_init(check_flags);
+    w1.kubeadm_join(check_flags);
+    w2.kubeadm_join(check_flags);
     assert_cluster_works(&hosts, &admin, &outsider);
 
     for host in &hosts {

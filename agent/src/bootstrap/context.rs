@@ -78,6 +78,7 @@ impl<'a> Bootstrap<'a> {
 
     /// Whether this host has joined the bundle's cluster, with no etcd or kubeadm operation left unfinished.
     pub(super) fn is_fully_joined(&self) -> Result<bool> {
+        // With no phase assumed, it is detected from the host.
         let assumed_phase = None;
         let has_joined = ExpectedState::from_bundle(self.bundle.clone(), assumed_phase).has_joined();
         if self.unfinished_operations.etcd.is_some() || self.unfinished_operations.kubeadm.is_some() || !has_joined {

@@ -48,10 +48,11 @@ impl ServiceChange {
 
     /// Makes the change.
     pub fn perform(&self) -> Result<()> {
+        let owner = None;
         match self {
-            Self::InstallProgram(content) => durable::write(Path::new(COPIED_PROGRAM), content, EXECUTABLE_MODE, None),
+            Self::InstallProgram(content) => durable::write(Path::new(COPIED_PROGRAM), content, EXECUTABLE_MODE, owner),
             Self::WriteUnit(text) => {
-                durable::write(Path::new(UNIT_FILE), text.as_bytes(), FileMode::PUBLIC, None)?;
+                durable::write(Path::new(UNIT_FILE), text.as_bytes(), FileMode::PUBLIC, owner)?;
                 exec::run("systemctl", &["daemon-reload"])
             }
             Self::StartAgent => {

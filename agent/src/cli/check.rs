@@ -95,6 +95,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         temporary_server = expected.bundle().cloned().and_then(server::start_temporary_server);
     }
 
+    // What each run of the checks passes on to the next, such as the other nodes' last replies.
     let cross_run_state = CrossRunState::default();
     let report = check_until_passing(arguments, given_bundle.as_ref(), &selected, &cross_run_state)?;
     match arguments.output.format {
@@ -106,7 +107,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         ))?,
     }
 
-    // Other nodes may still need this host's replies to finish their own checks.
+    // Other nodes that are running `check --wait` may still need this host's replies to finish their own checks.
     if let Some(server) = temporary_server {
         server.wait_until_peers_are_served(cross_run_state.last_probe_results.peers_running_check_wait());
     }

@@ -26,6 +26,7 @@ pub fn list_required_images(facts: &Facts) -> FactResult<Vec<String>> {
         arguments.push(repository_flag);
     }
 
+    // The output can be cached, and no file's content affects it.
     let input_files = [];
     let output = exec_cache::output("kubeadm", &arguments, &input_files)
         .map_err(|error| FactError::caused_by_check("runtime.version-skew", error))?;

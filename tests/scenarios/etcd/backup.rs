@@ -52,6 +52,7 @@ impl RestoreProcedure {
 fn the_documented_procedure_restores_every_key_after_a_lost_quorum() {
     let lab = Lab::with_cluster_file(&file_with_members(3));
     let [e1, e2, e3] = start_cluster(&lab, CURRENT_ETCD);
+    // The writer keeps putting keys through e1's member, and records the ones that etcd acknowledges.
     let writer = EtcdWriter::start(&e1, &[e1.number]);
     // Add 8 MB of random data.
     let put = etcdctl(&e1, "put /big/$key");

@@ -54,7 +54,8 @@ fn a_ban_holds(firewall: &str) {
     }
 
     // `apply` leaves that ban in force although it covers a node, and `check` reports it.
-    run_apply(&cp1, "").exits(0).prints("That rule bans an address");
+    let no_options = "";
+    run_apply(&cp1, no_options).exits(0).prints("That rule bans an address");
     assert!(!w1.reaches(&cp1, API_SERVER_PORT));
     assert!(!cp1.apply().changed);
     cp1.check(RULE_CHECKS).assert_finding(

@@ -2,7 +2,7 @@
 //! live one, or the one for the next boot.
 //!
 //! Rules that are obsolete or in the wrong place are disabled in a copy of the ruleset. A simulation on that copy then
-//! shows which rules have to be added.
+//! *chooses* the rules that have to be added for the cluster's traffic to get through.
 //!
 //! A rule is *obsolete* if the bundle does not need it any more. A *ban* is a rule of the administrator's that blocks a
 //! host by its address, and joinwright's rules must not bypass it.
@@ -93,8 +93,8 @@ impl EditPlanner<'_> {
         let added: BTreeSet<_> = chosen.difference(&untouched).cloned().collect();
         let mut removed: BTreeSet<_> = misplaced.union(&obsolete).cloned().collect();
         removed.retain(|placed| !untouched.contains(placed));
-        // A rule that was put first without checking the bans, but bypasses none, is removed only if an added rule
-        // takes its place.
+        // Some rules were put first without checking the bans. Unless such a rule is misplaced or obsolete, it is
+        // removed only if an added rule takes its place.
         for old in placed_without_ban_check {
             if added.iter().any(|new| new.rule.overlaps(&old.rule)) {
                 removed.insert(old);

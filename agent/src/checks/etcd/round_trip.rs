@@ -12,8 +12,8 @@ pub const CHECK: Check = Check {
           times that. With a longer round trip, heartbeats arrive late, which can cause needless elections. Each \
           member measures its round trips to the others. This check warns if a median exceeds the heartbeat interval \
           of this host's member, which is 100 ms by default.",
-    fix: "Move the members closer together, or raise `heartbeat-interval` and `election-timeout` to the same values on all \
-          of them.",
+    fix: "Move the members closer together, or raise `heartbeat-interval` and `election-timeout` to the same values on \
+          all of them.",
     preconditions: &[Precondition::Etcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
@@ -88,7 +88,10 @@ mod tests {
     use crate::etcd::metrics::Histogram;
 
     /// Evaluates the check for ten round trips from cp1 to `target_id`, of which `fast_trips` are fast.
+    ///
+    /// The members cp1 and cp2 have the ids 11 and 12, which messages show in hexadecimal as `b` and `c`.
     fn check_with(target_id: u64, fast_trips: f64) -> FactResult<Verdict> {
+        // Each bucket is an upper bound in seconds, and a cumulative count.
         let histogram = Histogram(vec![(0.0064, fast_trips), (0.1024, fast_trips), (0.2048, 10.0)]);
         let reply = edit_metrics(healthy_reply(11, &voters(2)), |metrics| {
             metrics.round_trip_times = [(Id(target_id), histogram)].into()

@@ -227,6 +227,7 @@ impl Connection {
 
         if should_ask_workers && state.kubernetes == Membership::Empty && plan.node.roles.has(Role::ControlPlane) {
             let worker_replies = membership_query::ask_workers(&self.server.tls, plan).await;
+            // A veto is the reason why a worker's reply forbids initialising a new etcd cluster.
             state.reported_by_worker = worker_replies
                 .iter()
                 .find_map(|reply| reply.veto_against(InitTarget::Etcd));

@@ -1,4 +1,4 @@
-//! Finds the administrator's bans on required traffic, and keeps joinwright's rules from bypassing them.
+//! Finds the administrator's bans on traffic that the cluster needs, and keeps joinwright's rules from bypassing them.
 //!
 //! A ban drops packets because of the other host's address. A default deny, such as a chain's policy, drops whatever no
 //! rule has accepted. A flow is a set of connections that take the same path through the host.
@@ -35,6 +35,7 @@ impl RequiredTraffic {
         }
         let denied_by_default = all_blocked_packets(blocked_sets.iter().filter(|blocked| !blocked.is_ban), budget)?;
         let mut bans = self.bans_on_flow(flow, ruleset, budget)?;
+        // Leave out a ban if a rule whose effect is unknown may let its packets through.
         bans.retain(|ban| ban.uncertain_rule.is_none());
         let banned = all_blocked_packets(&bans, budget)?;
 
@@ -87,8 +88,8 @@ impl RequiredTraffic {
 
     /// Splits `rule` into rules that leave out the addresses of `banned`.
     ///
-    /// If that takes more than `MAX_SPLIT_RULES`, it covers only the present nodes. If that still takes too many, it
-    /// returns no rules.
+    /// If that takes more than `MAX_SPLIT_RULES`, it covers only the nodes' own addresses, not their whole subnets. If
+    /// that still takes too many, it returns no rules.
     pub fn split_around_bans(
         &self,
         rule: &TrafficRule,
@@ -164,6 +165,7 @@ impl RequiredTraffic {
         let mut bans = Vec::new();
         for mut ban in input_bans {
             let packets = from_fully_banned_clients.intersection(&all_packets_of_clients_in(&ban.packets), budget)?;
+            // A batch has the consecutive rules that were evaluated together as this one ban.
             if let Some(batch) = &mut ban.batch {
                 *batch = batch.iter().map(widen_to_clients).collect();
             }
