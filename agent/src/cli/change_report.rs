@@ -13,6 +13,7 @@ use crate::apply::change_set::ChangeSet;
 struct ChangeReport<'a> {
     changed: bool,
     changes: &'a [String],
+    /// Remarks for the user, such as what is left to do by hand.
     notes: &'a [String],
     /// Only a dry run has a diff.
     #[serde(skip_serializing_if = "Option::is_none")]

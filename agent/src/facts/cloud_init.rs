@@ -39,7 +39,8 @@ impl CloudInit {
         }
     }
 
-    /// Whether cloud-init may rename the host, whose name is `name`.
+    /// Whether cloud-init may rename the host, whose name is `name`. If cloud-init set that name itself, it is assumed
+    /// to keep it.
     pub fn may_rename(&self, name: &str) -> bool {
         let previous_name = self.previous_name.as_ref();
         let has_set_this_name = previous_name.is_some_and(|previous| previous.eq_ignore_ascii_case(name));

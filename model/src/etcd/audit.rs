@@ -89,7 +89,7 @@ impl EtcdConfig {
 
     fn check_client_urls_are_advertised(&self) -> Option<ConfigProblem> {
         let listen_urls = self.get("listen-client-urls")?;
-        // The file that could not be read may set the missing URLs.
+        // If one of etcd's settings files could not be read, it may set the missing URLs.
         if self.get("advertise-client-urls").is_some() || self.may_have_unread_settings {
             return None;
         }
@@ -117,6 +117,7 @@ impl EtcdConfig {
                 "Write NAME=URL for each member, separated by commas, and close any open quote.",
             ));
         };
+        // A settings file that could not be read may set the name.
         if self.may_have_unread_settings && self.get("name").is_none() {
             return None;
         }
@@ -146,7 +147,7 @@ impl EtcdConfig {
         for flag in ["heartbeat-interval", "election-timeout"] {
             match self.get(flag) {
                 Some(value) => locations.push(&value.location),
-                // The file that could not be read may set this flag.
+                // A settings file that could not be read may set this flag.
                 None if self.may_have_unread_settings => return None,
                 None => {}
             }
@@ -248,7 +249,7 @@ fn is_unix_socket(url: &str) -> bool {
     url.starts_with("unix")
 }
 
-/// Whether the text has a `$(NAME)` that the kubelet fills in, so that its final value is not known.
+/// Whether the text has a `$(NAME)` that the kubelet fills in for a static pod, so its final value is not known.
 fn has_unexpanded_variable(text: &str) -> bool {
     text.contains("$(")
 }

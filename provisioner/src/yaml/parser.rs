@@ -16,7 +16,7 @@ use crate::limits::{MAX_EXPANDED_BYTES, MAX_EXPANDED_VALUES, MAX_NESTING_DEPTH};
 /// The anchor id that the parser gives to a value without an anchor.
 const NO_ANCHOR: usize = 0;
 
-/// The limit on the number of values in a large third-party file is its size in bytes divided by this.
+/// Another program's file may exceed `MAX_EXPANDED_VALUES`, if it has at least this many bytes for each value.
 const FILE_BYTES_PER_ALLOWED_VALUE: usize = 8;
 
 const EMPTY_COLLECTION_SIZE: ExpandedSize = ExpandedSize {
@@ -167,8 +167,8 @@ impl TreeBuilder {
         };
         self.count_against_limits(size)?;
 
-        // Reject `<missing>` here as well as in `read_scalar`, because the user's kubeadm settings never reach that
-        // function.
+        // `read_scalar` rejects the placeholder `<missing>` too, but only in typed fields. The user's kubeadm settings
+        // never reach that function, so the placeholder is also rejected here.
         if !self.is_third_party
             && let Err(invalid) = reject_placeholder(&text)
         {

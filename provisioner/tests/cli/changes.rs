@@ -1,7 +1,8 @@
 //! Tests the warnings and errors for edits that cannot be made to a running cluster.
 //!
-//! `render` records such settings in the lock file, `cluster.lock`. A *locked* setting can never change, so an edit
-//! is an error. For the other settings it is a warning, because only the nodes that have already joined refuse it.
+//! `render` records such *immutable* settings in the lock file, `cluster.lock`. Some of them are *locked*: they can
+//! never change, so an edit is an error. Editing one of the others gives a warning, because only the nodes that have
+//! already joined refuse the new value.
 
 use std::fs;
 
@@ -66,7 +67,9 @@ fn with_stacked_etcd(fields: &str) -> String {
     with_cluster_configuration(&stacked_cluster(), &format!("etcd: {{local: {{{fields}}}}}"))
 }
 
-/// At least one edit for each immutable setting.
+/// At least one edit for each immutable setting that is not locked.
+///
+/// `edited_cluster(from, to)` replaces text in [`CLUSTER`], where cp3's address ends in `.13` and w1's in `100.21`.
 #[rustfmt::skip]
 fn refused_edits() -> Vec<RefusedEdit> {
     let edit = RefusedEdit::new;

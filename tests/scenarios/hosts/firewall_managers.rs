@@ -1,7 +1,8 @@
 //! Tests that `apply` opens the required ports in firewalld, ufw, nftables and iptables, and that `rollback` undoes it.
 //!
 //! Rules are *live* if they are in the kernel now, and *saved* if they are loaded at boot. A *ban* is an
-//! administrator's rule that drops packets because of the remote address.
+//! administrator's rule that drops packets because of the remote address. The number in `lab.boot("cp1", 11)` is
+//! the last byte of the host's address, 10.77.0.11.
 
 use joinwright_model::report::Status::{Fail, Pass, Warn};
 use joinwright_tests::{Host, Lab};
@@ -108,7 +109,7 @@ fn open_and_roll_back(firewall: &str) {
 fn interrupt_apply_before_it_records_its_rules(host: &Host<'_>) {
     let dry_run = run_apply(host, "--dry-run -o json").json();
     let change_count = dry_run["changes"].as_array().unwrap().len();
-    // The last two changes record the rules, and then the installed bundle.
+    // The last two changes write firewall.json and then record which bundle is installed.
     let changes_before_kill = change_count - 2;
     kill_at_step(host, &format!("apply {}", host.bundle()), changes_before_kill);
 }

@@ -2,6 +2,8 @@
 //!
 //! Each `apply` that changes the host writes an undo log, from which `rollback` restores the earlier state. The log has
 //! a copy of each file that was replaced.
+//!
+//! The number after a host's name, as in `lab.boot("cp1", 11)`, is the last byte of its address.
 
 use joinwright_tests::{Host, Lab, cluster_file};
 

@@ -1,4 +1,4 @@
-//! Finds the rules to add by adding them to a copy of the ruleset, until the required traffic gets through.
+//! Works out which firewall rules to add, by trying them in a copy of the ruleset until the cluster's traffic passes.
 //!
 //! The copy is evaluated again after each addition, because packets that get past one chain may be stopped by the next.
 //! No added rule may bypass a *ban*: a rule of the administrator's that blocks a host by its address.
@@ -28,10 +28,10 @@ pub struct Simulation<'a> {
     facts: &'a Facts,
     /// The ruleset stays borrowed until the first rule is added.
     ruleset: Cow<'a, Ruleset>,
-    /// The rules to add, keyed by the rule without its position. So if a rule turns out to be needed earlier in its
-    /// chain, the new position replaces the old.
+    /// The rules to add. Each key is its value with the position removed, so that choosing the same rule again, earlier
+    /// in its chain, replaces the first choice.
     chosen: BTreeMap<PlacedRule, PlacedRule>,
-    /// One note for each rule that still blocks some of the traffic.
+    /// One message to the user for each rule that still blocks some of the traffic.
     pub notes: Vec<String>,
 }
 
@@ -110,9 +110,10 @@ impl<'a> Simulation<'a> {
         let mut rules_by_point = BTreeMap::<InsertionPoint, Vec<TrafficRule>>::new();
         let mut fix = None;
         for &remote in &blocking.remotes {
+            // `remote` is a range of other hosts' addresses, and `phase` says which packet of a connection to allow.
             let rule = traffic.allow_rule_for(remote, blocked.phase);
-            // Choosing a fix reads the saved files. Without firewalld or ufw, the fix is the same for every address, so
-            // it is reused.
+            // Choosing a fix reads the firewall's config files. Without firewalld or ufw, the fix is the same for every
+            // address, so it is reused.
             if fix.is_none()
                 || !matches!(
                     self.ruleset.manager_of_blocking_rule(blocked),
@@ -125,7 +126,8 @@ impl<'a> Simulation<'a> {
             match fix.clone() {
                 Some(FirewallFix::InsertRule(point)) => rules_by_point.entry(point).or_default().push(rule),
                 Some(FirewallFix::TrustPods(rules)) if rules.iter().any(|placed| !tried.contains(placed)) => {
-                    // The zone `trusted` accepts everything, which is like an accept at the start of the base chain.
+                    // These rules put the pod subnet into firewalld's zone `trusted`, which accepts everything. The
+                    // copy models that as an accept at the start of the base chain.
                     self.chain_rules_mut(blocked.blocked_by.table, blocked.base_chain)
                         .insert(0, rule.to_ruleset_rule());
                     self.record_as_chosen(rules, tried);
@@ -228,8 +230,8 @@ pub fn definitely_blocking_rules(
     ruleset: &Ruleset,
     traffic: &RequiredTraffic,
 ) -> FactResult<Vec<BlockingRule>> {
-    // Only `Facts::blocking_rules` allows for the accept rules that the CNI will add. With ufw they are ignored,
-    // because its administrator expects to see forwarding allowed in ufw itself.
+    // `facts.blocking_rules` assumes that the CNI will add its own accept rules, and `traffic.blocking_rules` does not.
+    // With ufw they are not relied on, because its administrator expects to see forwarding allowed in ufw itself.
     let mut blocking_rules = if ruleset.tables.iter().any(ufw::is_enabled_in) {
         traffic.blocking_rules(ruleset).map_err(FactError::new)?
     } else {

@@ -58,7 +58,8 @@ fn uses_default_flannel_subnet_file(config: &Json) -> bool {
 
 /// Evaluates the check when /etc/cni/net.d has no config.
 fn check_without_config(facts: &Facts) -> FactResult<Verdict> {
-    if matches!(facts.own_node(), Ok(Ok(Some(node))) if node.ready) {
+    let is_node_ready = matches!(facts.own_node(), Ok(Ok(Some(node))) if node.ready);
+    if is_node_ready {
         return Ok(Verdict::skip(
             "the Node is Ready, so the container runtime has its CNI config in another directory",
         ));
@@ -81,7 +82,7 @@ fn check_without_config(facts: &Facts) -> FactResult<Verdict> {
 /// Whether the host has a pod's network interface, which shows that a plugin has run. A tunnel's interface does not
 /// count, as it may be left from an earlier cluster.
 fn has_pod_interface(links: &Links) -> bool {
-    // Other programs create veth interfaces too, so they count only beside Flannel's bridge.
+    // Other programs create veth interfaces too, so they count only if Flannel's bridge, cni0, exists.
     let has_cni_bridge = links.addresses.iter().any(|address| address.interface == "cni0");
     links.interfaces.iter().any(|name| {
         let may_be_calico_or_cilium = name.starts_with("cal") || name.starts_with("lxc");
@@ -112,6 +113,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::post_join::CniFiles;
 
+    /// Runs the check on a joined worker. Each of `addresses` is an interface's name, a space, and its address.
     fn check_with(config: Option<&str>, has_flannel_subnet: bool, addresses: &[&str]) -> FactResult<Verdict> {
         let files = CniFiles {
             config: config.map(|text| TextFile::new("/c", text)),

@@ -13,7 +13,7 @@ pub const UDP_HEADER_BYTES: u32 = 8;
 
 /// The start of each test datagram's payload. It is followed by the nonce, the random bytes that identify the test.
 ///
-/// It is a VXLAN header for a network that nobody uses, so that a running tunnel drops the datagram silently.
+/// The prefix is a VXLAN header for a network that nobody uses, so that a running tunnel drops the datagram silently.
 pub const PAYLOAD_PREFIX: [u8; 8] = [0x08, 0, 0, 0, 0xff, 0xff, 0xfe, 0];
 
 /// The classic BPF instruction that ends a filter. Its operand is the number of bytes of the packet to keep.
@@ -40,6 +40,7 @@ pub fn protocol_and_port(probe: Probe) -> (u8, Option<u16>) {
     match probe.traffic.protocols_and_ports().first() {
         Some(&(protocol, Some((first_port, _)))) => (protocol, Some(first_port)),
         Some(&(protocol, None)) => (protocol, None),
+        // This cannot happen, because all traffic has at least one protocol.
         None => (0, None),
     }
 }

@@ -20,7 +20,8 @@ pub struct Service<'a> {
     pub settings: Vec<Setting>,
     /// The environment variables, from `Environment=` and `EnvironmentFile=`.
     pub variables: Vec<Setting>,
-    /// The words of `ExecStart=`, with variables expanded. A variable that a missing file may set is `UNKNOWN_VALUE`.
+    /// The words of `ExecStart=`, with variables expanded. A variable expands to `UNKNOWN_VALUE` if its value may be in
+    /// an environment file that was not imported.
     pub command: Vec<LocatedText>,
     /// The files that were not imported: environment files, or the unit itself if there are only drop-ins.
     pub missing_files: Vec<String>,
@@ -51,9 +52,9 @@ type UnitFiles<'a> = BTreeMap<&'a str, &'a InputFile>;
 /// The key of the unit file itself in `UnitFiles`. It is empty so that it sorts before the drop-ins.
 const UNIT_FILE: &str = "";
 
-/// Returns the services in one folder whose name or command mentions etcd or the API server.
+/// Loads the services from one imported folder, keeping those whose name or command mentions etcd or the API server.
 ///
-/// The environment files that they read are marked as used in `lookup`.
+/// `lookup` finds their environment files among the imported files, and marks them as used. Problems go to `findings`.
 pub fn load_services<'a>(
     folder_files: &[DetectedFile<'a>],
     lookup: &mut FileLookup<'_>,
@@ -201,6 +202,7 @@ fn report_missing_files(
 ) {
     let has_no_arguments = command.len() < 2;
     let has_unknown_variable = command.iter().any(|word| word.text.contains(UNKNOWN_VALUE));
+    // `is_named_by_user`: the user passed this unit file to `import` directly, rather than a folder that contains it.
     let needs_optional_files = (has_no_arguments && unit.is_named_by_user) || has_unknown_variable;
 
     for line in missing {
