@@ -23,6 +23,8 @@ use crate::retry::{Retry, RetryError};
 const DELETE_NODE_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Adds the removal of this host's etcd member and Node to `plan`, or a note that says why they stay.
+///
+/// `facts` reads the host's actual state, and `facts.expected` says what the host should be.
 pub fn plan_leaving(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
     let expected = &facts.expected;
     let name = &expected.name;
@@ -149,6 +151,7 @@ fn delete_node(facts: &Facts) -> Result<ChangeOutcome> {
             .expected
             .control_plane_agents()?
             .request(DELETE_NODE_ROUTE, &machine_id)?;
+        // The `bool` says whether there was a Node to delete.
         lease_observer.granted_unless_name_in_use::<bool>(name, replies)
     });
 

@@ -32,7 +32,8 @@ pub fn run(Arguments { file, output }: &Arguments) -> Result<Exit> {
         file.symlink_metadata().is_err(),
         "{name} exists already, and is left as it is. Name another file."
     );
-    durable::write(file, STARTER.as_bytes(), FileMode::PUBLIC, None)?;
+    let default_owner = None;
+    durable::write(file, STARTER.as_bytes(), FileMode::PUBLIC, default_owner)?;
 
     let json = json!({"changed": true, "file": name});
     let text = format!("Wrote {name}. Put your nodes in it, then run `joinwright render {name}`.\n");
@@ -42,7 +43,7 @@ pub fn run(Arguments { file, output }: &Arguments) -> Result<Exit> {
 
 /// Whether the nodes still have the example addresses that `init` wrote.
 pub fn has_example_addresses(cluster: &Cluster) -> bool {
-    let (Some(starter), _) = Cluster::read(STARTER.as_bytes()) else {
+    let (Some(starter), _problems) = Cluster::read(STARTER.as_bytes()) else {
         return false;
     };
     let example_addresses = starter.nodes.iter().map(|node| &node.identity.addresses);

@@ -7,16 +7,22 @@ use joinwright_tests::five_nodes::{
 };
 use joinwright_tests::{Host, Lab, in_parallel};
 
+/// A host's number is the last octet of its address.
+const LOAD_BALANCER_NUMBER: u8 = 10;
+const CONTROL_PLANE_NUMBERS: [u8; 3] = [11, 12, 13];
+
 /// Held by the test that is using the cluster.
 static CLUSTER_LOCK: Mutex<()> = Mutex::new(());
 
-/// The cluster, which the first test to need it sets up. All five hosts run `bootstrap` at the same time.
+/// The network of simulated hosts that runs the cluster. The first test to need it sets it up, by running `bootstrap`
+/// on all five hosts at the same time.
 static LAB: LazyLock<Lab> = LazyLock::new(|| {
     let lab = Lab::with_cluster_file(&original_file());
-    let admin = lab.boot_load_balancer(&[11, 12, 13]);
+    let admin = lab.boot_load_balancer(&CONTROL_PLANE_NUMBERS);
     let hosts = boot_five_nodes(&lab);
     in_parallel(&hosts, |host| {
-        host.bootstrap("")
+        let no_extra_arguments = "";
+        host.bootstrap(no_extra_arguments)
             .exits(0)
             .prints(" has joined.")
             .prints("with the pod subnet 10.244.0.0/16");
@@ -27,7 +33,8 @@ static LAB: LazyLock<Lab> = LazyLock::new(|| {
 
 /// Returns the cluster file with which the cluster is set up.
 pub fn original_file() -> String {
-    five_node_cluster_file(STACKED, &[])
+    let no_extra_nodes = [];
+    five_node_cluster_file(STACKED, &no_extra_nodes)
 }
 
 /// One test's exclusive use of the cluster.
@@ -46,7 +53,7 @@ impl Cluster {
         let guard = CLUSTER_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
         Self {
             lab: &LAB,
-            admin: LAB.host("lb", 10),
+            admin: LAB.host("lb", LOAD_BALANCER_NUMBER),
             hosts: FIVE_NODES.map(|(name, number)| LAB.host(name, number)),
             _guard: guard,
         }

@@ -63,7 +63,7 @@ fn required_keys(facts: &Facts, interface: Option<&str>) -> Vec<String> {
     keys
 }
 
-/// Returns the lines to comment out, so that all `keys` are on both after a boot and after `sysctl --system`.
+/// Returns the lines to comment out, so that neither a boot nor `sysctl --system` leaves any of `keys` off.
 ///
 /// Removing one line may uncover another, so the files are evaluated again after each. A line that is not safe to
 /// remove gets a note instead.
@@ -93,7 +93,7 @@ fn find_overriding_lines(
 
 /// Returns a line that turns one of `keys` off and is not in `uneditable_lines`.
 ///
-/// Failing that, it returns a line that overrides a key with an invalid value, so that the key is never turned on.
+/// If there is none, it returns a line whose invalid value overrides a valid one, and so keeps a key from turning on.
 fn next_overriding_line(
     sources: &SysctlConfig,
     keys: &[String],

@@ -20,7 +20,8 @@ use crate::peer::identity::PeerIdentity;
 
 const BIND_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a connection may last. This also limits the packet captures for network probes, which end with it.
+/// How long a connection may last. A packet capture that another agent requests ends with its connection, so this
+/// limits captures too.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECTION_LIMITS: ConnectionLimits = ConnectionLimits {
     total: 128,

@@ -1,10 +1,10 @@
 //! Removes etcd members: either a member that the user names, or the members that are provably gone.
 //!
-//! A member is provably gone if no voter hears from it and its host reports that it lacks the member's data. `liveness`
-//! has the exact rules.
+//! A member is provably gone if no voter hears from it and its host reports that it lacks the member's data. The module
+//! `liveness` has the exact rules.
 //!
 //! A removal takes the cluster-wide lock on membership changes, and saves a snapshot. Just before each request to etcd,
-//! it queries the cluster again and repeats the decisions of `liveness` and `removal_decision`.
+//! it queries the cluster again and checks that the removal is still safe.
 
 use std::collections::BTreeMap;
 use std::thread::sleep;
@@ -291,8 +291,9 @@ impl<'a> MemberRemover<'a> {
 
     /// Moves the leadership from the member that is to be removed to the live voter with the least lag.
     ///
-    /// The reads of the next attempt then prove that the remaining voters reach each other without the old leader.
-    /// Returns the error to show if this turns out to be the last attempt.
+    /// The next attempt's queries then prove that the remaining voters reach each other without the old leader.
+    ///
+    /// Returns a reason to retry, even after a successful transfer. It becomes the error if no time is left to retry.
     fn transfer_leadership(&self, status: &ClusterStatus, leader: &MemberStatus) -> Result<String> {
         let successor = status
             .live_voters()

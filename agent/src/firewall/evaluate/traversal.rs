@@ -2,6 +2,9 @@
 //!
 //! For each drop, it records whether a ban or a default deny caused it. A ban drops packets because of the other host's
 //! address. A default deny, such as a chain's policy, drops whatever no rule has accepted.
+//!
+//! Packets travel in groups: a `PacketGroup` holds those that the rules have treated alike so far. The `budget` limits
+//! the number of evaluation steps, and exceeding it gives `RulesetTooComplex`.
 
 use std::collections::HashMap;
 use std::mem;
@@ -45,7 +48,7 @@ pub struct Traversal<'a> {
     base_chain: usize,
     matcher: Matcher<'a>,
     mode: EvaluationMode,
-    /// Receives the packets that are dropped, rejected or diverted.
+    /// Receives the packets that are dropped, rejected or diverted (as by DNAT or NFQUEUE).
     blocked_sets: &'a mut Vec<BlockedPackets>,
     accepted: Vec<PacketGroup>,
     /// Packets that left the base chain before its end and so go to its policy, each with the rule at which they left.
@@ -445,7 +448,7 @@ impl<'a> Traversal<'a> {
         let is_ban = if self.is_within_ban {
             true
         } else if is_at_zone_target && let Some(zone_chain) = group.zone_chain {
-            // A zone's target is its final verdict. It is only a ban if the zone is a blocklist.
+            // A firewalld zone's target is its final verdict. It is only a ban if the zone is a blocklist.
             rule.by_remote_address && self.is_blocklist(zone_chain)?
         } else {
             rule.by_remote_address

@@ -199,7 +199,8 @@ mod tests {
     /// Connects from the address 127.0.0.`last_octet`.
     async fn connect_from(last_octet: u8, server: SocketAddr) -> TcpStream {
         let source = IpAddr::from([127, 0, 0, last_octet]);
-        tcp::connect(Some(source), server, None).await.unwrap()
+        let default_segment_size = None;
+        tcp::connect(Some(source), server, default_segment_size).await.unwrap()
     }
 
     async fn is_echoed(stream: &mut TcpStream, byte: u8) -> bool {

@@ -29,6 +29,8 @@ pub struct SysctlValues {
 
 impl SysctlValues {
     /// Returns the kernel's defaults: forwarding is off, and bridged traffic is filtered.
+    ///
+    /// `interface` is the network interface whose own IPv4 forwarding key is modelled too.
     pub(super) fn kernel_defaults(interface: Option<&str>) -> Self {
         let mut by_key = BTreeMap::new();
         for &family in Family::ALL {
@@ -87,6 +89,7 @@ impl SysctlValues {
     /// Writes each line to the keys below `prefix` that it matches. Patterns do not match `explicit_keys`.
     fn write_lines(&mut self, lines: &[SysctlLine], prefix: &str, explicit_keys: &BTreeSet<&str>) {
         let mut keys: Vec<_> = self.by_key.keys().cloned().collect();
+        // This key is another name for `IP_FORWARD`, so it has no entry of its own.
         keys.push(IPV4_ALL_FORWARDING.to_owned());
         keys.retain(|key| key.starts_with(prefix));
 

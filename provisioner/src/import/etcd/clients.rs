@@ -71,6 +71,8 @@ pub fn check_endpoints(client: &EtcdClient, member_hosts: &BTreeSet<HostIndex>, 
 /// Records the client's endpoints as those of an external etcd. Call it if no member's files were imported.
 ///
 /// Calico is skipped, because it may have an etcd of its own. A client with only local endpoints is skipped too.
+///
+/// `cluster` collects candidate values for the cluster file's keys. A fallback is used only if a key gets no other.
 pub fn record_external_etcd(client: &EtcdClient, cluster: &mut Candidates) {
     let has_remote_endpoint = client.urls.iter().any(|url| non_local_host_in_url(url).is_some());
     if client.name.contains("Calico") || !has_remote_endpoint {

@@ -1,5 +1,5 @@
-//! Works out which keys of the cluster file caused the differences between a node's old and new plan, which is the
-//! node's settings in node.json.
+//! Works out which keys of the cluster file caused the differences between a node's old and new plan. A plan is the
+//! node's settings, as stored in its bundle's node.json (`MANIFEST_FILE`).
 //!
 //! For each difference that a key explains, the key is recorded, and the new value is copied into a clone of the old
 //! plan. If that clone still differs from the new plan at the end, node.json is listed as a changed file. So a field
@@ -18,7 +18,7 @@ const EXTRA_PORTS: &str = "firewall.extraPorts";
 const CLUSTER_CONFIGURATION: &str = "kubeadm.clusterConfiguration";
 /// The settings for which the plan may hold only a digest (a short hash). The summary names them without their values.
 const DIGEST_ONLY_SETTINGS: [&str; 4] = ["kubernetes.extraSANs", "etcd.token", "etcd.settings", "etcd.endpoints"];
-/// The other digests whose changes are accounted for.
+/// The other digests that this module knows. A change in any digest outside these two lists stays unexplained.
 const OTHER_EXPLAINED_DIGESTS: [&str; 4] = [EXTRA_PORTS, CLUSTER_CONFIGURATION, "kubeadm", "etcd.version"];
 
 /// Records the changed settings in `changes`, which must already hold the settings that were found by comparing the
@@ -37,7 +37,7 @@ pub fn explain_differences(old: &Plan, new: &Plan, node_list_changed: bool, chan
     comparison.explain_extra_ports();
 
     // These fields are compared only if the IP families and etcd's mode are unchanged, because many default values
-    // depend on those two. Neither can change once `cluster.lock` records them.
+    // depend on those two. Neither can change once a render has recorded them in the lock file, `cluster.lock`.
     let same_families = old.network.service_subnets.families() == new.network.service_subnets.families();
     if same_families && old.etcd.mode == new.etcd.mode {
         comparison.explain_network();
@@ -308,8 +308,8 @@ fn may_have_default_endpoint(plan: &Plan) -> bool {
     nodes.any(|node| node.roles.has(Role::ControlPlane) && Some(node.addresses.primary()) == address)
 }
 
-/// Whether two lists have the same etcd members. The field `initial` is ignored, because it comes from `cluster.lock`
-/// and not from the cluster file.
+/// Whether two lists have the same etcd members. The field `initial` (whether a member is one of those that start
+/// the etcd cluster) is ignored, because it comes from `cluster.lock` and not from the cluster file.
 fn have_same_names_and_urls(old: &[EtcdMember], new: &[EtcdMember]) -> bool {
     let is_same = |(old, new): (&EtcdMember, &EtcdMember)| {
         old.name == new.name && old.node == new.node && old.peer_url == new.peer_url
