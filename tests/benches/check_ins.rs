@@ -28,7 +28,8 @@ pub fn measure() {
         lab.write(&format!("requests/{index}"), batch.join("next\n"));
     }
 
-    let host = lab.boot("cp1", 11);
+    let last_address_byte = 11;
+    let host = lab.boot("cp1", last_address_byte);
     // The route makes every worker's address local, so that curl can send from it.
     host.sh("ip route add local 172.16.0.0/16 dev lo");
     host.apply();

@@ -8,6 +8,8 @@ use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_
 
 /// The last byte of each control plane's address. Each of these hosts runs an etcd member.
 const MEMBERS: [u8; 3] = [11, 12, 13];
+/// No flags for the `joinwright-agent check` that runs before and after kubeadm.
+const ALL_CHECKS: &str = "";
 
 #[test]
 fn a_cluster_forms_and_outlives_any_one_member() {
@@ -22,6 +24,7 @@ fn a_cluster_forms_and_outlives_any_one_member() {
         ("w1", 21, worker),
     ];
     let lab = Lab::with_cluster_file(&with_bootstrap_token(&cluster_file(&nodes)));
+    // The load balancer's host is also where kubectl runs.
     let admin = lab.boot_load_balancer(&MEMBERS);
     let [cp1, cp2, cp3, w1] = nodes.map(|(name, number, _)| lab.boot(name, number));
     move_default_route_to_another_interface(&w1);
@@ -34,10 +37,10 @@ fn a_cluster_forms_and_outlives_any_one_member() {
     }
     etcd_starts_as_the_check_advises([&cp1, &cp2, &cp3]);
 
-    cp1.kubeadm_init("");
-    cp2.kubeadm_join("");
-    cp3.kubeadm_join("");
-    w1.kubeadm_join("");
+    cp1.kubeadm_init(ALL_CHECKS);
+    cp2.kubeadm_join(ALL_CHECKS);
+    cp3.kubeadm_join(ALL_CHECKS);
+    w1.kubeadm_join(ALL_CHECKS);
     admin.set_up_pod_network(&[&cp1, &cp2, &cp3, &w1]);
     admin.assert_pods_talk(&w1, &cp2);
 
@@ -184,6 +187,6 @@ fn a_reinstalled_member_comes_back(admin: &Host<'_>, survivor: &Host<'_>, host: 
         .exits(0)
         .prints(&format!("Removed {}", host.name));
     host.agent("etcd join").exits(0);
-    host.kubeadm_join("");
+    host.kubeadm_join(ALL_CHECKS);
     writer.assert_nothing_is_lost();
 }

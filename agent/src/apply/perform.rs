@@ -100,7 +100,8 @@ fn set_up_folder(path: &Path, access: &FileAccess) -> Result<()> {
 
 fn write_executable(path: &Path, content: &[u8]) -> Result<()> {
     durable::create_folder_with_parents(parent_folder(path), FileMode::PUBLIC_FOLDER)?;
-    durable::write(path, content, FileMode(0o755), None)
+    let default_owner = None;
+    durable::write(path, content, FileMode(0o755), default_owner)
 }
 
 fn remove_folder_if_empty(path: &str) -> Result<()> {
@@ -112,7 +113,7 @@ fn remove_folder_if_empty(path: &str) -> Result<()> {
     }
 }
 
-/// Sets a sysctl if it exists. A key from an undo log may name an interface that has been removed since.
+/// Sets a sysctl if it exists. In a rollback, the key may name an interface that has been removed since.
 fn set_sysctl(key: &str, value: &str) -> Result<()> {
     none_if_missing(fs::write(format!("/proc/sys/{key}"), value))
         .with_context(|| format!("cannot set {}", dotted_name(key)))?;

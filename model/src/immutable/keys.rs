@@ -1,7 +1,7 @@
 //! The keys and default values of the immutable settings, which cannot be changed once a node has joined.
 //!
-//! Each key is the setting's path in the cluster file. Keys and values are stored in bundles and in the lock file, and
-//! agents exchange them, so their spelling must not change.
+//! Each key is the setting's path in the cluster file. Keys and values are stored in bundles and in `cluster.lock`
+//! (the record of earlier renders), and agents exchange them, so their spelling must not change.
 
 use std::collections::BTreeMap;
 

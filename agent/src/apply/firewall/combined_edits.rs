@@ -1,7 +1,7 @@
 //! Plans the edits to both of the host's rulesets, and combines them.
 //!
-//! The *live* rules are in force now. The *saved* rules are those that the next boot loads. A rule of joinwright's is
-//! *obsolete* if the bundle does not need it any more.
+//! The *live* rules are in force now. The *saved* or *boot* rules are those that the next boot loads. A rule of
+//! joinwright's is *obsolete* if the bundle does not need it any more.
 
 use std::collections::BTreeSet;
 

@@ -62,7 +62,7 @@ fn find_overlaps(facts: &Facts, label: &str, subnet: IpNet) -> FactResult<Vec<Ve
                 continue;
             }
             if subnets_overlap(route.destination, subnet) {
-                // A route that is wider than the subnet only warns, since just a part of it becomes unreachable.
+                // A route that is wider than the subnet only warns, since the rest of its range stays reachable.
                 let verdict = Verdict::fail_or_warn(subnet.contains(&route.destination), summary("a route"), CHECK.fix);
                 problems.push(verdict.with_evidence(format!("there is a route to {route}")));
             }

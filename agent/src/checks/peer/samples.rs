@@ -34,6 +34,7 @@ fn successful_result() -> ProbeResult {
             family: Family::V4,
         },
         source: None,
+        // UDP packets are sent without waiting for an answer.
         reachability: None,
         path_mtu: 1500,
         largest_packet: 1500,

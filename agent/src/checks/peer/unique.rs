@@ -1,7 +1,7 @@
 //! Checks that no other machine in the cluster is a clone of this one.
 //!
 //! Each agent reports its host's identifiers to the control planes' agents. Their reply (`CheckInReply`) lists any
-//! other machine that has the same.
+//! other machine that shares one of them.
 
 use std::collections::BTreeMap;
 
@@ -123,7 +123,7 @@ fn advice_for_identifier(identifier: SharedIdentifier) -> &'static str {
 /// Gives an `unknown` unless a control plane has compared this host with every node. After the join, the nodes that
 /// have not reported to that control plane are ignored.
 fn check_all_nodes_were_compared(expected: &ExpectedState, replies: &[&CheckInReply]) -> Option<Verdict> {
-    // Each control plane lists the nodes that have not reported to it. The shortest list counts.
+    // In `absent`, each control plane lists the nodes that have not reported to it. The shortest list counts.
     let Some(unreported) = replies
         .iter()
         .filter_map(|reply| reply.absent.as_ref())

@@ -286,7 +286,7 @@ impl IptablesChain<'_> {
 
         let earlier_lines = &lines[..index.unwrap_or(lines.len())];
         let earlier_copies = earlier_lines.iter().filter(|line| self.is_copy(line, rule)).count();
-        // iptables deletes the earliest copy, which would be the new one. So here the old copies have to go first.
+        // iptables deletes the earliest copy. If none precedes `index`, that would be the new one, so delete first.
         if earlier_copies == 0 {
             self.delete_all_copies(rule)?;
             return self.insert(rule, index);

@@ -2,6 +2,8 @@
 //!
 //! First this agent checks in, which means that it sends its host's ids to the peer. Then it sends and watches for
 //! probes, the test packets for each port that the cluster needs. It also tests TCP with full-size packets.
+//!
+//! A *path* is one port or IP protocol, over one IP family, in one direction.
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -216,8 +218,8 @@ impl ProbeAttempts {
 /// Whether a path lost packets and should be tried again. That excludes a TCP connection attempt, in which the kernel
 /// has already resent the SYN.
 fn needs_resending(path: &PathResult) -> bool {
-    path.sender_report.reachability.is_none()
-        && matches!(path.status, PathStatus::Filtered(_) | PathStatus::SizeLimited(_))
+    let was_sent_without_waiting = path.sender_report.reachability.is_none();
+    was_sent_without_waiting && matches!(path.status, PathStatus::Filtered(_) | PathStatus::SizeLimited(_))
 }
 
 /// Returns the report for a probe that the sender left out.
