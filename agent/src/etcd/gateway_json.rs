@@ -5,7 +5,8 @@ use serde::{Deserialize, Deserializer};
 
 use super::id::Id;
 
-/// Deserialises a 64-bit number. The gateway writes it as a decimal string, but etcd's peer port as a JSON number.
+/// Deserialises a 64-bit number. It is a decimal string in the gateway's replies, and a JSON number in the replies
+/// from etcd's peer port.
 pub fn deserialize_u64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     let value = serde_json::Value::deserialize(deserializer)?;
     value

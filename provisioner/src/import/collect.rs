@@ -230,7 +230,7 @@ fn may_be_node_list(path: &Path) -> bool {
     extension == "json" || extension == "yaml" || extension == "yml"
 }
 
-/// Whether the file is larger than any program's configuration, so that skipping it needs no finding.
+/// Whether the file is larger than any program's configuration, so that it can be skipped without an error message.
 fn is_too_large_for_settings(path: &Path) -> bool {
     let is_large = path
         .metadata()

@@ -2,6 +2,8 @@
 //!
 //! To adopt it, `joinwright import` turns the host's files into a cluster file. `render` makes the host's config files
 //! (its *bundle*) from that, and the agent's `apply` installs them.
+//!
+//! The member runs on the test host e1. The helpers take `11` for its address, 10.77.0.11.
 
 use joinwright_tests::{CommandOutput, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file};
 

@@ -2,6 +2,7 @@
 //!
 //! `apply` installs a node's bundle: the files that `joinwright render` makes for it. A *live value* is a setting of
 //! the running system, such as a sysctl. `dump_state` lists every file and live value that `apply` might touch.
+//! `lab.boot(name, N)` starts a test host at 10.77.0.N.
 
 use joinwright_tests::Host;
 

@@ -97,6 +97,7 @@ mod tests {
     use crate::etcd::Id;
     use crate::etcd::fixtures::*;
 
+    /// Runs the check on a reply from cp1 (member id 11). The only other member is cp2 (id 12, or `c` in hex).
     fn check_with_alarms(alarms: Option<Vec<Alarm>>) -> FactResult<Verdict> {
         let replies = vec![edit_status(healthy_reply(11, &voters(2)), |status| {
             status.alarms = alarms

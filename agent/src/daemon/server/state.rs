@@ -27,6 +27,7 @@ pub struct ServerState {
     pub(super) mode: ServerMode,
     /// The times in the peer registry count from here.
     pub(super) started_at: Instant,
+    /// When each Node's lease was last seen to be renewed.
     pub(super) leases: LeaseTracker,
     /// The latest report of the checks.
     pub reports: ReportCache,
@@ -36,10 +37,11 @@ pub struct ServerState {
 /// The part of the state that is guarded by one lock.
 #[derive(Default)]
 pub struct MutableState {
-    /// The hosts that have checked in here, which means that they have sent their ids to this agent.
+    /// The hosts that have checked in here, which means that they have sent this agent their identifiers, such as
+    /// the machine-id.
     pub registry: PeerRegistry,
-    /// The revoked agent keys, by the name of the node whose bundle lists them. A worker's bundle has no such list, so
-    /// a worker learns them from the control planes.
+    /// The revoked agent keys, by the name of the node whose bundle lists them. An agent key identifies an agent to the
+    /// others. A worker's bundle has no such list, so a worker learns them from the control planes.
     pub revoked_keys_by_source: BTreeMap<String, BTreeSet<String>>,
     pub local_host: Option<LocalHostSnapshot>,
     /// Whether the server has bound its port.

@@ -1,8 +1,8 @@
 //! Evaluates a flow against a whole ruleset: passes its packets through every hook on their path, and through every
 //! base chain on each hook, in the kernel's order.
 //!
-//! A flow is a set of connections that take the same path through the host. Its phases are the packets that are
-//! evaluated for each connection: for TCP, the three of the handshake.
+//! A flow is a set of connections that take the same path through the host. It is evaluated in *phases*, one for
+//! each packet: the three packets of the handshake for TCP, and only the first packet for other protocols.
 
 use std::cmp::Reverse;
 use std::mem;
@@ -139,7 +139,8 @@ impl<'a> Evaluation<'a> {
         );
         let mut accepted = traversal.run(entering, policy_drops)?;
 
-        // These two fields are only valid within one base chain.
+        // Forget which firewalld zone the packets entered, and whether a rule of joinwright's accepted them. Both only
+        // hold within one base chain.
         for group in &mut accepted {
             group.zone_chain = None;
             group.accepted_by_joinwright = false;

@@ -1,7 +1,8 @@
 //! Works out which packets of a flow match the conditions of a rule, at one point on their path.
 //!
 //! A flow is a set of connections that take the same path through the host. Its packets differ in three fields: the
-//! client's address, the server's address and the server's port.
+//! client's address, the server's address and the server's port. A `PacketGroup` holds those that the rules have
+//! treated alike so far.
 
 use joinwright_model::net::Family;
 
@@ -79,6 +80,7 @@ enum Endpoint {
 /// Matches conditions against the packets of one flow in one base chain.
 pub struct Matcher<'a> {
     pub flow: &'a Flow,
+    /// Which packet of each connection is matched: the first one, the reply, or a later one.
     pub phase: FlowPhase,
     pub hook_point: HookPoint<'a>,
     /// Whether connection tracking has run before this chain.

@@ -1,5 +1,8 @@
 //! Works out the new content of the nftables and iptables files that are loaded at boot, when rules of joinwright's are
 //! added or removed. It writes nothing.
+//!
+//! Those rules are saved as lines in the administrator's files, or in joinwright's own nftables file (the *managed*
+//! file), which one of the administrator's files includes.
 
 use std::collections::BTreeSet;
 
