@@ -31,6 +31,7 @@ const NFTABLES: Backend = Backend {
 };
 
 pub fn measure() {
+    // The nodes are at 10.77.0.11 and 10.77.0.21.
     let file = cluster_file(&[("cp1", 11, "roles: control-plane"), ("w1", 21, "roles: worker")]);
     compare_with_listing("kube-proxy's rules", &file, &IPTABLES, &kube_proxy_iptables_rules());
     compare_with_listing("kube-proxy's rules", &file, &NFTABLES, &kube_proxy_nftables_rules());
@@ -52,7 +53,8 @@ fn compare_with_listing(label: &str, cluster_file: &str, backend: &Backend, rule
     let lab = Lab::with_cluster_file(cluster_file);
     lab.write("rules", rules);
 
-    let host = lab.boot("w1", 21);
+    let last_address_octet = 21;
+    let host = lab.boot("w1", last_address_octet);
     host.enable_firewall("iptables");
     host.apply();
     host.sh(&format!("{load} /lab/share/rules"));

@@ -11,7 +11,7 @@ use crate::host::exec;
 pub const UNITS: [&str; 4] = ["kubelet", "containerd", "crio", "etcd"];
 const TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Scans the lines that are no older than `max_age`.
+/// Passes each line that is no older than `max_age` to `scanner`, which looks for known messages.
 pub fn scan(scanner: &mut Scanner, max_age: Duration) -> Result<()> {
     let unit_flags = UNITS.map(|unit| format!("--unit={unit}"));
     let since_flag = format!("--since=-{}s", max_age.as_secs());

@@ -309,6 +309,7 @@ mod tests {
     use super::*;
     use crate::etcd::fixtures::*;
 
+    /// The failure tolerance when only the voters in `live_ids` answer. The voters' ids are 11, 12 and so on.
     fn tolerance_with_a_learner(voter_count: u8, live_ids: &[u8]) -> usize {
         let mut members = voters(voter_count);
         members.push(unstarted_learner(99));

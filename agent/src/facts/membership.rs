@@ -14,10 +14,11 @@ use crate::peer::vetoes::StoredVetoes;
 use crate::state::bootstrap::{InProgress, Operation};
 
 impl Facts {
-    /// Returns what this host reports about itself to a node that is about to initialise a cluster. The fields in which
-    /// a control plane passes on its workers' answers are left empty.
+    /// Returns what this host reports about itself to a node that is about to initialise a cluster. It has no answers
+    /// from workers, so `reported_by_worker` and `all_workers_answered` are left unset.
     pub fn membership_state(&self) -> FactResult<MembershipState> {
         let expected = &self.expected;
+        // The plan is the bundle's description of this node and its cluster.
         let plan = expected.require_plan()?;
         let in_progress = InProgress::read(plan)?;
         // A veto is another node's report that a cluster exists.

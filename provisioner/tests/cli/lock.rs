@@ -53,6 +53,7 @@ fn changing_a_locked_setting_is_refused() {
 fn a_node_that_replaces_the_founder_initialises_neither_kubernetes_nor_etcd() {
     let project = Project::rendered(CLUSTER);
     let etcd_conf = project.read_bundle_file("cp2", "/etc/etcd/etcd.conf");
+    // A node's plan is the settings for its agent, which are part of its bundle.
     let etcd_cluster_id = project.read_plan("cp2")["etcd"]["foundingId"].take();
 
     // cp1 is the founder.

@@ -37,8 +37,8 @@ use ruleset_edits::{RulesetEdits, without_positions};
 /// Adds the firewall's changes to `change_set`, if the bundle has `firewall.mode: open`. If they cannot be worked out,
 /// it adds only a note.
 ///
-/// `possibly_added` are the rules that an interrupted `apply` may have added. With `force`, a ban takes effect even if
-/// that cuts a joined node off from another node.
+/// `possibly_added` are the rules that an interrupted `apply` may have added. With `force`, a rule of joinwright's
+/// that overrides a ban is removed even if that cuts a joined node off from another node.
 pub fn plan(facts: &Facts, possibly_added: &[PlacedRule], force: bool, change_set: &mut ChangeSet) {
     let mode = facts.expected.plan().map(|plan| plan.firewall.mode);
     if mode == Some(FirewallMode::Open) {
@@ -92,7 +92,7 @@ fn plan_changes(
     Ok(change_set.plan_file(ADDED_RULES_FILE, FileKind::Config, new_record)?)
 }
 
-/// Returns the rules that count as joinwright's: those in its record, and those in `possibly_added`.
+/// Returns the rules that count as joinwright's: those in `ADDED_RULES_FILE`, and those in `possibly_added`.
 ///
 /// If the administrator has saved any of them to a file, as with `iptables-save`, the saved copies count too.
 fn read_recorded_rules(facts: &Facts, possibly_added: &[PlacedRule]) -> FactResult<BTreeSet<PlacedRule>> {

@@ -51,6 +51,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::host::Selinux;
 
+    /// Evaluates the check. `enforcing` is the current mode, or `None` if SELinux is off.
     fn check_with(enforcing: Option<bool>, is_enforcing_at_boot: bool) -> FactResult<Verdict> {
         let modes = Selinux {
             enforcing,

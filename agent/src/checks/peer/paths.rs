@@ -160,6 +160,7 @@ impl BlockedPath<'_> {
                 .caused_by_check(firewall_check);
         }
         if let Some(rule) = self.peer_rules.certainly_blocking_rule() {
+            // This node can join without a worker that has not joined, so such a worker's rule only warns in bootstrap.
             let is_new_worker = !self.peer_has_joined && self.peer.roles.is_worker_only();
             return self
                 .blocked_on_host(self.peer.name.as_str(), rule)

@@ -61,6 +61,7 @@ impl ReadySlice {
 
 /// Lists all Services and EndpointSlices, and looks up the pods of each Service that has no ready endpoint.
 pub async fn scan(client: &HttpClient) -> Result<ServiceScan, RequestError> {
+    // `Service::from_json` leaves out the Services that have no selector or are of type `ExternalName`.
     let services = list_objects(client, "/api/v1/services?", Service::from_json).await?;
     let slices_path = "/apis/discovery.k8s.io/v1/endpointslices?";
     let slices = BTreeSet::from_iter(list_objects(client, slices_path, ReadySlice::from_json).await?);

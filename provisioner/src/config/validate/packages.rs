@@ -103,6 +103,7 @@ fn validate_repository(
         format,
         url: repository.deb.get().or(repository.rpm.get())?.clone(),
         suite,
+        // Without `key`, the repository must be signed by a key that the host's package manager already trusts.
         trust: repository.key.get().cloned().unwrap_or(RepositoryTrust::HostKeys),
     })
 }

@@ -1,7 +1,8 @@
 //! Turns an inventory host's groups and variables into values for the cluster file.
 //!
 //! It knows Ansible's SSH variables and Kubespray's variables. Each variable is removed from the host's map as it is
-//! read, and those that remain are reported as left out of the cluster file.
+//! read, and those that remain are reported as left out of the cluster file. A value that is recorded as a
+//! *fallback* is used only if no ordinary value is found for its key.
 
 use std::collections::BTreeSet;
 
@@ -142,7 +143,7 @@ impl NodeVariables {
 
 /// Removes a variable under all its `names`, and returns the value of the last name that is set.
 ///
-/// Returns `None` if the value is empty or a placeholder, and reports a placeholder.
+/// Returns `None` if the value is empty or a placeholder, such as `{{ name }}`. A placeholder is reported.
 fn take_node_variable(variables: &mut Variables, names: &[&str], findings: &mut Findings) -> Option<LocatedText> {
     let mut last_set = None;
     for &name in names {

@@ -173,7 +173,7 @@ fn match_traffic(config: &PermanentConfig<'_>, element: Node<'_, '_>, depth: usi
         "port" | "forward-port" => match_port(PacketField::DestinationPort, element),
         "source-port" => match_port(PacketField::SourcePort, element),
         "protocol" => match_protocol(element.attribute("value")),
-        // These affect the verdict on none of the packets that are evaluated.
+        // These neither accept nor block any of the packets that the agent evaluates.
         "icmp-block" | "icmp-type" | "masquerade" | "tcp-mss-clamp" => Condition::Always(false),
         "service" | "include" => match_service(config, element, depth).unwrap_or(Condition::Unknown),
         _ => return None,
