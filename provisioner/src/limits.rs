@@ -1,4 +1,6 @@
-//! Size limits for the cluster file and for what `import` reads. docs/cluster-file.md lists those of the cluster file.
+//! Size limits for the cluster file, and for the files that `joinwright import` reads.
+//!
+//! docs/cluster-file.md lists the cluster file's limits.
 
 /// The maximum number of nodes in a cluster.
 pub const MAX_NODES: usize = 10_000;

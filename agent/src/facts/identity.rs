@@ -67,6 +67,7 @@ fn resolve(facts: &Facts, hosts_file: &TextFile, name: &str) -> FactResult<Vec<R
         return Ok(Vec::new());
     };
 
+    // A DNS query sends packets, which the agent does only if the bundle is meant for this host.
     facts.ensure_host_has_bundle_address()?;
     let endpoint = Endpoint {
         host: Host::Name(dns_name),

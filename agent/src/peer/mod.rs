@@ -20,9 +20,9 @@ pub mod membership_query;
 pub mod packets;
 /// Tests the network paths between this node and another.
 pub mod probing;
-/// The routes, and the types of their requests and replies.
+/// The HTTP routes, and the types of their requests and replies.
 pub mod protocol;
 /// Loads this agent's TLS certificate and CA.
 pub mod tls;
-/// Stores reports of an existing cluster, which forbid initialising a new one.
+/// Stores reports that a cluster already exists. Such a report (a veto) forbids initialising a new one.
 pub mod vetoes;

@@ -2,6 +2,8 @@
 //!
 //! `bootstrap` exits with 1 if it fails or refuses, with 2 for bad input, and with 3 if it is still waiting at its
 //! timeout. Its flag `--found` means: initialise a cluster even if other nodes do not answer.
+//!
+//! A `Lab` runs the test hosts. A host's number, such as 11 for cp1, is the last part of its address.
 
 use joinwright_tests::five_nodes::{STACKED, WORKER, pretend_to_have_joined};
 use joinwright_tests::{Host, Lab, cluster_file};

@@ -1,4 +1,6 @@
 //! Tests that the real kubeadm and systemd accept the files that `joinwright render` makes from examples/.
+//!
+//! A `Lab` runs the test hosts. `lab.boot(name, number)` starts one, whose address ends in `number`.
 
 use std::fs;
 

@@ -152,7 +152,7 @@ fn problem_from_probes(probes: &[PortProbe], probe: &PortProbe) -> Option<Verdic
     Some(problem.with_evidence(describe_probe(probe)).retryable_if(may_go_away))
 }
 
-/// Makes a blocked port on a control plane or an etcd member less severe if that host is off, or has not joined yet.
+/// Lowers the severity of a blocked port on a control plane or etcd member (the peer) that may be off or not joined.
 fn adjust_for_state_of_peer(facts: &Facts, probes: &[PortProbe], probe: &PortProbe, mut problem: Verdict) -> Verdict {
     let expected = &facts.expected;
     if !expected.has_bundle()
@@ -179,8 +179,9 @@ fn adjust_for_state_of_peer(facts: &Facts, probes: &[PortProbe], probe: &PortPro
         }
         Err(error) => {
             let is_agent_blocked = matches!(error, RequestError::Connection(reachability) if reachability.is_blocked());
-            // A new peer keeps its ports closed until `apply` has run there. A control plane can look for the peer's
-            // Node. A worker cannot, so it assumes a new peer only if the port of the peer's agent is blocked too.
+            // A new peer keeps its ports closed until `joinwright-agent apply` has run there. A control plane can tell
+            // whether the peer is new by looking for its Node. A worker cannot, so it assumes that the peer is new only
+            // if the port of the peer's agent is blocked too.
             if facts.peer_may_be_new(peer) && (expected.is_control_plane() || is_agent_blocked) {
                 problem.status = Status::Unknown;
                 return problem.only_warn_in_bootstrap();

@@ -81,7 +81,8 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::cloud_init::CloudInit;
 
-    /// Each of `configs` is a path and the file's text.
+    /// Runs the check on the worker w1, which cloud-init last named `previous_name`. Each of `configs` is a path and
+    /// the file's text.
     fn check_with(configs: &[(&str, &str)], previous_name: &str) -> FactResult<Verdict> {
         let configs: Vec<_> = configs.iter().map(|(path, text)| TextFile::new(*path, *text)).collect();
         let settings = CloudInit {

@@ -74,10 +74,11 @@ fn configured_driver(containerd: &ContainerdConfig) -> Option<&'static str> {
 
 /// Says why containerd's config selects `driver`. `required_setting` is the line that it needs, without spaces.
 fn explain_wrong_driver(containerd: &ContainerdConfig, required_setting: &str, driver: &str) -> String {
-    for (line, text) in containerd.file.content_lines() {
+    for (location, text) in containerd.file.content_lines() {
         if text.replace([' ', '\t'], "").starts_with(required_setting) {
             return format!(
-                "{line} has {required_setting}, but containerd ignores it: check its section, `version` and `imports`"
+                "{location} has {required_setting}, but containerd ignores it: check its section, `version` and \
+                 `imports`"
             );
         }
     }
@@ -109,9 +110,8 @@ mod tests {
             path: String::new(),
             reply: CriReply::Runtime(Box::new(runtime)),
         };
-        evaluate(
-            &given!(worker_with_version(kubernetes_version); cri_sockets = vec![socket], kubelet_config = KubeletConfig::default()),
-        )
+        let host = worker_with_version(kubernetes_version);
+        evaluate(&given!(host; cri_sockets = vec![socket], kubelet_config = KubeletConfig::default()))
     }
 
     #[test]

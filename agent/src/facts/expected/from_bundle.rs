@@ -1,4 +1,4 @@
-//! Takes what this host should be from its bundle, and detects whether the node has joined the bundle's cluster.
+//! Reads this host's expected state from its bundle, and detects whether the node has joined the bundle's cluster.
 
 use anyhow::Result;
 use joinwright_model::plan::Plan;
@@ -39,6 +39,7 @@ impl ExpectedState {
             version: Some(plan.kubernetes.version),
             endpoint: Some(plan.kubernetes.endpoint.clone()),
             etcd: plan.etcd.clone(),
+            // `bootstrap` sets these two later, if the node joins an existing cluster.
             cluster_exists: false,
             join_certificate: None,
             origin: ExpectedOrigin::Bundle(bundle),

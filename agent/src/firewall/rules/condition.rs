@@ -1,4 +1,6 @@
 //! The conditions by which a rule matches packets, in one form for all firewalls.
+//!
+//! The agent evaluates them against simulated packets, to predict what a firewall lets through.
 
 use std::sync::Arc;
 
@@ -12,7 +14,7 @@ pub const ICMP: u128 = 1;
 /// The character that ends a pattern for interface names in iptables, as in `eth+`.
 pub const IPTABLES_WILDCARD: char = '+';
 
-/// The kernel's numbers for the types of address that evaluated packets have.
+/// The kernel's numbers for the types of address that the simulated packets have.
 pub mod address_type {
     /// An address of another host.
     pub const UNICAST: u128 = 1;
@@ -32,7 +34,7 @@ pub mod conntrack_state {
 /// A test that a packet passes or fails.
 #[derive(Debug, Clone)]
 pub enum Condition {
-    /// The answer is the same for every packet that is evaluated.
+    /// The answer is the same for every simulated packet.
     Always(bool),
     /// The answer depends on something that the rules do not show, such as a rate limit or a socket's owner.
     Unknown,
@@ -112,7 +114,7 @@ impl Condition {
         PacketField::IpVersion.equals(version)
     }
 
-    /// Matches the packets that belong to a tracked connection.
+    /// Matches the packets that belong to a tracked connection. No simulated packet has the state `RELATED`.
     pub fn is_tracked() -> Self {
         Expression::Field(PacketField::ConnectionState)
             .has_any_bit_of(conntrack_state::NEW | conntrack_state::ESTABLISHED)

@@ -19,6 +19,7 @@ pub async fn get_node(client: &HttpClient, name: &str) -> Result<Option<Node>, R
 
 /// Lists the names of all Nodes. It asks for a table, which is a hundredth of the size of the Nodes themselves.
 pub async fn list_names(client: &HttpClient) -> Result<Vec<String>, RequestError> {
+    // The paging parameters are appended after the `&`.
     let path = "/api/v1/nodes?includeObject=None&";
     list_table_rows(client, path, |row| Some(string_or_empty(&row["cells"][0]))).await
 }

@@ -57,7 +57,7 @@ pub fn parse_tables(
 
 /// Changes `table` as the command on `line` would. Returns `None` if the line is not understood.
 fn apply_line(table: &mut Table, line: &str, ipsets: &Ipsets) -> Option<()> {
-    // Skip kube-proxy's chains for single Services and pods. They can be nearly all of the text, so this is done before
+    // Skip kube-proxy's per-Service and per-pod chains. They can be nearly all of the text, so this is done before
     // the line is split into words.
     if let Some(starting_at_chain_name) = line.strip_prefix("-A ").or(line.strip_prefix(':'))
         && is_kube_proxy_service_chain(&table.name, starting_at_chain_name)
