@@ -188,6 +188,7 @@ async fn read_then_list_members(
         Some(error) => Some(error),
         None => linearizable_read(client, grpc).await.err(),
     };
+    // etcd does not serve the member list on a learner.
     if raw.is_learner {
         return Ok((read_error, None));
     }

@@ -1,4 +1,5 @@
-//! Asks the other nodes' agents whether their hosts belong to a cluster. `init_decision` evaluates the replies.
+//! Asks the other nodes' agents whether their hosts belong to a cluster. From the replies, `init_decision` decides
+//! whether this host may initialise a new one.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -66,9 +67,9 @@ async fn ask_node(tls: &AgentTls, plan: &Plan, peer: &ClusterNode, should_ask_wo
         .await;
     let address = peer.addresses.primary();
 
-    // A worker normally need not answer. It must if its agent replies with an error. It also must if its kubelet
-    // listens while no agent runs: a kubelet listens only once it has joined, so the worker may have been joined by
-    // hand.
+    // Initialising normally does not wait for a worker's answer. It does if the worker's agent replies with an error,
+    // or if its kubelet listens while no agent runs. A kubelet listens only once it has joined, so that worker may have
+    // been joined by hand.
     let is_worker = peer.roles.is_worker_only();
     let agent_replied_with_error = matches!(result, Err(RequestError::Status(..)));
     let agent_is_not_running = matches!(result, Err(RequestError::Connection(Reachability::Refused)));

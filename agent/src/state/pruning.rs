@@ -1,7 +1,7 @@
 //! Deletes old undo logs, so that they neither pile up nor keep copies of secrets for long.
 //!
-//! An undo log has the old contents of the files that one `apply` changed. It is *closed* once that apply has finished.
-//! Only closed logs are pruned.
+//! An undo log has the old contents of the files that one `apply` changed, so that `rollback` can restore them. It is
+//! *closed* once that apply has finished. Only closed logs are pruned.
 
 use std::time::{Duration, SystemTime};
 
@@ -51,6 +51,7 @@ fn try_prune() -> Result<()> {
 
     for file in &closed_files[..first_kept] {
         let undo_log = file.read().ok().flatten();
+        // The log may be the last record of an earlier etcd data directory, which may still have data.
         data_dir_history::save_data_dir(undo_log.as_ref())?;
         FileState::Absent.write(&file.path())?;
     }

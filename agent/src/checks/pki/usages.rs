@@ -25,6 +25,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 }
 
 fn check_usages(file: &CertificateFile, certificate: &Certificate) -> Option<Verdict> {
+    // `spec` says what the certificate must be valid for.
     let spec = &file.spec;
     let mut missing = Vec::new();
     if spec.is_ca && !certificate.may_sign_certificates {

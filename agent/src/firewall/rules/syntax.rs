@@ -1,5 +1,8 @@
 //! Writes a `TrafficRule` in the syntax of nftables, iptables, ufw and firewalld.
 //!
+//! A `TrafficRule` is one of joinwright's firewall rules. It matches either the requests from a subnet of clients to a
+//! subnet of servers, or the replies to them.
+//!
 //! The agent finds and removes its rules by this text, so a change to it would orphan the rules that hosts have.
 
 use ipnet::IpNet;

@@ -40,16 +40,16 @@ fn including_files<'a>(rules: &[&'a PlacedRule]) -> BTreeSet<&'a str> {
     rules.iter().filter_map(|placed| placed.location.file()).collect()
 }
 
-/// Selects the `rules` that joinwright's own file loads, if the line that includes it is no longer last in the
-/// administrator's file. That line has to move to the end again, and these rules move with it.
+/// Of the `rules` that joinwright's own file loads, selects those for which the administrator's file no longer ends
+/// with the `include` line. That line has to move to the end again, and these rules move with it.
 pub fn rules_whose_include_is_not_last<'a>(rules: impl Iterator<Item = &'a PlacedRule>) -> BTreeSet<PlacedRule> {
     let rules = select_rules_to_load(rules);
-    let mut extended_files = including_files(&rules);
-    extended_files.retain(|path| files::read_required(path).is_ok_and(|file| !ends_with_include(file.text.as_bytes())));
+    let mut files_to_fix = including_files(&rules);
+    files_to_fix.retain(|path| files::read_required(path).is_ok_and(|file| !ends_with_include(file.text.as_bytes())));
 
     rules
         .into_iter()
-        .filter(|placed| placed.location.file().is_some_and(|path| extended_files.contains(path)))
+        .filter(|placed| placed.location.file().is_some_and(|path| files_to_fix.contains(path)))
         .cloned()
         .collect()
 }

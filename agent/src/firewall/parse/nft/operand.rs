@@ -1,5 +1,7 @@
 //! Parses the expressions that an nftables rule compares, such as `ip saddr` or `meta mark & 0x1`.
 //!
+//! The agent evaluates the parsed rules against simulated packets, to predict whether the firewall lets them through.
+//!
 //! Reading a field often implies a condition: `tcp dport` only matches TCP. nft adds such conditions by itself, and
 //! leaves them out of what it prints. The functions here push these conditions onto their argument `implied`.
 
@@ -17,7 +19,7 @@ use crate::firewall::rules::ruleset::{TCP, Table};
 const NETFILTER_PROTOCOLS: NamedNumbers = &[("ipv4", 4), ("ipv6", 6)];
 /// The values of `meta protocol` and `ether type`, as IP versions. 0 stands for the types that are not IP.
 const ETHER_TYPES: NamedNumbers = &[("ip", 4), ("ip6", 6), ("arp", 0), ("vlan", 0)];
-/// The values of `meta pkttype`. Every packet that is evaluated has the type `host`.
+/// The values of `meta pkttype`. Every simulated packet has the type `host`.
 const PACKET_TYPES: NamedNumbers = &[
     ("host", PACKET_TYPE_HOST),
     ("unicast", PACKET_TYPE_HOST),
@@ -125,7 +127,7 @@ pub fn parse_operand(json: &Json, table: &Table, implied: &mut Vec<Condition>) -
             implied.push(PacketField::Protocol.equals(TCP));
             Operand::UNKNOWN
         }
-        // No evaluated packet has an extension header. So reading a field of one fails, and `exists` is false.
+        // No simulated packet has an extension header. So reading a field of one fails, and `exists` is false.
         "exthdr" if body.get("field").is_some() => {
             implied.push(Condition::Always(false));
             Operand::UNKNOWN
@@ -245,7 +247,7 @@ fn parse_route_lookup(body: &Json) -> Operand {
     match text(&body["result"]) {
         "type" if is_for_source => Operand::field_with_names(PacketField::SourceType, ADDRESS_TYPES),
         "type" => Operand::field_with_names(PacketField::DestinationType, ADDRESS_TYPES),
-        // Every evaluated packet arrives on the interface that leads back to its source, so such a route exists.
+        // Every simulated packet arrives on the interface that leads back to its source, so such a route exists.
         "oif" | "check" if is_for_source => Operand::constant(EXISTS),
         _ => Operand::UNKNOWN,
     }
