@@ -44,7 +44,7 @@ pub struct InProgress {
 }
 
 impl InProgress {
-    /// Reads the operations in progress for the bundle's cluster. Those for another cluster are ignored.
+    /// Reads the operations in progress for the cluster that `plan` describes. Those for another cluster are ignored.
     pub fn read(plan: &Plan) -> Result<Self> {
         let ca_hash = &plan.kubernetes.ca_hash;
         match versioned_json::read::<Self>(IN_PROGRESS_PATH, FORMAT)? {
@@ -63,11 +63,12 @@ impl InProgress {
         if self.etcd.is_none() && self.kubeadm.is_none() {
             return durable::remove(Path::new(IN_PROGRESS_PATH));
         }
+        let owner = None;
         durable::write(
             Path::new(IN_PROGRESS_PATH),
             &serde_json::to_vec_pretty(self)?,
             FileMode::PUBLIC,
-            None,
+            owner,
         )
     }
 }

@@ -243,6 +243,7 @@ fn a_ban_on_one_node_port_leaves_the_others_forwarded() {
 
 #[test]
 fn an_external_etcd_stays_reachable_while_its_name_does_not_resolve() {
+    // A host's number is the last byte of its address: cp1 is 10.77.0.11, and etcd is 10.77.0.5.
     let file = cluster_file(&[("cp1", 11, "roles: control-plane")]);
     let lab = Lab::with_cluster_file(&with_external_etcd(
         &file,

@@ -61,6 +61,7 @@ impl<'a> Installation<'a> {
         };
         let interrupted_programs = interrupted_programs.unwrap_or_default();
         for requirement in requirements::for_node(plan, settings) {
+            // An optional program is installed only together with the program that it accompanies.
             if let Some(main_program) = requirement.optional_companion_of
                 && !installation.installs(main_program)
             {
@@ -197,7 +198,7 @@ impl<'a> Installation<'a> {
 
     /// Leaves a newly installed etcd disabled, starts containerd, and records that the installation has finished.
     fn finish(&self) -> Result<()> {
-        // The drop-in exists only if etcd is among the new packages.
+        // The start blocker, a systemd drop-in that `prepare` writes, exists only if etcd is among the new packages.
         let should_disable_etcd = etcd_start_blocker::exists()?;
         etcd_start_blocker::remove(should_disable_etcd)?;
         if self.installs("containerd") {

@@ -37,7 +37,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
             problems.push(gateway_problem(&reply.url, error));
         }
     }
-    // This evidence is shown only on a pass. Then each endpoint that failed is a member that has yet to join.
+    // These lines are shown only if the check passes, in which case a failed endpoint is taken to have yet to join.
     let mut pass_evidence = Vec::new();
     for reply in replies {
         if let Err(error) = &reply.status {
@@ -153,8 +153,8 @@ fn find_listed_member<'a>(
     }
 }
 
-/// Whether the connection failed for a reason that the check etcd.members reports. There are two: the bundle's member
-/// has yet to join, or the member is this host's and the host does not have its data.
+/// Whether the connection failed for a reason that is left to the check etcd.members. There are two: the bundle's
+/// member has yet to join, or the member is this host's and the host does not have its data.
 ///
 /// Call this only if etcd's list of members is known, since a member that is not listed counts as not joined.
 fn is_left_to_members_check(facts: &Facts, endpoint: &FailedEndpoint<'_>) -> bool {
@@ -167,8 +167,10 @@ fn is_left_to_members_check(facts: &Facts, endpoint: &FailedEndpoint<'_>) -> boo
     if member.is_learner && !member.has_started() {
         return true;
     }
+    let has_no_data = || facts.etcd_data().is_ok_and(|data| data.stored_ids.is_none());
+    // The exception is a control plane's own voting member that has never started: this check reports that itself.
     endpoint.is_this_node(&facts.expected)
-        && facts.etcd_data().is_ok_and(|data| data.stored_ids.is_none())
+        && has_no_data()
         && (member.has_started() || !facts.expected.is_control_plane())
 }
 

@@ -60,8 +60,8 @@ fn check_control_plane_agents(facts: &Facts) -> FactResult<Verdict> {
     // If the API server is down, that is the cause to report.
     facts.require_api_server()?;
 
-    // Without a token, this fact comes from a control plane's agent. So reading it shows that an agent accepts this
-    // node.
+    // Without a token, `cluster_view` asks a control plane's agent for the Nodes. If that succeeds, an agent accepts
+    // this node.
     let Err(error) = facts.cluster_view() else {
         return Ok(Verdict::pass(
             "a control plane's agent knows this node, so `bootstrap` needs no token",

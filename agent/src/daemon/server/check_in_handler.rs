@@ -32,8 +32,9 @@ pub async fn answer(
     caller_address: IpAddr,
     request: CheckInRequest,
 ) -> Result<CheckInReply, Refusal> {
+    // The plan is what this host's bundle says about the node and the cluster.
     let plan = server.plan();
-    // A request that one of the caller's checks sends (`is_check`) gets fresh data. A periodic one may get cached data.
+    // For a request from one of the caller's checks, read this host's ids afresh. A periodic one may use cached ids.
     let local_host = match recent_snapshot(server) {
         Some(snapshot) if !request.is_check => snapshot,
         _ => register_local_host(server).await?,
@@ -53,7 +54,8 @@ pub async fn answer(
         blocked_traffic: request.blocked_traffic,
         checked_in_at: server.state.started_at.elapsed(),
     });
-    // Here and in the reply, `is_waiting` means that the sender is a `check --wait` command, and not the service.
+    // Here and in the reply, `is_waiting` means that the sender is `joinwright-agent check --wait`, which runs a
+    // temporary server in place of the agent's service.
     if request.is_waiting {
         state.waiting_peers.insert(caller.name.clone());
     }
@@ -71,6 +73,7 @@ pub async fn answer(
     };
     if is_control_plane {
         reply.revoked_keys = plan.revoked_agent_keys.iter().cloned().collect();
+        // A caller that has joined ignores the nodes that have not checked in, so an outdated list does no harm there.
         if request.is_check && (knows_callers_nodes || request.has_joined) {
             reply.absent = Some(find_nodes_not_checked_in(plan, &state.registry));
         }

@@ -43,7 +43,7 @@ pub fn zone_input_chain(table: &Table, zone: &str) -> Option<usize> {
         .or(table.chain_index(&format!("IN_{zone}")))
 }
 
-/// Whether a chain filters incoming packets for a zone other than `trusted`.
+/// Whether a chain filters incoming packets, and is neither a policy's nor one that holds the rules of zone `trusted`.
 pub fn is_input_chain_of_untrusted_zone(chain_name: &str) -> bool {
     let name = chain_name.strip_prefix("filter_").unwrap_or(chain_name);
     name.strip_prefix("IN_")

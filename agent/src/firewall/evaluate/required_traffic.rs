@@ -10,7 +10,7 @@ use crate::firewall::rules::flow::{CLIENT_ADDRESS_FIELD, Direction, Flow, FlowPh
 use crate::firewall::rules::ranges::{self, Ranges};
 use crate::firewall::rules::traffic_rule::{TrafficRule, TrafficRuleKind};
 
-/// How many addresses a message lists before it counts the rest. If only one is left, that is listed too.
+/// How many addresses a message lists before it says "N more". If N would be 1, it lists that address instead.
 const MAX_LISTED_ADDRESSES: usize = 3;
 
 /// One kind of traffic that must get through this host's firewall, such as the connections to its kubelet.
@@ -23,7 +23,7 @@ pub struct RequiredTraffic {
     /// The other hosts' addresses. Empty if they are not known: the traffic then passes if any one address gets
     /// through.
     pub remotes: Vec<IpNet>,
-    /// The addresses of the present nodes, if `remotes` are subnets that have room for more nodes.
+    /// The addresses of the existing nodes, if `remotes` are subnets that also cover unused addresses.
     pub node_addresses: Vec<IpAddr>,
     /// For forwarded traffic, the pod subnet. A rule about only a few of its pods does not count as blocking.
     pub pod_subnet: Option<IpNet>,
@@ -115,8 +115,8 @@ impl RequiredTraffic {
         names
     }
 
-    /// Names the `blocked` addresses of `subnet`. If most of them are blocked, and all its nodes, it names the subnet.
-    /// Otherwise it names the blocked nodes, or says "part of" the subnet if there are none.
+    /// Names the `blocked` part of `subnet`. It names the whole subnet if at least half of it is blocked, including all
+    /// its nodes. Otherwise it names the blocked nodes, or says "part of" the subnet if no node is blocked.
     fn name_blocked_addresses(&self, subnet: IpNet, blocked: &Ranges) -> Vec<String> {
         if subnet.prefix_len() == subnet.max_prefix_len() {
             return vec![subnet.addr().to_string()];

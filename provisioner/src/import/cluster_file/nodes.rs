@@ -22,6 +22,7 @@ pub fn build_all(hosts: Hosts, etcd_mode: &str, findings: &mut Findings) -> Vec<
 /// Returns one node's settings, or `None` if the host has no role. `has_node_list` says whether any Node was imported.
 fn build_node(mut host: Host, etcd_mode: &str, has_node_list: bool, findings: &mut Findings) -> Option<Settings> {
     let display_name = display_name_of(&host);
+    // Findings put this before a key, as in "cp1's address".
     let key_prefix = format!("{display_name}'s ");
     let etcd_name_hint = host
         .values
@@ -29,7 +30,7 @@ fn build_node(mut host: Host, etcd_mode: &str, has_node_list: bool, findings: &m
     let data_dir_hint = host
         .values
         .missing_value_hint_or("etcd.dataDir", "the ETCD_DATA_DIR of this node's etcd member");
-    // A guess matters only if no file gave a definite value for its key.
+    // Keep a guess only if its key has nothing but fallback values, because no file gave a definite one.
     host.guesses.retain(|guess| {
         host.values
             .first_preferring_definite(guess.key)
@@ -47,7 +48,8 @@ fn build_node(mut host: Host, etcd_mode: &str, has_node_list: bool, findings: &m
         let message = format!("{display_name} is not among the cluster's Nodes");
         findings.add(DISAGREEMENT, Warn, &host.location, message);
     }
-    node.set("roles", roles.names(), None);
+    let comment = None;
+    node.set("roles", roles.names(), comment);
 
     report_guesses(&mut node, &host.guesses, &key_prefix, findings);
     node.mark_missing_if_unset_with_prefix(&key_prefix, "name", "the node's host name", findings);
