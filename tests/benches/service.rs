@@ -35,9 +35,10 @@ fn wait_for_runs(host: &Host<'_>, runs: u32) {
 }
 
 pub fn measure_steady_state(cluster: &Cluster<'_>) {
-    // The spare worker joins first, because the checks are not clean until every node of the cluster file has joined.
+    // The cluster file has a spare worker that has not joined. The checks report problems until it has, so join it.
     let spare = cluster.reinstall_spare();
-    spare.bootstrap("").exits(0);
+    let no_arguments = "";
+    spare.bootstrap(no_arguments).exits(0);
     let [cp1, w1] = &cluster.joined;
     cluster.admin.set_up_pod_network(&[cp1, w1, spare]);
 

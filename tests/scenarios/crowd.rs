@@ -1,6 +1,6 @@
 //! Tests that, among a hundred agents, the two with the same machine-id find each other.
 //!
-//! Each agent runs in its own namespaces on one lab host.
+//! Each agent runs in its own namespaces on a single test host.
 
 use joinwright_model::report::{Report, Status};
 use joinwright_tests::Lab;
@@ -94,7 +94,8 @@ fn expected_problems(number: usize) -> Vec<String> {
 #[test]
 fn only_the_two_clones_among_a_hundred_nodes_report_a_problem() {
     let lab = Lab::with_cluster_file(&large_cluster_file());
-    let host = lab.boot("host", 2);
+    let last_address_byte = 2;
+    let host = lab.boot("host", last_address_byte);
 
     let reports = host.sh(&format!(
         "NODE_COUNT={NODE_COUNT}; ORIGINAL={ORIGINAL}; CLONE={CLONE}\n{CHECK_ALL_NODES}"

@@ -54,6 +54,7 @@ mod tests {
         let text = "[Unit]\nEnvironment=U=1\n[Service]\nEnvironment=OLD=1\nEnvironment=\n\
                     Environment=\"A=x y\" \\\n# comment\n  B='50%%'\n;Environment=C=1\n";
         let variables = inline_variables(&parse_ini_settings(&TextFile::new("f", text)));
+        // Each description starts with the line number.
         assert_eq!(describe_settings(&variables), ["6 A=x y", "6 B=50%"]);
     }
 }

@@ -9,6 +9,7 @@ use crate::site::*;
 
 #[test]
 fn a_failure_shows_in_the_status_and_the_next_boot_tries_again() {
+    // A site is a set of test hosts (a lab) whose workstation runs a load balancer, a file server and a proxy.
     let site = Site::new();
     // `no`, `0640` and `{{ x }}` change their meaning if they are quoted wrongly, or are treated as a template.
     let cloud_init = format!(
@@ -20,8 +21,9 @@ fn a_failure_shows_in_the_status_and_the_next_boot_tries_again() {
     write_files: [{{path: /etc/mine, permissions: 0640, content: \"no: {{{{ x }}}}\\n\"}}]
 "
     );
-    // With `packages: false`, every bootstrap fails for lack of kubeadm, so each boot has to try again.
+    // Each number is the last byte of the node's address.
     let file = site.cluster_file(&[("cp1", 11, CONTROL_PLANE_WITH_ETCD), ("w1.example", 21, WORKER)]);
+    // With `packages: false`, every bootstrap fails for lack of kubeadm, so each boot has to try again.
     let file = with_packages(&file, "false");
     site.lab.render(&format!("{file}\n{cloud_init}"));
 

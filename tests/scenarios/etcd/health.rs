@@ -1,4 +1,7 @@
 //! Tests what `check` and `etcd status` report about a running cluster.
+//!
+//! A number that stands for a host is the last byte of its address. The members e1 to e3 are 10.77.0.1 to 10.77.0.3,
+//! and the client is 10.77.0.11.
 
 use joinwright_model::report::Status::{Fail, Pass, Unknown, Warn};
 use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS};
@@ -141,8 +144,9 @@ fn assert_checks_work_without_the_gateway(release: &str) {
 
     // A client that cannot reach the peer port has no way left to list the members.
     let client = install_client(&lab);
+    let chain_priority = 0;
     for host in &hosts {
-        block_input(host, 0, "ip saddr 10.77.0.11 tcp dport 2380 reject");
+        block_input(host, chain_priority, "ip saddr 10.77.0.11 tcp dport 2380 reject");
     }
     client
         .check("--only etcd")

@@ -53,7 +53,8 @@ fn check_port(facts: &Facts, port: &ClusterPort, listeners: &[&Listener]) -> Fac
 
     let holder = match &first_listener.process {
         Some(process) => format!("{} (process {})", process.name, process.id),
-        // A tunnel's socket belongs to the kernel. If it is left from an earlier cluster, join.leftovers reports it.
+        // A port with no expected program is a tunnel's, whose socket belongs to the kernel. If that is left from an
+        // earlier cluster, the check join.leftovers reports it.
         None if port.programs.is_empty() => return Ok(None),
         None if *facts.is_root()? => "a process that is not visible on this host".to_owned(),
         // Without root, the process cannot be seen, and it may be the right one.
@@ -95,7 +96,8 @@ fn is_expected_listener(expected: &ExpectedState, port: &ClusterPort, listener: 
 
 /// Whether the port's component may already be running. Only the agent and an etcd under systemd start before the join.
 fn may_be_running(expected: &ExpectedState, port: &ClusterPort) -> bool {
-    expected.has_joined() || port.condition == PortCondition::AgentPortKnown || is_systemd_etcd_port(expected, port)
+    let is_agent_port = port.condition == PortCondition::AgentPortKnown;
+    expected.has_joined() || is_agent_port || is_systemd_etcd_port(expected, port)
 }
 
 fn is_systemd_etcd_port(expected: &ExpectedState, port: &ClusterPort) -> bool {

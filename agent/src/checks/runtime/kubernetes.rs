@@ -18,6 +18,7 @@ pub const CHECK: Check = Check {
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let mut problems = Vec::new();
     if facts.kubeadm_version()?.is_none() {
+        // A node that has already joined keeps running without kubeadm, so it only gets a warning.
         let is_failure = !facts.expected.has_joined();
         problems.push(Verdict::fail_or_warn(
             is_failure,
@@ -39,7 +40,8 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 /// Finds the first problem with kubelet.service.
 fn check_kubelet_unit(facts: &Facts) -> FactResult<Option<Verdict>> {
     let units = facts.units()?;
-    if units.0.is_empty() {
+    let has_systemd = !units.0.is_empty();
+    if !has_systemd {
         return Err(FactError::new(
             "cannot tell whether the kubelet starts at boot, because systemd is not running",
         ));

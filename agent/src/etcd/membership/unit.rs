@@ -10,7 +10,7 @@ use joinwright_model::join;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::{ETCD_JOIN_CONF, ETCD_JOIN_DROP_IN};
 use joinwright_model::report::Status;
-use joinwright_model::systemd::{last_setting, parse_environment_file, quote_environment_value};
+use joinwright_model::systemd::{last_variable, parse_environment_file, quote_environment_value};
 
 use super::cluster::ManagedCluster;
 use super::join_decision::JoiningHost;
@@ -53,6 +53,7 @@ impl EtcdUnit {
     pub fn read_state(&self) -> Result<JoiningHost> {
         let unit = local::find_unit()?.context("etcd.service no longer exists")?;
         let initial_cluster = read_initial_cluster_override(&unit)?;
+        // In any other state, such as `static`, the unit counts as enabled.
         let needs_enabling = ["disabled", "enabled-runtime"].contains(&unit.unit_file_state.as_str());
 
         Ok(JoiningHost {
@@ -97,7 +98,7 @@ impl EtcdUnit {
 /// Refuses settings with which etcd does not start, or whose initial cluster cannot be overridden.
 fn validate_settings(member: &LocalMember) -> Result<()> {
     let config = &member.config;
-    // Only a first start has its `initial-cluster` audited, and a join overrides that setting anyway.
+    // This skips the check of `initial-cluster`, because a join overrides that setting.
     let is_first_start = false;
     let problems = config.find_problems(is_first_start);
     if let Some(failure) = problems.iter().find(|problem| problem.status == Status::Fail) {
@@ -146,13 +147,13 @@ fn read_initial_cluster_override(unit: &Unit) -> Result<Option<String>> {
     }
 
     let variables = parse_environment_file(&join_conf);
-    let no_section = "";
-    Ok(last_setting(&variables, no_section, "ETCD_INITIAL_CLUSTER").map(|variable| variable.value.clone()))
+    Ok(last_variable(&variables, "ETCD_INITIAL_CLUSTER").map(|variable| variable.value.clone()))
 }
 
 fn write_with_header(path: &str, content: &str) -> Result<()> {
     let path = Path::new(path);
     let text = format!("# Written by `joinwright-agent etcd join`.\n{content}");
     durable::create_folder_with_parents(parent_folder(path), FileMode::PUBLIC_FOLDER)?;
-    durable::write(path, text.as_bytes(), FileMode::PUBLIC, None)
+    let owner = None;
+    durable::write(path, text.as_bytes(), FileMode::PUBLIC, owner)
 }

@@ -8,11 +8,11 @@ mod data_request;
 pub mod data_search;
 /// The replies of etcd's endpoints.
 mod endpoints;
-/// The other directories in which a host may have etcd data.
+/// The directories, other than the configured one, in which a host may have etcd data.
 mod known_dirs;
 /// The settings, data, disk and snapshots of this host's member.
 pub mod local_member;
-/// Connects `etcd::membership` to these facts.
+/// Supplies `etcd::membership` with the facts that it needs to add and remove members.
 mod membership;
 /// Finds this cluster's data outside the bundle's data directory.
 pub mod misplaced_data;

@@ -50,6 +50,7 @@ impl SysctlLine {
     /// Whether the key is spelled with an extra separator, as in `/net//ipv4/ip_forward`.
     pub(super) fn has_extra_separators(&self) -> bool {
         let spelled_key = self.text.split(" = ").next().unwrap_or_default();
+        // `key` has no extra separators, so the lengths differ if the spelled key has any.
         spelled_key.len() != self.key.len()
     }
 
