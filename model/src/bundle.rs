@@ -24,7 +24,7 @@ pub const FILES_DIR: &str = "files";
 pub struct Manifest {
     /// The version of the format.
     pub format: u32,
-    /// The number of the last render that changed this bundle. The lock file counts the renders that change any bundle.
+    /// The number of the last render that changed this bundle. `cluster.lock` counts renders that change any bundle.
     pub generation: u64,
     /// Whether the bundle was rendered with `--no-secrets`. Such a bundle is for review, and must never be installed.
     pub placeholders: bool,

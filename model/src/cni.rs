@@ -81,6 +81,7 @@ impl Cni {
         let overhead = match self.encapsulation {
             Encapsulation::Vxlan | Encapsulation::Geneve => outer_ip_header + VXLAN_OR_GENEVE_HEADERS,
             Encapsulation::Wireguard => outer_ip_header + WIREGUARD_HEADERS,
+            // IP-in-IP carries only IPv4, so it adds nothing to IPv6 packets.
             Encapsulation::Ipip if family == Family::V4 => outer_ip_header,
             Encapsulation::Ipip | Encapsulation::None => 0,
         };

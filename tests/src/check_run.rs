@@ -6,7 +6,7 @@ use joinwright_model::report::{Finding, Report, Status};
 
 use crate::CommandOutput;
 
-/// The checks whose result depends on the machine that runs the lab, and on its load. They may rightly warn, or have
+/// The checks whose result depends on the machine that runs the tests, and on its load. They may rightly warn, or have
 /// no measurement yet.
 pub const MACHINE_DEPENDENT_CHECKS: &[&str] = &[
     "kernel.cgroups",

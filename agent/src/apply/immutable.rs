@@ -2,7 +2,7 @@
 //! member or control plane.
 //!
 //! A setting is *immutable* if it cannot simply be changed once the node has joined, such as the cluster's DNS domain.
-//! `joinwright_model::immutable` lists them.
+//! `joinwright_model::immutable` lists them. A `Plan` is the node's desired state, as a bundle describes it.
 
 use anyhow::{Result, bail};
 use joinwright_model::immutable::{self, Conflict, ImmutableValues, Scope};
@@ -62,7 +62,9 @@ fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>, join_state: &Local
     let installed = installed.filter(|installed| installed.manifest.plan.kubernetes.ca_hash == *ca_hash);
     let old_plan = installed.map(|installed| &installed.manifest.plan);
     // The host is inspected with the settings that it runs with now, which are the installed bundle's.
-    let facts = Facts::new(ExpectedState::from_bundle(installed.unwrap_or(bundle).clone(), None));
+    let current_bundle = installed.unwrap_or(bundle).clone();
+    let phase_override = None;
+    let facts = Facts::new(ExpectedState::from_bundle(current_bundle, phase_override));
     let is_kubelet_in_cluster = join_state
         .kubeconfig
         .as_ref()
@@ -135,8 +137,8 @@ fn find_changed_values(plan: &Plan, old_values: Option<&ImmutableValues>) -> Imm
         None => changed_values.retain(|key, _| key == immutable::ROLES || key == plan.etcd_data_dir_setting_key()),
     }
 
-    // A worker's kubelet may lag several minor versions behind the bundle. So on a worker, accept the new version if it
-    // is an allowed step from the installed bundle's. Only otherwise is it compared with the kubelet's.
+    // A worker's kubelet may lag several minor versions behind the bundle. So on a worker, the new version is compared
+    // with the kubelet's only if the step from the installed bundle's version is not allowed.
     if !plan.node.roles.has(Role::ControlPlane) {
         let is_version_step_refused = old_values.is_some_and(|old_values| {
             immutable::find_conflicts(old_values, &changed_values)

@@ -1,6 +1,7 @@
 //! Finds the rules that joinwright added among all those that a firewall lists.
 //!
-//! A live rule is in the kernel. A saved rule is in a file that is loaded at boot.
+//! A live rule is in the kernel. A saved rule is in a file that is loaded at boot. A `PlacedRule` is a rule of
+//! joinwright's together with its location, such as an iptables chain or a firewalld zone.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -64,6 +65,7 @@ pub fn find_chain(table: &Table, placed: &PlacedRule) -> Option<usize> {
         {
             find_rich_rule_chain(table, zone, position)
         }
+        // ufw's rules are looked for in the kernel and in ufw's own files, not in a file that another unit loads.
         RuleLocation::Ufw { .. } if !matches!(table.origin, TableOrigin::File(_)) => {
             let prefix = ufw::chain_prefix(rule.family);
             table.chain_index(&format!("{prefix}-user-{}", ufw::chain_suffix(rule.direction)))

@@ -1,4 +1,6 @@
 //! Tests that joined nodes refuse edits of the cluster file that change an immutable setting, or drop a live node.
+//!
+//! The tests share one running cluster. `Cluster::lock` waits until no other test is using it.
 
 use joinwright_model::report::Status::{Fail, Pass, Warn};
 use joinwright_tests::{CommandOutput, Host, Lab, MACHINE_DEPENDENT_CHECKS};

@@ -57,6 +57,7 @@ fn assert_service_is_sandboxed(host: &Host<'_>) {
 
 #[test]
 fn a_removed_node_is_refused_by_control_planes_and_workers() {
+    // Each node's name, the last part of its address, and its roles as YAML.
     let nodes = [
         ("cp1", 11, "roles: control-plane"),
         ("w1", 21, "roles: worker"),

@@ -54,8 +54,9 @@ mod tests {
     use crate::etcd::endpoint_status::EndpointReply;
     use crate::etcd::fixtures::*;
 
-    fn reply_at_index(last_octet: u8, index: u64) -> EndpointReply {
-        edit_status(healthy_reply(last_octet, &voters(2)), |status| {
+    /// The reply of one of two voters: cp1 has the id 11, and cp2 has the id 12 (`c` in hex).
+    fn reply_at_index(member_id: u8, index: u64) -> EndpointReply {
+        edit_status(healthy_reply(member_id, &voters(2)), |status| {
             status.committed_index = index;
             status.applied_index = index;
         })

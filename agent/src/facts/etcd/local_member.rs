@@ -191,7 +191,8 @@ fn time_synced_appends(dir: &Path) -> std::io::Result<Vec<Duration>> {
 pub fn time_without_snapshot(facts: &Facts) -> FactResult<Duration> {
     let etcd = &facts.expected.etcd;
     let settings = etcd.snapshots.as_ref().context("no snapshots are scheduled")?;
-    let series = SnapshotSeries::new(etcd, &facts.expected.name, "etcd");
+    let file_name_prefix = "etcd";
+    let series = SnapshotSeries::new(etcd, &facts.expected.name, file_name_prefix);
 
     let mut paths = Vec::new();
     for name in files::list_names(settings.dir.as_str())? {

@@ -95,6 +95,7 @@ impl IptablesNftTables {
 
     /// Removes and returns what iptables shows of `kernel_table`. `None` if it shows nothing, or may have misread it.
     fn take(&mut self, kernel_table: &KernelTable) -> Option<Table> {
+        // iptables may misread a rule that uses an nftables set.
         if kernel_table.has_sets {
             return None;
         }

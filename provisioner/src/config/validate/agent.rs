@@ -54,7 +54,8 @@ pub fn validate(section: Option<&parsed::Agent>, problems: &mut Problems) -> Age
 /// Reports a port that Kubernetes, etcd or a network plugin may use.
 fn check_port_is_not_reserved(port: u16, location: &Location, problems: &mut Problems) {
     let conflict = ports::PORT_TABLE.iter().find(|known_port| {
-        known_port.condition != PortCondition::AgentPortKnown && includes_tcp_port(known_port.traffic, port)
+        let is_agents_own_port = known_port.condition == PortCondition::AgentPortKnown;
+        !is_agents_own_port && includes_tcp_port(known_port.traffic, port)
     });
     if let Some(known_port) = conflict {
         let message = format!("this port is reserved for the {}", known_port.purpose);
