@@ -1,4 +1,4 @@
-//! One host in the lab: its power, and running scripts on it.
+//! One host in the lab (a test's network of simulated hosts): its power, and running scripts on it.
 
 use std::time::{Duration, Instant};
 

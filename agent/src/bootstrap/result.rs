@@ -142,6 +142,7 @@ impl BootstrapResult {
     fn write_file(&self) -> Result<()> {
         durable::create_folder_with_parents(Path::new(STATE_DIR), FileMode::PUBLIC_FOLDER)?;
         let json = serde_json::to_string_pretty(&self.to_json())? + "\n";
-        durable::write(Path::new(RESULT_PATH), json.as_bytes(), FileMode::PUBLIC, None)
+        let owner = None;
+        durable::write(Path::new(RESULT_PATH), json.as_bytes(), FileMode::PUBLIC, owner)
     }
 }

@@ -108,6 +108,7 @@ fn read_ufw_sysctl_file(facts: &Facts) -> FactResult<Option<SysctlFile>> {
 
 /// Translates systemd-networkd's forwarding settings into the sysctls that they set.
 fn sysctls_set_by_networkd(networkd: &Networkd, interface: Option<&str>) -> Vec<SysctlLine> {
+    // `forwarding_keys` lists the global key first and, if it is given an interface, that interface's IPv4 key last.
     let ipv6_forward = &forwarding_keys(Family::V6, None)[0];
     let mut lines = Vec::new();
 

@@ -246,7 +246,8 @@ pub struct MembershipState {
     /// Whether this control plane has asked every worker of the cluster, and each has answered.
     #[serde(default, rename = "allWorkersAnswered")]
     pub all_workers_answered: bool,
-    /// A report of an existing cluster that the host received earlier, and has stored.
+    /// Another node's earlier report that a cluster exists, which this host has stored. It is a veto against
+    /// initialising a new cluster.
     #[serde(default, rename = "rememberedVeto")]
     pub remembered_veto: Option<String>,
 }

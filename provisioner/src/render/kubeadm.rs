@@ -26,6 +26,8 @@ const NO_TOKEN_COMMENT: &str = "\
 ///
 /// Every such node gets a join config. A control plane also gets the cluster-wide settings. The control plane that runs
 /// `kubeadm init` gets an init config too.
+///
+/// `plan` is what the bundle says about its node and the cluster. `token` is the bootstrap token, if there is one.
 pub fn render(plan: &Plan, node: &Node, cluster: &Cluster, token: Option<&str>, files: &mut BundleFiles) -> Result<()> {
     let Some(join_path) = &plan.kubernetes.join_config else {
         return Ok(());

@@ -8,10 +8,12 @@ use joinwright_tests::{Host, Lab, cluster_file, in_parallel};
 /// Held by the test that is using the cluster.
 static CLUSTER_LOCK: Mutex<()> = Mutex::new(());
 
-/// The cluster, which the first test to need it sets up.
+/// The simulated hosts of the cluster, which the first test to need them sets up. A host's number, such as 11, is the
+/// last part of its address.
 static LAB: LazyLock<Lab> = LazyLock::new(|| {
     let lab = Lab::with_cluster_file(&cluster_file(&[("cp1", 11, STACKED), ("w1", 21, WORKER)]));
-    lab.boot_load_balancer(&[11]);
+    let control_plane_numbers = [11];
+    lab.boot_load_balancer(&control_plane_numbers);
     let hosts = [boot_with_images(&lab, "cp1", 11), boot_with_images(&lab, "w1", 21)];
     in_parallel(&hosts, |host| host.bootstrap("").exits(0));
     lab

@@ -2,6 +2,7 @@
 
 mod common;
 
+// Each name is a module that defines one check. The report lists them in this order.
 checks! {
     config,
     data_dir,

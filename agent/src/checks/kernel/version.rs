@@ -28,6 +28,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let (major, minor) = requirements.recommended_kernel;
     let kubeadm_minor = facts.kubernetes_version().minor;
     let summary = format!("Linux {release} is older than the {major}.{minor} that kubeadm 1.{kubeadm_minor} asks for");
+    // kubeadm's preflight checks refuse such a kernel. A node that has joined is past them, so it only gets a warning.
     let is_failure = version < requirements.oldest_kernel && !facts.expected.has_joined();
     Ok(Verdict::fail_or_warn(is_failure, summary, CHECK.fix))
 }

@@ -28,7 +28,7 @@ pub struct PendingReport {
     /// The nodes whose bundles were removed.
     pub removed: BTreeSet<NodeName>,
     pub notes: Vec<String>,
-    /// Whether no render has finished with these secrets yet.
+    /// Whether the cluster's secrets were created by this render, or by an earlier one that was interrupted.
     pub secrets_are_new: bool,
 }
 

@@ -88,7 +88,8 @@ impl NodeChanges {
     }
 }
 
-/// The old and the new digest of the setting `key`, if both plans have such a digest and the two differ.
+/// The old and the new digest of the setting `key`, if both plans have such a digest and the two differ. A `Plan` is
+/// what a bundle says about its node and the cluster.
 pub fn changed_digest(key: &str, old: &Plan, new: &Plan) -> Option<ValueChange> {
     let digests = ValueChange {
         old: old.digests.get(key)?.clone(),
