@@ -13,6 +13,8 @@ use crate::host::systemd::flag_value;
 use crate::kube::kubeadm::read_static_pod;
 
 /// Pairs of an immutable setting and the field of the kubelet's config that holds its value.
+///
+/// kubeadm copies its `dnsDomain` to the kubelet's `clusterDomain`, so both settings are read from that field.
 const KUBELET_FIELDS: [(&str, &str); 5] = [
     (immutable::DNS_DOMAIN, "clusterDomain"),
     (immutable::CLUSTER_DOMAIN, "clusterDomain"),
@@ -95,6 +97,7 @@ fn add_etcd_values(facts: &Facts, values: &mut ImmutableValues) {
         }
     } else {
         insert(values, immutable::ETCD_WAL_DIR, wal_dir);
+        // The cached output depends on no file other than the etcd binary.
         let no_input_files = &[];
         if let Ok(output) = exec_cache::output("etcd", &["--version"], no_input_files)
             && let Some(version) = Version::find_in(&output)

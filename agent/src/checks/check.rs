@@ -8,7 +8,7 @@ use crate::facts::{FactResult, Facts};
 
 /// One check. `joinwright-agent explain` and docs/checks.md show its `title`, `why` and `fix`.
 pub struct Check {
-    /// The family, a dot and a name, such as `etcd.quorum`.
+    /// `FAMILY.NAME`, such as `etcd.quorum`. A family is a group of related checks.
     pub id: &'static str,
     /// The points at which `bootstrap` runs this check. If it fails there, `bootstrap` waits or stops.
     pub must_pass_in_bootstrap: &'static [Gate],
@@ -63,8 +63,8 @@ pub enum Gate {
     AfterHostSetup,
     /// Before this host's etcd member starts as part of a new cluster.
     BeforeEtcdInit,
-    /// Before this host's etcd member joins a running cluster. etcd.config does not run here: the join overrides some
-    /// of etcd's settings, and checks them itself.
+    /// Before this host's etcd member joins a running cluster. The check `etcd.config` does not run here: the join
+    /// overrides some of etcd's settings, and checks them itself.
     BeforeEtcdJoin,
     /// Before `kubeadm init` or `kubeadm join`.
     BeforeKubeadm,

@@ -149,8 +149,8 @@ impl Verdict {
         if other.caused_by_check.is_none() {
             self.caused_by_check = None;
         }
-        // A failure that no peer causes keeps `bootstrap` from going on. `bootstrap` waits only if all such failures
-        // are retryable, so `self.is_retryable` is ignored if a peer causes `self`.
+        // A failure blocks `bootstrap` unless a peer causes it. `bootstrap` waits, rather than stops, only if every
+        // blocking failure is retryable. If a peer causes `self`, it does not block, so only `other` counts.
         if other.status == Status::Fail && !other.is_caused_by_peer {
             self.is_retryable = other.is_retryable && (self.is_retryable || self.is_caused_by_peer);
             self.is_caused_by_peer = false;

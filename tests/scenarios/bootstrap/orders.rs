@@ -10,9 +10,12 @@ use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, in_paral
 
 use crate::WITH_SYSTEMD_ETCD;
 
+const NO_EXTRA_NODES: &[(&str, u8, &str)] = &[];
+
 /// Boots a load balancer and five hosts, bootstraps the hosts with `start`, and asserts that they form a cluster.
 /// Returns the load balancer, which has kubectl, and the hosts.
 fn form_cluster(lab: &Lab, start: fn(&[Host<'_>; 5])) -> (Host<'_>, [Host<'_>; 5]) {
+    // Tests identify a host by the last byte of its address: 11, 12 and 13 are cp1, cp2 and cp3.
     let admin = lab.boot_load_balancer(&[11, 12, 13]);
     let hosts = boot_five_nodes(lab);
     start(&hosts);
@@ -47,7 +50,7 @@ fn start_in_reverse(hosts: &[Host<'_>; 5]) {
 
 #[test]
 fn with_systemd_etcd_control_planes_are_replaced_without_losing_a_write() {
-    let lab = Lab::with_cluster_file(&five_node_cluster_file(WITH_SYSTEMD_ETCD, &[]));
+    let lab = Lab::with_cluster_file(&five_node_cluster_file(WITH_SYSTEMD_ETCD, NO_EXTRA_NODES));
     let (admin, hosts) = form_cluster(&lab, start_together);
     let [cp1, cp2, cp3, ..] = &hosts;
     let original_id = cluster_id(&admin);
@@ -85,20 +88,20 @@ fn with_systemd_etcd_control_planes_are_replaced_without_losing_a_write() {
 
 #[test]
 fn with_systemd_etcd_hosts_may_start_in_reverse() {
-    let lab = Lab::with_cluster_file(&five_node_cluster_file(WITH_SYSTEMD_ETCD, &[]));
+    let lab = Lab::with_cluster_file(&five_node_cluster_file(WITH_SYSTEMD_ETCD, NO_EXTRA_NODES));
     form_cluster(&lab, start_in_reverse);
 }
 
 #[test]
 fn with_stacked_etcd_hosts_may_start_in_reverse() {
-    let lab = Lab::with_cluster_file(&five_node_cluster_file(STACKED, &[]));
+    let lab = Lab::with_cluster_file(&five_node_cluster_file(STACKED, NO_EXTRA_NODES));
     form_cluster(&lab, start_in_reverse);
 }
 
 #[test]
 fn a_cluster_forms_behind_firewalls_and_etcd_stays_closed_to_other_hosts() {
     for control_plane_roles in [WITH_SYSTEMD_ETCD, STACKED] {
-        let lab = Lab::with_cluster_file(&five_node_cluster_file(control_plane_roles, &[]));
+        let lab = Lab::with_cluster_file(&five_node_cluster_file(control_plane_roles, NO_EXTRA_NODES));
         let (_, hosts) = form_cluster(&lab, start_behind_firewalls);
 
         let cp2 = &hosts[1];

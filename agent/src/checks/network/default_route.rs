@@ -60,7 +60,8 @@ mod tests {
     use crate::checks::fixture::*;
 
     fn check_with_route(route: &str) -> FactResult<Verdict> {
-        let interfaces = links(&[], &[route]);
+        let no_addresses = &[];
+        let interfaces = links(no_addresses, &[route]);
         evaluate(&given!(worker(); links = interfaces))
     }
 

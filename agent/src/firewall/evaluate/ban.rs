@@ -97,8 +97,8 @@ fn jumps_to(statement: &Statement, chain: usize) -> bool {
     }
 }
 
-/// Whether `chain` drops or rejects, if it does that to every packet and at most logs them first. `None` for any other
-/// chain, and for the chain of a firewalld zone.
+/// Returns `Dropped` or `Rejected` if `chain` does that to every packet, perhaps after logging it. Returns `None` for
+/// any other chain, and for the chain of a firewalld zone.
 pub fn unconditional_drop_or_reject(table: &Table, chain: usize) -> Option<StopReason> {
     let mut first_rules = table.chains[chain].rules.iter().take(MAX_LOG_RULES);
     let rule = first_rules.find(|rule| !rule.has_no_effect())?;
@@ -114,7 +114,7 @@ pub fn unconditional_drop_or_reject(table: &Table, chain: usize) -> Option<StopR
 /// Whether a drop in `chain` is the target of the firewalld zone that starts at `zone_chain`. A zone's target is its
 /// verdict on the packets that none of its rules match.
 ///
-/// The target is in the zone's own chain. Since firewalld 2.0, it follows the jump to the zone in a `_POLICIES` chain.
+/// The target is in the zone's own chain or, since firewalld 2.0, in a `_POLICIES` chain, after the jump to the zone.
 pub fn is_zone_target(table: &Table, chain: usize, zone_chain: Option<usize>) -> bool {
     zone_chain.is_some_and(|zone_chain| zone_chain == chain || table.chains[chain].name.ends_with("_POLICIES"))
 }

@@ -62,7 +62,7 @@ pub struct Table {
     /// Whether the table has nftables' flag `owner`, with which only the process that created it may change it.
     pub is_owned_by_process: bool,
     pub chains: Vec<Chain>,
-    /// How many iptables rules are missing from `chains` because they are in kube-proxy's chains for single Services.
+    /// How many iptables rules are left out of `chains` because they are in kube-proxy's per-Service chains.
     pub omitted_rule_count: usize,
     /// The index in `chains` for each chain's name.
     chain_indexes: HashMap<String, usize>,

@@ -86,7 +86,8 @@ pub fn complete_other_settings(cluster: &mut Settings, nodes: &[Settings], findi
     check_v1beta3(cluster, findings);
     report_unimported_api_server_flags(cluster, findings);
 
-    cluster.set("apiVersion", "joinwright/v1", None);
+    let no_comment = None;
+    cluster.set("apiVersion", "joinwright/v1", no_comment);
     let adopted_comment = "the cluster already exists; remove this line to initialise a new cluster instead";
     cluster.set("kubernetes.adopted", true, Some(adopted_comment));
     complete_name(cluster, findings);
