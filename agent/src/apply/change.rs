@@ -33,7 +33,7 @@ pub enum Change {
         old: FileState,
         new: FileState,
     },
-    /// Installs a copy of the agent for the snapshot timer. A rollback does not remove the copy.
+    /// Installs a copy of the agent for the timer that saves etcd's snapshots. A rollback does not remove the copy.
     CopyAgent { path: String, content: Vec<u8> },
     /// Removes a folder if it is empty.
     RemoveFolder(String),
@@ -56,7 +56,7 @@ pub enum Change {
         rules: Vec<TrafficRule>,
         /// Whether the rules are removed. Otherwise they are added.
         removes: bool,
-        /// Whether the added rules are new, and not just reinserted. A rollback removes only new ones.
+        /// Whether the added rules are new. If not, the host had them before this apply, so a rollback keeps them.
         is_new: bool,
     },
     /// Restarts containerd, and the kubelet if it has joined.
@@ -174,7 +174,7 @@ fn describe_file_change(path: &str, old: &FileState, new: &FileState) -> String 
     }
 }
 
-/// Describes a firewall change, with the blocking rules first. Each of those blocks part of what a wider rule allows.
+/// Describes a firewall change, with the blocking rules first. A blocking rule is an exception to a wider allow rule.
 fn describe_firewall_actions(rules: &[TrafficRule], removes: bool, is_new: bool) -> String {
     let (blocking, allowing): (Vec<_>, Vec<_>) = rules
         .iter()

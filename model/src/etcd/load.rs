@@ -76,8 +76,8 @@ impl EtcdConfig {
                 None => (flag, arguments.next().map(|next| next.text)),
             };
 
-            if !valid_flags.contains(&name) && !is_newer_than_flag_table(etcd_minor) {
-                // If etcd's version is not known, the flag may belong to a release that is newer than the table.
+            if !valid_flags.contains(&name) && !may_have_unknown_flags(etcd_minor) {
+                // If etcd's version is not known, the flag may belong to a release that joinwright does not know.
                 let status = if etcd_minor.is_some() { Fail } else { Warn };
                 let advice = advice_for_unknown_flag(name, &valid_flags);
                 self.add_problem(status, &format!("etcd has no flag --{name}"), location, &advice);
@@ -130,7 +130,7 @@ impl EtcdConfig {
 
             if !is_recognised {
                 // etcd reads ETCD_UNSUPPORTED_ARCH, although it has no such flag.
-                if !is_newer_than_flag_table(etcd_minor) && name != "UNSUPPORTED_ARCH" && !variable.value.is_empty() {
+                if !may_have_unknown_flags(etcd_minor) && name != "UNSUPPORTED_ARCH" && !variable.value.is_empty() {
                     let advice = advice_for_unknown_flag(&flag, &valid_flags);
                     self.add_problem(Warn, &format!("etcd ignores {key}"), &variable.location, &advice);
                 }
@@ -155,7 +155,7 @@ impl EtcdConfig {
 }
 
 /// Whether this version of etcd may have flags that joinwright does not know.
-fn is_newer_than_flag_table(etcd_minor: Option<u32>) -> bool {
+fn may_have_unknown_flags(etcd_minor: Option<u32>) -> bool {
     etcd_minor.is_some_and(|etcd_minor| etcd_minor > NEWEST_ETCD_MINOR)
 }
 

@@ -350,6 +350,7 @@ impl<'a> Render<'a> {
 #[serde(rename_all = "camelCase")]
 struct RenderResult<'a> {
     changed: bool,
+    /// The lock file's count of the renders that have changed a bundle.
     generation: u64,
     output_dir: String,
     #[serde(rename = "needApply")]

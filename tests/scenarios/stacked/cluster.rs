@@ -14,6 +14,7 @@ const JOINED_HOSTS: [HostId; 4] = [("cp1", 11), ("cp2", 12), ("cp3", 13), ("w1",
 /// The spares: workers that are in the cluster file but never join. A test borrows one, and may break it.
 const SPARE_HOSTS: [HostId; 2] = [("s1", 31), ("s2", 32)];
 
+/// The network of simulated hosts on which the cluster runs.
 static LAB: LazyLock<Lab> = LazyLock::new(build_cluster);
 /// A test that disturbs the cluster holds this for writing. The others hold it for reading.
 static CLUSTER_LOCK: RwLock<()> = RwLock::new(());
@@ -48,7 +49,7 @@ fn build_cluster() -> Lab {
         lab.boot(name, number);
     }
 
-    // No agent's service runs in this cluster, so the checks before and after kubeadm skip the peer checks.
+    // `--skip peer` leaves out the checks that need the other nodes' agents, since no agent runs as a service here.
     for node in &nodes {
         assert!(node.apply().changed, "apply changed nothing on {}", node.name);
         if node.name == "cp1" {

@@ -94,7 +94,8 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
                 may_fail: cluster.map(ClusterStatus::failure_tolerance),
                 members: &rows,
             };
-            arguments.output.print_result(&output, String::new)?;
+            let unused_text = String::new;
+            arguments.output.print_result(&output, unused_text)?;
         }
         OutputFormat::Text => {
             let findings = report_text::format_report(&report, arguments.verbose, Style::for_stdout());

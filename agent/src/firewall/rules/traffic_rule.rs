@@ -174,6 +174,7 @@ impl TrafficRule {
     }
 
     /// Converts this to a rule of a `Ruleset`, so that its effect can be evaluated before it is added to the firewall.
+    /// The result always accepts, even for `RejectRequests`.
     pub fn to_ruleset_rule(&self) -> Rule {
         let mut conditions = vec![Condition::is_family(self.family)];
         if let Some(source) = self.source() {

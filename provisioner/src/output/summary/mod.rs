@@ -3,6 +3,9 @@
 //! The previous cluster file is not stored, so its settings are read back from the previous bundles: each node's
 //! rendered files, and its node.json. A setting is named only if nothing else can have caused the difference. For every
 //! other difference, the summary lists the changed file.
+//!
+//! node.json is the bundle's manifest, and holds the node's settings, its *plan*. Beside the bundle, a node has an
+//! *archive*, which is the bundle as a .tar.gz, and may have a *seed*, which is its files for cloud-init.
 
 /// Finds the settings that caused the differences in a bundle's files.
 mod bundle_files;
@@ -168,7 +171,7 @@ fn differs_only_in_archive(seed_file: &FileChange, archive: Option<&FileChange>)
     with_new_archive == seed_file.new_text()
 }
 
-/// Lists the archives and the seed, if they change.
+/// Lists the archive, the seed, and the archive's copy for `cloudInit.bundleUrl`, if they change.
 fn list_changed_archives_and_seed(files: &NodeFiles<'_>, changes: &mut NodeChanges) {
     if files.archive.is_some() {
         changes.add_unexplained_file(&format!("{ARCHIVES_FOLDER}/NAME.tar.gz"));

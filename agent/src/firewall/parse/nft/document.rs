@@ -65,7 +65,8 @@ impl<'a> NftDocument<'a> {
         Ok(Self { objects, rules })
     }
 
-    /// The bodies of the objects that have one of these tags, such as `chain`, in the order in which nft printed them.
+    /// Each object is `{TAG: BODY}`. Returns the bodies of those with one of these tags, such as `chain`, in the order
+    /// in which nft printed them.
     pub fn objects_tagged(&self, tags: &[&str]) -> impl Iterator<Item = &Json> {
         let objects = self.objects.iter().filter_map(tag_and_body);
         objects.filter(|(tag, _)| tags.contains(tag)).map(|(_, body)| body)
