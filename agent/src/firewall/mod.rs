@@ -2,8 +2,8 @@
 //!
 //! `parse` turns what nftables, iptables, ufw and firewalld print or store into one `Ruleset`, whose types are in
 //! `rules`. `evaluate` passes the traffic that the cluster requires through that ruleset, as the kernel would, and
-//! returns the rules that block it. The checks report those rules. The `apply` command then chooses a `TrafficRule` to
-//! get past each one, tries it on a copy of the ruleset, and adds it with `system`.
+//! returns the rules that block it. The checks report those rules. The `apply` command then chooses a rule of its own
+//! (a `TrafficRule`) to get past each one, tries it on a copy of the ruleset, and adds it through the module `system`.
 //!
 //! `apply` opens only what a default deny closes, such as a chain's drop policy or a final reject. It never overrides a
 //! ban, which is an administrator's rule that drops packets because of the other host's address.

@@ -24,6 +24,7 @@ fn upstream_repository(kubernetes: Version, format: PackageFormat, key_path: &st
     Some(Repository {
         format,
         url: url.parse().ok()?,
+        // The deb repository is flat, so apt needs no suite.
         suite: Vec::new(),
         trust: RepositoryTrust::KeyAt(key_url.parse().ok()?),
     })

@@ -1,4 +1,6 @@
 //! Renders etcd.conf and etcd.service for a member that runs under systemd, and the units that take snapshots.
+//!
+//! A `Plan` is what one node's bundle says about that node and the cluster, apart from the files to install.
 
 use std::net::Ipv4Addr;
 
@@ -83,6 +85,7 @@ pub fn render_snapshot_units(plan: &Plan, templates: &Templates, files: &mut Bun
         "first": snapshots.interval_seconds.min(MAX_FIRST_SNAPSHOT_DELAY_SECONDS),
         // Only `%` is escaped: in a condition, systemd expands `%` specifiers but does not accept quotes.
         "condition_path": condition_path.replace('%', "%%"),
+        // The service runs the spare copy of the agent in this folder, if the agent is not at its usual paths.
         "spare_folder": paths::FALLBACK_AGENT_DIR,
     });
     files.add_config(paths::SNAPSHOT_SERVICE, templates.render("snapshot.service", &values)?)?;

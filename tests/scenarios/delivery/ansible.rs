@@ -2,6 +2,9 @@
 //!
 //! The playbooks run on the administrator's workstation, and upload each node's *bundle*: its rendered config files and
 //! keys. `ansible-playbook` exits with 2 if a task fails.
+//!
+//! A *lab* is a test's own network of simulated hosts. A `Site` is a lab whose workstation also serves the packages
+//! and the agent. The number after a host's name is the last byte of its address: 21 means 10.77.0.21.
 
 use joinwright_tests::Host;
 use serde_json::json;

@@ -23,6 +23,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     check_each_certificate(facts, "each key on this host matches", check_key)
 }
 
+/// Returns a failure if the key is wrong, missing or unusable. `None` if it matches, or if the host need not have it.
 fn check_key(file: &CertificateFile, certificate: &Certificate) -> Option<Verdict> {
     let key_path = file.spec.key_path.as_ref()?;
     let summary = match &file.key.as_ref()?.public_key {

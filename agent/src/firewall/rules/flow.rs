@@ -38,7 +38,8 @@ impl Direction {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PacketRanges(pub [Ranges; 3]);
 
-/// The index of the client addresses in a `PacketRanges`, and their level in a `PacketSet`.
+/// The index of the client addresses in a `PacketRanges`. It is also their level in the tree of a `PacketSet`, which
+/// has one level for each field.
 pub const CLIENT_ADDRESS_FIELD: usize = 0;
 /// The index and the level of the server addresses.
 pub const SERVER_ADDRESS_FIELD: usize = 1;

@@ -3,6 +3,8 @@
 //! One file may refer to a host by name, another by address, and a third only by being in that host's folder. `Hosts`
 //! matches all of these to one `Host`. Here an *alias* is any name or IP address of a host.
 //!
+//! A *host folder* is a copy of one host's files, such as `cp1` in `cp1/etc/etcd/etcd.conf`.
+//!
 //! A value that is recorded as a *fallback* is used only if no input file gives a definite one.
 
 use std::collections::HashMap;
@@ -23,7 +25,7 @@ pub type HostIndex = usize;
 /// A host, which becomes a node of the cluster file if it has a role.
 #[derive(Debug, Default)]
 pub struct Host {
-    /// The values that the files give for the node's keys.
+    /// The values that the files give for the node's keys in the cluster file, such as `name` and `address`.
     pub values: Candidates,
     /// Where the host was first mentioned.
     pub location: FileLocation,
@@ -118,8 +120,8 @@ impl Hosts {
 
     /// Returns the host that a file comes from, and adds it if it is new. Returns `None` if nothing identifies it.
     ///
-    /// `aliases` are the names and addresses that the file gives for its own host. These identify the host, in this
-    /// order:
+    /// `aliases` are the names and addresses that the file gives for its own host. The host is looked up by the
+    /// following, in order:
     ///
     /// 1. the `hostname` file in the same folder
     /// 2. `aliases`

@@ -27,6 +27,7 @@ pub struct ChangeSummary {
 #[derive(Serialize)]
 struct ChangedSetting {
     key: String,
+    /// The old and new values. `None` if they are left out, for example because they could hold a secret.
     #[serde(flatten)]
     values: Option<ValueChange>,
     nodes: Vec<NodeName>,

@@ -1,6 +1,7 @@
 //! Tests how `import` reads the YAML file that etcd takes with `--config-file`.
 //!
-//! A *finding* is a problem that `import` reports.
+//! A *finding* is a problem that `import` reports. The finding `etcd.adoption` says that an existing member would not
+//! work with the settings that joinwright renders.
 
 use serde_json::json;
 
