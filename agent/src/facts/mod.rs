@@ -75,6 +75,7 @@ pub struct Facts {
     /// What this host should be.
     pub expected: Arc<ExpectedState>,
     pub(crate) cells: Arc<FactCells>,
+    /// What one run of the checks passes on to the next.
     cross_run: CrossRunState,
     /// False in the checks' unit tests, which must not depend on the machine that runs them.
     reads_host: bool,
@@ -294,6 +295,7 @@ impl Facts {
     /// bundle may be meant for a host on another network, and its addresses may belong to strangers on this one.
     pub fn ensure_host_has_bundle_address(&self) -> FactResult<()> {
         let Some(plan) = self.expected.plan() else {
+            // There is no bundle.
             return Ok(());
         };
         let address = plan.node.addresses.primary();

@@ -60,8 +60,8 @@ fn read_applied_network_file_name(facts: &Facts) -> FactResult<Option<String>> {
 }
 
 fn read_systemd_version() -> FactResult<u32> {
-    let input_files = [];
-    let output = exec_cache::output("systemctl", &["--version"], &input_files)?;
+    let no_input_files = [];
+    let output = exec_cache::output("systemctl", &["--version"], &no_input_files)?;
     // The output starts like "systemd 257 (257.5-2)".
     let number = output.split_whitespace().nth(1).unwrap_or_default();
     Ok(number.parse().unwrap_or(0))

@@ -22,6 +22,8 @@ impl Facts {
 }
 
 /// Tests whether the API server lets the bootstrap token read a Node, as `kubeadm join` will need to.
+///
+/// The inner error comes from the API server or the network. The outer one means that the test could not be made.
 pub fn try_bootstrap_token(facts: &Facts) -> FactResult<Result<(), RequestError>> {
     facts.require_api_server()?;
     let api_client = facts.api_endpoint_client(token_credentials(facts))?;
@@ -63,6 +65,7 @@ pub fn get_other_nodes(facts: &Facts) -> FactResult<Vec<Node>> {
     Ok(others.cloned().collect())
 }
 
+/// Returns the kubelet configuration that kubeadm gives to every joining node.
 pub fn get_cluster_kubelet_config(facts: &Facts) -> FactResult<Kubelet> {
     let config = facts.cluster_view()?.kubelet.clone();
     config.ok_or_else(|| FactError::new("the cluster's ConfigMap kubelet-config cannot be read"))

@@ -43,7 +43,7 @@ impl ClusterPort {
 pub enum HostGroup {
     ControlPlanes,
     EtcdMembers,
-    /// Control planes and etcd members. With calico-etcd, it includes the workers too.
+    /// Control planes and etcd members. With calico-etcd (Calico that keeps its data in etcd), the workers too.
     EtcdClients,
     /// Every host that runs a kubelet.
     Nodes,
@@ -74,7 +74,7 @@ impl HostGroup {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PortCondition {
     Always,
-    /// The agent's port is known, which it is on any host with rendered settings.
+    /// The agent's port is known, which it is unless the agent runs without a bundle.
     AgentPortKnown,
     /// etcd runs as kubeadm's static pods.
     StackedEtcd,

@@ -1,13 +1,17 @@
 //! Tests that Ansible and cloud-init each turn bare hosts into a cluster, and then add and remove nodes.
 //!
 //! A *bare* host has nothing of Kubernetes. A node's *bundle* is its rendered config files and keys, and its *seed* is
-//! its rendered cloud-init files.
+//! its rendered cloud-init files. A `Site` is a set of test hosts whose workstation runs the servers they install from.
 
 use joinwright_tests::{Host, in_parallel};
 
 use crate::site::*;
 
+const ALL_IMAGES: &str = "*";
+
 /// Returns three control planes with these roles, and two workers. Each test starts without w2, and adds it later.
+///
+/// Each number is the last byte of the node's address.
 fn five_nodes(control_plane_roles: &str) -> [Node<'_>; 5] {
     [
         ("cp1", 11, control_plane_roles),
@@ -30,7 +34,7 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
     let file_without_w2 = site.cluster_file(&nodes[..4]);
     site.lab.render(&file_without_w2);
     let workstation = site.boot_workstation();
-    start_registry(&workstation, "*");
+    start_registry(&workstation, ALL_IMAGES);
     let [cp1, cp2, cp3, w1, w2] = nodes.map(|(name, number, _)| boot_with_ssh(&workstation, name, number));
 
     one_playbook_run_forms_the_cluster(&workstation);
@@ -145,7 +149,7 @@ fn cloud_init_forms_grows_and_shrinks_a_cluster() {
     let file_without_w2 = site.cluster_file(&nodes[..4]) + "cloudInit: {embedKeys: true}";
     site.lab.render(&file_without_w2);
     let workstation = site.boot_workstation();
-    start_registry(&workstation, "*");
+    start_registry(&workstation, ALL_IMAGES);
     let hosts = nodes.map(|(name, number, _)| site.lab.boot_bare(name, number));
     let [cp1, cp2, cp3, w1, w2] = &hosts;
     let first_hosts = &hosts[..4];

@@ -7,7 +7,7 @@ use joinwright_tests::{CommandOutput, Host, Lab};
 
 use crate::setup::*;
 
-/// Runs `joinwright status` on this host, which stands in for the administrator's workstation.
+/// Runs `joinwright status` on a test host that stands in for the administrator's workstation.
 fn joinwright_status(workstation: &Host<'_>, arguments: &str) -> CommandOutput {
     workstation.run(&format!("joinwright status /lab/share/cluster.yaml {arguments}"))
 }
@@ -93,6 +93,7 @@ fn assert_checks_are_not_logged(release: &str) {
     }
 
     // Provoke one warning, by connecting without TLS. Once that is in the journal, any earlier warning is there too.
+    // The connection comes from a new host at 10.77.0.99.
     lab.boot("stranger", 99)
         .sh("echo 'no TLS at all' | socat -u - TCP:10.77.0.1:2379");
     let print_warnings = format!(

@@ -3,6 +3,8 @@
 //! `diagnose` finds known error messages in a log, and gives each an id such as `etcd.set-twice`. It exits with 1 if a
 //! check of the host fails, and with 3 if a cause is only likely.
 //!
+//! `lab.boot(name, n)` starts a test host at 10.77.0.n.
+//!
 //! Errors that need a cluster are tested in kubeadm_cluster.rs, etcd_member.rs and ../stacked/incidents.rs.
 
 use joinwright_tests::{Host, Lab};

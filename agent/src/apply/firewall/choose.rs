@@ -48,6 +48,7 @@ pub fn choose_fix(
     let table = &ruleset.tables[blocked.blocked_by.table];
     let fix = match ruleset.manager_of_blocking_rule(blocked) {
         FirewallManager::Firewalld { zone: Some(zone) } => choose_firewalld_fix(facts, table, zone, blocked, rule),
+        // The blocking rule belongs to a firewalld policy, or is built in.
         FirewallManager::Firewalld { zone: None } => None,
         FirewallManager::Ufw => insertion_point::in_ufw(table, blocked, rule)?.map(FirewallFix::InsertRule),
         FirewallManager::Unmanaged if may_edit_unmanaged_table(table, blocked) => {

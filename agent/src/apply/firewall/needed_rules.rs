@@ -38,8 +38,8 @@ impl NeededRules {
 
     /// Whether the bundle does not need `placed` any more, for example because it is for an old address.
     ///
-    /// A rule that covers only part of a subnet, because the administrator blocks the rest, also counts as obsolete.
-    /// Every run works out such rules afresh.
+    /// If the administrator blocks part of a subnet, joinwright adds rules for only the rest of it. Those count as
+    /// obsolete too, because every `apply` works them out afresh.
     pub fn is_obsolete(&self, placed: &PlacedRule) -> bool {
         let rule = &placed.rule;
         if self.rules.contains(rule) {
@@ -53,7 +53,8 @@ impl NeededRules {
     /// Such a rule is kept, because its address may still be in use.
     fn may_be_for_unresolved_name(&self, rule: &TrafficRule) -> bool {
         let is_outbound = rule.direction == Direction::Out;
-        let is_for_api_server = rule.ports == Some((API_SERVER, API_SERVER));
+        let api_server_port_range = (API_SERVER, API_SERVER);
+        let is_for_api_server = rule.ports == Some(api_server_port_range);
         if !self.api_endpoint_resolves && (is_outbound || is_for_api_server) {
             return true;
         }
