@@ -64,9 +64,9 @@ pub const PROXY_ENV: &str = "/etc/joinwright/proxy.env";
 pub const PROXY_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/joinwright-proxy.conf";
 /// The folder in which containerd looks up registry mirrors.
 pub const REGISTRY_MIRRORS: &str = "/etc/containerd/certs.d";
-/// Calico's environment file, for calico-etcd.
+/// Calico's environment file, used if Calico keeps its data in etcd.
 pub const CALICO_ENV: &str = "/etc/calico/calico.env";
-/// Calico's CNI configuration, for calico-etcd.
+/// Calico's CNI configuration, used if Calico keeps its data in etcd.
 pub const CALICO_CNI: &str = "/etc/cni/net.d/10-calico.conflist";
 
 // The agent.

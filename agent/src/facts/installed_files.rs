@@ -52,6 +52,7 @@ fn file_drift(file: &ManifestEntry, plan: &Plan) -> FactResult<Option<Drift>> {
     let Some(content) = read_if_present(path)? else {
         return Ok(Some(Drift::Missing));
     };
+    // For /etc/hosts, the bundle has only a marked block of lines, not the whole file.
     if file.kind == FileKind::Block {
         return Ok(hosts_block_drift(&content, plan));
     }

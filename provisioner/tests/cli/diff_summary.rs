@@ -2,6 +2,8 @@
 //!
 //! `--diff` compares each node's bundle (its rendered files) with the previous bundle in the output folder, `out`.
 //! The summary names each key of the cluster file that changes, and the nodes that the change affects.
+//!
+//! Most tests start from `CLUSTER`: the control planes cp1, cp2 and cp3, which also run etcd, and the worker w1.
 
 use std::fs;
 

@@ -5,7 +5,8 @@
 //         "a bash script that causes the fault"
 //         => STATUS ["ids of the checks that report it"] ["texts in the first check's finding"] EFFECT;
 //
-// STATUS is that of the first check. EFFECT is what `apply` does: `Fixes` or `ChangesNothing`.
+// STATUS is that of the first check. EFFECT is what `joinwright-agent apply` does about the fault:
+// `Fixes` or `ChangesNothing`.
 //
 // A script can use:
 // - `put FILE TEXT`, which appends TEXT to FILE as a line, and expands escapes such as `\n`;

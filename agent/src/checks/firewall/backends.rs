@@ -36,6 +36,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 fn count_rules(ruleset: &Ruleset, backend: Backend) -> usize {
     let mut total = 0;
     for table in ruleset.tables.iter().filter(|table| table.backend == backend) {
+        // The rules in kube-proxy's per-Service chains are only counted, and are not in `table.chains`.
         total += table.omitted_rule_count;
         for chain in &table.chains {
             total += chain.rules.len();

@@ -131,6 +131,7 @@ mod tests {
         }
     }
 
+    /// Runs the check with this `nodefs.available` as the only threshold, or with the kubelet's defaults for `None`.
     fn check_with(disk: Disk, nodefs_available: Option<&str>) -> FactResult<Verdict> {
         let mut kubelet = KubeletConfig::default();
         kubelet.settings.eviction_hard =
@@ -163,6 +164,7 @@ mod tests {
             Fail,
             "nodefs.available 4.5Gi",
         );
+        // For the kubelet, 100% turns the threshold off.
         assert_verdict(check_with(disk(DiskPurpose::Kubelet, 4), Some("100%")), Pass, "");
     }
 

@@ -13,7 +13,7 @@ use crate::host::network::cni_links::is_cni_link;
 use crate::host::systemd::{Unit, flag_value};
 use crate::host::{exec, files};
 
-/// The most stand-ins for the host's interfaces that are created in the namespace which loads an nftables file.
+/// An nftables file is loaded in a temporary namespace, with stand-ins for at most this many of the host's interfaces.
 const MAX_IMITATED_INTERFACES: usize = 64;
 /// The most interfaces whose zone is looked up. Each lookup runs `firewall-cmd`.
 const MAX_ZONE_LOOKUPS: usize = 8;
@@ -155,8 +155,9 @@ pub fn read_firewalld(
     iptables_backend: impl Fn() -> Result<Backend>,
 ) -> Result<Vec<Table>> {
     let config = read_firewalld_config(runs_with_network_manager)?;
+    let build_separate_table = || firewalld::build_table(&config, None);
     let Some(direct_xml) = files::read_text("/etc/firewalld/direct.xml")? else {
-        return Ok(vec![firewalld::build_table(&config, None)?]);
+        return Ok(vec![build_separate_table()?]);
     };
 
     // With its iptables backend, firewalld puts its zones into the same `filter` table as the direct rules.
@@ -173,7 +174,7 @@ pub fn read_firewalld(
         }
     }
     if !shares_filter_table {
-        tables.push(firewalld::build_table(&config, None)?);
+        tables.push(build_separate_table()?);
     }
     Ok(tables)
 }

@@ -86,6 +86,7 @@ pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> 
         version: version?,
         endpoint: endpoint?,
         founder: kubernetes.founder.get().cloned(),
+        // An adopted cluster is one that was initialised without joinwright.
         is_adopted: kubernetes.adopted.is_true(),
         has_bootstrap_token: kubernetes.bootstrap_token.is_true(),
         image_repository,

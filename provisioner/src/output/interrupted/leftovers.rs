@@ -43,7 +43,8 @@ impl Leftovers {
         Ok(found)
     }
 
-    /// Also searches the secrets folder, and looks for temporary copies of `cluster.lock` and the journal.
+    /// Also searches the secrets folder, and looks for temporary copies of `cluster.lock` and the journal (the file
+    /// that keeps a render's report until it has been printed).
     pub fn add_from_project_folder(&mut self, project: &Project, journal: &Journal) -> Result<()> {
         let secrets_folder = &project.secrets_folder;
         self.search_folder(secrets_folder)?;
@@ -91,7 +92,7 @@ impl Leftovers {
         Ok(subfolders)
     }
 
-    /// Adds the bundle files that the current node.json does not list.
+    /// Adds the bundle files that the bundle's current manifest, node.json, does not list.
     ///
     /// A render writes a bundle's files first, and then renames the new node.json, `staged_manifest`, into place. If it
     /// is killed in between, only `staged_manifest` lists the new files.
