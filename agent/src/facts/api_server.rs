@@ -19,10 +19,10 @@ pub fn resolve_endpoint(facts: &Facts) -> FactResult<Result<Vec<SocketAddr>, Str
 
 /// Asks the API endpoint for its version, anonymously. While that fails, the agent's service asks less often.
 pub fn query_api_server(facts: &Facts) -> FactResult<Result<ApiServerInfo, RequestError>> {
-    let cross_run = &facts.cross_run;
-    cross_run
+    let kept_between_runs = &facts.cross_run;
+    kept_between_runs
         .api_backoff
-        .query_unless_paused(cross_run.service_interval, Result::is_err, || {
+        .query_unless_paused(kept_between_runs.service_interval, Result::is_err, || {
             let api_client = facts.api_endpoint_client(facts.anonymous_credentials())?;
             Ok(api_client.call(api::get_server_info)?)
         })
@@ -30,8 +30,9 @@ pub fn query_api_server(facts: &Facts) -> FactResult<Result<ApiServerInfo, Reque
 
 /// Gets this host's Node object.
 ///
-/// A joined node uses the kubelet's credentials, and a joining node uses the short-lived certificate for its join. Any
-/// other host looks among the Nodes that it can get with the bootstrap token or from a control plane's agent.
+/// A joined node uses the kubelet's credentials. A joining node uses the short-lived client certificate that it got in
+/// place of a bootstrap token. Any other host searches the list of Nodes, which it gets with the bootstrap token or
+/// from a control plane's agent.
 pub fn get_own_node(facts: &Facts) -> FactResult<Result<Option<Node>, RequestError>> {
     facts.require_api_server()?;
     let name = &facts.expected.name;

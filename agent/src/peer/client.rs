@@ -13,7 +13,7 @@ use crate::host::network::request_error::RequestError;
 /// Sends requests to the agent of `peer`. More methods, which exchange host ids and test the network, are in `probing`.
 pub struct PeerClient<'a> {
     pub tls: &'a AgentTls,
-    /// This node's plan.
+    /// What this node's bundle says about the node and the cluster.
     pub plan: &'a Plan,
     pub peer: &'a ClusterNode,
 }
@@ -23,6 +23,8 @@ impl PeerClient<'_> {
     ///
     /// The connection comes from this node's primary address, because a control plane checks the caller's address. Left
     /// to itself, the kernel might choose another source address.
+    ///
+    /// It uses small packets, so that it works even on a path that loses large ones.
     pub async fn call<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, RequestError> {
         let source = self.plan.node.addresses.primary();
         let mut connection = self.connect(Some(source), PacketSize::Small).await?;

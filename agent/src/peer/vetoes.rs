@@ -34,7 +34,7 @@ pub struct StoredVetoes {
 }
 
 impl StoredVetoes {
-    /// Reads the stored vetoes. Those that were stored for a cluster with another CA are ignored.
+    /// Reads the stored vetoes. They are ignored if they are for another CA than that in `plan`, the bundle's settings.
     pub fn read(plan: &Plan) -> Result<Self> {
         let ca_hash = &plan.kubernetes.ca_hash;
         match versioned_json::read::<Self>(VETOES_FILE, FORMAT_VERSION)? {
@@ -64,7 +64,8 @@ impl StoredVetoes {
         if new_json == old_json {
             return Ok(());
         }
-        durable::write(Path::new(VETOES_FILE), &new_json, FileMode::PUBLIC, None)
+        let owner = None;
+        durable::write(Path::new(VETOES_FILE), &new_json, FileMode::PUBLIC, owner)
     }
 
     fn add_reply(&mut self, plan: &Plan, reply: &MembershipReply) {

@@ -12,6 +12,7 @@ fn bootstrap_with_power_cuts(host: &Host<'_>, steps: &str) {
     for step in steps.split(' ') {
         // `bootstrap` kills itself at the step, and the reboot then kills everything else.
         let command = bootstrap_command_killed_at(host, step);
+        // `; exit` keeps bash from replacing itself with the command, so the kill shows as an exit code.
         let ran = host.run(&format!("{command}; exit"));
         host.reboot();
 
@@ -34,6 +35,7 @@ fn assert_cluster_forms(cp1_roles: &str, bootstrap_all: fn(&[Host<'_>; 3])) {
     // Each node is its name, the last byte of its address, and its other keys in the cluster file.
     let nodes = [("cp1", 11, cp1_roles), ("cp2", 12, STACKED), ("w1", 21, WORKER)];
     let lab = Lab::with_cluster_file(&cluster_file(&nodes));
+    // The load balancer in front of cp1 and cp2 is also the host on which the administrator's kubectl runs.
     let admin = lab.boot_load_balancer(&[11, 12]);
     let hosts = nodes.map(|(name, number, _)| boot_with_images(&lab, name, number));
     let [_, cp2, w1] = &hosts;

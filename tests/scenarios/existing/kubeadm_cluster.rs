@@ -19,6 +19,7 @@ discovery:
 #[test]
 fn a_plain_kubeadm_cluster_is_adopted_undisturbed_and_gains_a_worker() {
     let lab = Lab::default();
+    // Each number is the last byte of the host's address, 10.77.0.N.
     let cp1 = lab.boot("cp1", 11);
     let w1 = lab.boot("w1", 21);
     let w2 = lab.boot("w2", 22);

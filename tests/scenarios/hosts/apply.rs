@@ -1,6 +1,7 @@
 //! Tests what `apply` installs, keeps and removes, and which bundles the agent refuses.
 //!
 //! A bundle is the set of files that `joinwright render` makes for one node. `apply` installs it on that node's host.
+//! `lab.boot(name, N)` boots a test host at 10.77.0.N.
 
 use std::time::{Duration, Instant};
 

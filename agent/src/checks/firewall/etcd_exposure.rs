@@ -45,6 +45,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let live_exposure = outsiders.find_exposure(facts.live_firewall_rules()?)?;
     let boot_exposure = match boot_rules.ruleset() {
         Some(ruleset) => outsiders.find_exposure(ruleset)?,
+        // The rules for the next boot could not be read, so the live rules alone decide.
         None => EtcdExposure::Unfiltered,
     };
 
@@ -90,6 +91,7 @@ struct OutsideClients<'a> {
     addresses: Ranges,
     node_address: IpAddr,
     node_interface: &'a str,
+    /// Describes a connection as a `Flow`, which a ruleset can evaluate.
     builder: FlowBuilder<'a>,
 }
 

@@ -45,13 +45,14 @@ fn compare_settings(
     peer: &ClusterNode,
     result: &ProbeResult,
 ) -> Vec<Verdict> {
-    // A node that is joining has to agree with the control planes and etcd members. A joined node can go on whatever
-    // its peers have, because it refuses any bundle that changes an immutable setting.
+    // A node that is joining has to agree with the control planes and etcd members. A joined node can carry on even
+    // if its peers differ, because it refuses any bundle that changes an immutable setting (one fixed by the join).
     let can_do_without_peer = facts.expected.has_joined() || peer.roles.is_worker_only();
 
+    let peer_settings = &result.check_in.reply.settings;
     let mut problems = Vec::new();
     for (key, local_value) in local_settings {
-        if let Some(peer_value) = result.check_in.reply.settings.get(key)
+        if let Some(peer_value) = peer_settings.get(key)
             && peer_value != local_value
         {
             // Only an immutable, cluster-wide setting must agree. Other settings differ while new bundles are being

@@ -10,8 +10,8 @@ use crate::import::findings::{Findings, INVALID, KUBEADM_CONFIG};
 use crate::import::state::keys::Key;
 use crate::yaml::Problem;
 
-/// A setting whose key has one of these parts is optional: the cluster works without it.
-const OPTIONAL_KEY_PARTS: [&str; 8] = [
+/// A setting whose key has one of these segments is optional: the cluster works without it.
+const OPTIONAL_KEY_SEGMENTS: [&str; 8] = [
     "kubeadm",
     "settings",
     "labels",
@@ -61,12 +61,13 @@ fn remove_refused_settings(
         let Some(LineKey { part, key }) = output.key_in_line(error.location.line) else {
             continue;
         };
-        if !key.iter().any(|name| OPTIONAL_KEY_PARTS.contains(&name.as_str())) {
+        if !key.iter().any(|name| OPTIONAL_KEY_SEGMENTS.contains(&name.as_str())) {
             continue;
         }
 
-        // The error may be about a whole map, and then every setting in that map is removed.
+        // `part` selects either the cluster-wide settings or those of one node.
         let settings = draft.part_mut(*part);
+        // The error may be about a whole map, and then every setting in that map is removed.
         for refused_key in keys_starting_with(settings, key) {
             if let Some(Setting {
                 location: Some(location),
@@ -107,7 +108,7 @@ fn is_unknown_kubeadm_field(key: &Key, error: &Problem) -> bool {
 fn report_problem(problem: &Problem, status: Status, draft: &Draft, output: &ClusterFileText, findings: &mut Findings) {
     let line_key = output.key_in_line(problem.location.line);
     let setting = line_key.and_then(|LineKey { part, key }| draft.part(*part).by_key.get(key));
-    // Each `<missing>` has been reported already.
+    // `import` writes `<missing>` where it found no value, and has reported that already.
     if setting.is_some_and(Setting::is_missing) {
         return;
     }

@@ -20,7 +20,7 @@ pub struct ChangedFiles<'a> {
 /// The files of one node that a render changes.
 #[derive(Default)]
 pub struct NodeFiles<'a> {
-    /// node.json.
+    /// node.json, which describes the node and lists its files.
     pub manifest: Option<&'a FileChange>,
     /// The files for the host, by their paths there.
     pub bundle_files: BTreeMap<String, &'a FileChange>,

@@ -19,7 +19,7 @@ const DIVERT: Statement = Statement::Verdict(Action::Stop(StopReason::Diverted))
 /// The operator for a lookup in a set or a map, which nft prints without one.
 const NO_OPERATOR: &str = "";
 
-/// Statements that change nothing that the evaluation models.
+/// Statements that do not affect whether a packet gets through, as far as the agent simulates the firewall.
 #[rustfmt::skip]
 const STATEMENTS_WITHOUT_EFFECT: &[&str] = &[
     "counter", "log", "last", "flow", "dup", "secmark", "ct helper", "ct timeout", "ct expectation",
@@ -165,7 +165,7 @@ impl StatementParser<'_> {
         Some(Statement::VerdictMap(entries))
     }
 
-    /// Parses `KEY set VALUE`. Returns `None` if the key is nothing that the evaluation models.
+    /// Parses `KEY set VALUE`. Returns `None` if the key is not a packet field that the agent simulates.
     fn parse_assignment(&self, body: &Json, implied: &mut Vec<Condition>) -> Option<Statement> {
         let Expression::Field(field) = parse_expression(&body["key"], self.table, implied) else {
             return None;
