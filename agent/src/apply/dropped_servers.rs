@@ -18,7 +18,8 @@ use crate::peer::protocol::{ClusterView, NODES_ROUTE};
 
 /// Returns a reason to refuse for each running server that is in `old_plan` and not in `plan`.
 ///
-/// In each reason, the first line is the problem, and the other lines are advice.
+/// `plan` is the settings in the new bundle, and `old_plan` those in the installed one. In each reason, the first line
+/// is the problem, and the other lines are advice.
 pub fn find_refusals(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Result<Vec<String>> {
     let live_members = find_dropped_live_members(plan, old_plan, facts);
     let mut refusals: Vec<_> = live_members.iter().copied().map(etcd_member_refusal).collect();
@@ -26,6 +27,7 @@ pub fn find_refusals(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Result<Vec<
     // A control plane that is refused as an etcd member is not reported a second time.
     let mut control_planes = find_dropped_control_planes(plan, old_plan);
     control_planes.retain(|peer| live_members.iter().all(|member| member.node != peer.name));
+    // A host without the bundle's address sends no probes: the bundle may be meant for another network.
     if control_planes.is_empty() || facts.ensure_host_has_bundle_address().is_err() {
         return Ok(refusals);
     }

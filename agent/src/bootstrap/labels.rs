@@ -41,6 +41,7 @@ fn read_missing_labels(bootstrap: &Bootstrap<'_>) -> Result<Labels, RetryError> 
     let facts = bootstrap.post_join_facts();
     let plan = bootstrap.plan();
 
+    // The outer error means that the request could not be made, and the inner one that it failed.
     match facts.own_node().map_err(|error| RetryError::Transient(error.reason))? {
         Ok(Some(node)) if node.addresses.contains(&plan.node.addresses.primary()) => {
             Ok(node.missing_labels(plan.labels_of(&plan.node)))

@@ -21,7 +21,8 @@ pub fn run_checks(facts: &Facts, checks: &[&'static Check]) -> Report {
     build_report(&facts.expected, &evaluate_checks(facts, checks))
 }
 
-/// Evaluates `checks`. Each one runs on a thread of its own, so that all their facts are read in parallel.
+/// Evaluates `checks`. Each one runs on a thread of its own, so that the facts that they need (what is read
+/// from the host and the cluster) are read in parallel.
 pub fn evaluate_checks(facts: &Facts, checks: &[&'static Check]) -> Verdicts {
     thread::scope(|scope| {
         let evaluations: Vec<_> = checks
@@ -118,12 +119,14 @@ fn find_root_cause(results: &[CheckResult], verdict: &Verdict) -> Option<&'stati
     None
 }
 
-/// Finds the check that `verdict.caused_by_check` names as the cause, by its id or by its family.
+/// Finds the check that `verdict.caused_by_check` names as the cause, by its id or by its family (the part of an id
+/// before the dot).
 ///
 /// That check counts only if it was run, and its own status is at least `unknown` and at least as severe as that of
 /// `verdict`. So a problem is never skipped in favour of a milder finding, or of one that is not in the report.
 fn find_direct_cause<'a>(results: &'a [CheckResult], verdict: &Verdict) -> Option<&'a CheckResult> {
     let id_or_family = verdict.caused_by_check?;
+    // From least to most severe, the statuses are skip, pass, warn, unknown and fail.
     let min_status = verdict.status.max(Status::Unknown);
     results
         .iter()

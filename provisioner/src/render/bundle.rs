@@ -98,7 +98,9 @@ impl BundleFiles {
     }
 
     /// Builds the bundle, with its files sorted by path. Its generation is 0 until the caller sets it.
-    /// `has_placeholders` is set if the secrets were left out, with `--no-secrets`.
+    ///
+    /// `plan` is the settings of the node and its cluster. `has_placeholders` is set if the secrets were left out,
+    /// with `--no-secrets`.
     pub fn into_bundle(mut self, plan: Plan, has_placeholders: bool) -> Bundle {
         self.0.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path));
         let (files, contents) = self.0.into_iter().unzip();

@@ -8,6 +8,7 @@ use crate::facts::expected::ExpectedState;
 pub const CHECK: Check = Check {
     id: "cluster.nodes",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
+    // Every tenth run. A warning is also rechecked in each of the first ten runs, as nodes may still be joining.
     service_schedule: Schedule::EveryTenthRunOnceSettled,
     title: "The cluster's Nodes match the cluster file",
     why: "This check compares the cluster's Nodes with the nodes in the cluster file (the YAML file that describes \

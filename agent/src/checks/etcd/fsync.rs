@@ -28,6 +28,7 @@ const SLOW_SYNC_SECONDS: f64 = 0.016;
 const MIN_SLOW_SYNCS: f64 = 3.0;
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
+    // `stored_ids` are the ids in the member's write-ahead log, so a member that has never started has none.
     let is_before_first_start =
         facts.expected.etcd.data_dir.is_some() && facts.etcd_data().is_ok_and(|data| data.stored_ids.is_none());
     if !is_before_first_start {
@@ -37,8 +38,8 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let local_disk =
         check_local_disk(facts).map_err(|error| FactError::caused_by_check("etcd.data-dir", error.reason))?;
 
-    // Keep only the verdicts with advice, as for a slow disk. This leaves out the `unknown` that results if the other
-    // members cannot be reached.
+    // Only a verdict with advice, such as that for a slow disk, counts as a problem here. So the `unknown` verdict for
+    // other members that cannot be reached is ignored.
     let mut problems = Vec::new();
     if let Ok(other_members) = check_running_members(facts)
         && other_members.advice.is_some()

@@ -43,6 +43,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         Ok(None) => Ok(Verdict::pass(format!("the cluster has no Node {name} yet"))),
         Err(error) => {
             let is_denied = matches!(error, RequestError::Status(401 | 403, _));
+            // The id of the check that would report why the request failed.
             let caused_by_check = if is_denied && !expected.has_joined() {
                 "join.token"
             } else {
@@ -64,8 +65,8 @@ fn check_node_owner(facts: &Facts, node: &Node) -> FactResult<Verdict> {
     let has_joined = facts.expected.has_joined();
     let has_same_machine_id = host_ids.id.as_ref() == Some(&node.machine_id);
 
-    // Another product UUID normally means another machine. The exception is a Node at this host's address whose
-    // machine-id differs too: before the join, that is taken to be left from before a reinstall.
+    // Another product UUID normally means another machine. The exception is a host that has not joined, and finds a
+    // Node with its address but another machine-id. That Node is taken to be this host's, from before a reinstall.
     let is_another_machine = has_only_other_addresses(node, links)
         || (has_other_product_uuid(node, host_ids) && (has_same_machine_id || has_joined));
 

@@ -27,6 +27,7 @@ pub struct NodeStatus {
     pub slow_checks_age_seconds: Option<u64>,
     /// Why the agent could not be reached.
     pub error: Option<String>,
+    /// The results of the agent's latest checks of its host.
     pub report: Option<Report>,
 }
 

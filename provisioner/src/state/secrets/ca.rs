@@ -18,7 +18,7 @@ impl Ca {
 
     /// The CA's path in the secrets folder, without `.crt` or `.key`.
     ///
-    /// The names are kubeadm's, so that its pki folder can be copied in.
+    /// Except for `agent-ca`, the names are kubeadm's, so that its pki folder can be copied in.
     pub fn file_stem(self) -> &'static str {
         match self {
             Self::Cluster => "ca",
