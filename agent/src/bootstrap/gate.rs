@@ -1,8 +1,10 @@
 //! Runs the checks at a gate, which is a point that `bootstrap` passes only if those checks do. Decides whether to go
 //! on, wait or stop.
 //!
-//! Only the status `Fail` counts. A failure that another node causes becomes a warning, so that one
-//! dead, new or outdated node never holds up this one.
+//! Each check returns a *verdict*, which becomes one *finding* in the report, in the same order.
+//!
+//! Only the status `Fail` counts. A failure that another node causes becomes a warning, so that one dead, new or
+//! outdated node never holds up this one.
 
 use anyhow::anyhow;
 use joinwright_model::join;

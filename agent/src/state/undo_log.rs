@@ -176,7 +176,8 @@ impl UndoLog {
     }
 
     fn write_to(&self, path: &Path) -> Result<()> {
-        durable::write(path, &serde_json::to_vec_pretty(self)?, FileMode::PRIVATE, None)
+        let owner = None;
+        durable::write(path, &serde_json::to_vec_pretty(self)?, FileMode::PRIVATE, owner)
     }
 
     /// Marks the apply as finished.

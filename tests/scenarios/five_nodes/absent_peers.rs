@@ -6,11 +6,12 @@ use joinwright_tests::{CommandOutput, Host, in_parallel};
 use crate::shared_cluster::{Cluster, original_file};
 
 #[test]
-fn a_new_host_behind_its_firewall_holds_up_no_delivery() {
+fn a_new_host_behind_its_firewall_does_not_hold_up_the_new_bundles() {
     let cluster = Cluster::lock();
     // The last byte of the new host's address.
     let new_host_number = 24;
 
+    // The new node is first a worker, and then a control plane with stacked etcd.
     for (name, roles) in [("w3", WORKER), ("cp4", STACKED)] {
         // The cluster file gains a node whose host is up, but has no agent yet and lets in only SSH.
         let new_host = cluster.lab.boot(name, new_host_number);

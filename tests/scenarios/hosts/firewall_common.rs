@@ -35,6 +35,7 @@ pub fn lab_with_node_subnet() -> Lab {
 
 /// Boots and returns cp1, whose firewall is tested, and two clients: `banned`, which is not a node, and the worker w1.
 pub fn boot_cp1_and_clients(lab: &Lab) -> [Host<'_>; 3] {
+    // Each number is the last byte of the host's address.
     [lab.boot("cp1", 11), lab.boot("banned", 66), lab.boot("w1", 21)]
 }
 

@@ -13,8 +13,8 @@ pub const CHECK: Check = Check {
           files that `joinwright render` makes for it). This check fails if the certificate at the API endpoint comes \
           from another CA. The endpoint may lead to another cluster, or the cluster may have been initialised again. \
           A load balancer that terminates TLS itself has the same effect.",
-    fix: "Correct the endpoint, or render with the live cluster's CAs. If `kubeadm init` ran without the bundle's files, it \
-          made CAs of its own.",
+    fix: "Correct the endpoint, or render with the live cluster's CAs. If `kubeadm init` ran without the bundle's \
+          files, it made CAs of its own.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
     evaluate,
 };

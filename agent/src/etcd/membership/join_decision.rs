@@ -228,6 +228,9 @@ mod tests {
     use super::*;
     use crate::etcd::fixtures::*;
 
+    // One number is both a member's id and the last byte of its address: 11 for cp1, 12 for cp2, and so on. 77 is a
+    // member that this host once was. The lists such as `&[11, 12]` are the members that answer.
+
     /// The id of the cluster that the fixtures build.
     const THIS_CLUSTER: u64 = 0xc1;
     const OTHER_CLUSTER: u64 = 0xbad;
@@ -288,6 +291,7 @@ mod tests {
         assert_eq!(empty_host().next_step(&only_cp1()), JoinStep::AddLearner);
 
         let cluster = cp1_and(unstarted_learner(12), &[11]);
+        // cp1 is named by its id, 11, in hexadecimal.
         let all_members = "b=https://192.0.2.11:2380,cp2=https://192.0.2.12:2380".to_owned();
         assert_eq!(
             empty_host().next_step(&cluster),
@@ -342,7 +346,7 @@ mod tests {
         let listed_elsewhere = cp1_and(member("old", 77), &[11]);
         assert_refused(
             stopped_host(THIS_CLUSTER, 77).next_step(&listed_elsewhere),
-            "member update 4d",
+            "member update 4d", // 77 in hexadecimal
         );
     }
 

@@ -61,7 +61,9 @@ mod tests {
     fn a_learner_blocks_the_removal_of_a_voter_and_can_itself_be_removed() {
         let mut members = voters(3);
         members.push(unstarted_learner(99));
-        let cluster = build_cluster_status(&members, &[11, 12, 13]);
+        // `voters` gives its members the ids 11, 12 and so on.
+        let live_ids = [11, 12, 13];
+        let cluster = build_cluster_status(&members, &live_ids);
 
         let voter = cluster.find_by_id(Id(13)).unwrap();
         assert!(

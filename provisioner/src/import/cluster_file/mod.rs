@@ -52,7 +52,8 @@ fn reconcile_candidates(cluster: &mut Candidates) {
     // Calico's annotations on a Node do not show whether Calico keeps its data in etcd.
     cluster.prefer_specific("network.cni.name", "calico-etcd", "calico");
     // A kubelet's version conflicts with the cluster's only if the minor release differs, because kubeadm takes the
-    // newest patch release whatever the kubelet's version is.
+    // newest patch release whatever the kubelet's version is. A kubelet's version is recorded as a fallback (used only
+    // if no file states the cluster's), so it has to be made definite for a conflict to be reported.
     let differ_in_minor_release = |first: &Yaml, second: &Yaml| minor_release(first) != minor_release(second);
     cluster.make_conflicting_fallbacks_definite("kubernetes.version", differ_in_minor_release);
 }
