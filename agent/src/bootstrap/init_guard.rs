@@ -2,8 +2,8 @@
 //!
 //! Otherwise a reinstalled control plane that cannot reach its cluster would create a second one. So every other
 //! control plane and etcd member must report that it belongs to no cluster. If any node reports an existing cluster,
-//! that report is a veto, and is remembered on disk. The flag `--found` lets this host go on without the missing
-//! replies, but never against a veto.
+//! that report is a veto, and is remembered on disk. The flag `--found` (as in "to found a cluster") lets
+//! this host go on without the missing replies, but never against a veto.
 
 use std::time::Duration;
 
@@ -36,6 +36,7 @@ pub fn require_no_existing_cluster(
     target: InitTarget,
 ) -> Result<(), RetryError> {
     let plan = bootstrap.plan();
+    // `--found` sets this option.
     let ignores_unreachable_nodes = bootstrap.options.ignores_unreachable_nodes;
 
     let mut replies = block_on(membership_query::ask_all(&facts.expected.agent_tls()?, plan))?;

@@ -171,9 +171,10 @@ fn read_expected_with_etcd_role() -> Result<ExpectedState> {
     if expected.has_joined() {
         roles.push(Role::Worker);
     }
+    let assumed_phase = None;
     Ok(ExpectedState::discover(
         &DiscoveryHints::with_roles(roles.into_iter().collect()),
-        None,
+        assumed_phase,
     ))
 }
 

@@ -124,6 +124,7 @@ fn open(arguments: &Arguments) -> Result<(Project, Secrets)> {
     let project = arguments.project.open()?;
     arguments.nodes.validate(&project.cluster)?;
     let mut secrets = project.open_existing_secrets()?;
+    // `lock` is the file cluster.lock, which does not exist before the first render.
     if let Some(lock) = &project.lock {
         secrets.load_node_certificates(&project.cluster, lock)?;
     }
@@ -135,9 +136,10 @@ fn list_expiries(secrets: &Secrets, is_selected: impl Fn(&NodeName) -> bool) -> 
     let now = OffsetDateTime::now_utc();
     let mut expiries = Vec::new();
     for (ca, authority) in &secrets.authorities {
+        let no_node = None;
         expiries.push(CertificateExpiry::new(
             ca.file_stem(),
-            None,
+            no_node,
             &authority.certificate,
             now,
         ));

@@ -30,11 +30,11 @@ pub fn add_to_batch(output_folder: &Path, changes: &[FileChange], batch: &mut Ba
         return batch.write(&gitignore, IGNORE_ALL.as_bytes(), FileMode::PUBLIC);
     }
 
-    let seed_rules = CLOUD_INIT_FILES.map(|name| format!("/*/{name}\n")).concat();
+    let cloud_init_rules = CLOUD_INIT_FILES.map(|name| format!("/*/{name}\n")).concat();
     for (name, rules) in [
         (NODES_FOLDER, IGNORE_ALL),
         (ARCHIVES_FOLDER, "/*.tar.gz\n"),
-        (CLOUD_INIT_FOLDER, &seed_rules),
+        (CLOUD_INIT_FOLDER, &cloud_init_rules),
         (PUBLISH_FOLDER, "/*/*.tar.gz\n"),
     ] {
         let subfolder = output_folder.join(name);

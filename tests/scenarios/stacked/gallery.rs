@@ -21,6 +21,7 @@ use ApplyEffect::{ChangesNothing, Fixes};
 /// Exactly the checks in `check_ids` must report a problem. The first must have `status`, and contain all of `texts`.
 fn test_fault(fault_script: &str, check_ids: &[&str], status: Status, texts: &[&str], effect: ApplyEffect) {
     let cluster = cluster::shared();
+    // A spare is a newly installed worker that has not joined.
     let host = cluster.spare();
     host.apply();
 
@@ -71,7 +72,7 @@ fn a_healthy_host_passes_the_checks_and_kubeadms_preflight() {
     host.apply();
     assert_checks_pass(&host);
 
-    // kubeadm's preflight would pull these images, and the lab has no registry.
+    // kubeadm's preflight would pull these images, and the test hosts have no registry.
     host.sh(
         "for image in pause kube-proxy; do ctr -n k8s.io images import /lab/images/$image.tar; done
          kubeadm join phase preflight --config /etc/kubernetes/kubeadm.yaml",

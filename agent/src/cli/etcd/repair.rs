@@ -31,8 +31,9 @@ fn plan_repair(unresponsive: Vec<(Member, Liveness)>) -> Result<RemovalPlan> {
     for (member, liveness) in unresponsive {
         match liveness {
             Liveness::ProvablyGone(evidence) => {
+                let no_advice = None;
                 plan.to_remove
-                    .push(MemberEntry::new(&member, MemberState::Gone, evidence, None));
+                    .push(MemberEntry::new(&member, MemberState::Gone, evidence, no_advice));
             }
             Liveness::LooksGone(evidence) => {
                 let advice = format!(
@@ -47,8 +48,9 @@ fn plan_repair(unresponsive: Vec<(Member, Liveness)>) -> Result<RemovalPlan> {
                 ));
             }
             Liveness::Alive(evidence) => {
+                let no_advice = None;
                 plan.to_keep
-                    .push(MemberEntry::new(&member, MemberState::Alive, evidence, None));
+                    .push(MemberEntry::new(&member, MemberState::Alive, evidence, no_advice));
             }
             Liveness::Joining(evidence) => {
                 bail!(

@@ -11,7 +11,7 @@ use crate::config::parsed;
 use crate::limits::MAX_EXTRA_PORTS;
 use crate::yaml::{Located, Problems, ShortOrLong};
 
-/// An item of `firewall.extraPorts`.
+/// An item of `firewall.extraPorts`: either the traffic alone, or a map with the keys `port`, `from` and `roles`.
 type ExtraPortItem = Located<ShortOrLong<Traffic, parsed::ExtraPort>>;
 
 /// Returns the firewall settings, with defaults for those that are not set.
@@ -49,7 +49,7 @@ fn check_extra_port_limit(items: &[ExtraPortItem], problems: &mut Problems) {
     }
 }
 
-/// Returns the port, and the roles of the hosts that open it.
+/// Returns the port, and the roles of the hosts that open it. No roles means every host.
 fn validate_extra_port(item: &ExtraPortItem, problems: &mut Problems) -> Option<(ExtraPort, Vec<Role>)> {
     let mut sources = BTreeSet::new();
     let mut roles = Vec::new();
