@@ -41,9 +41,10 @@ struct Totals {
 }
 
 pub fn measure(cluster: &Cluster<'_>) {
-    // What preflight says about a healthy host does not count as detecting a fault.
+    // The spare is the worker that has not joined. It is reinstalled before each fault.
     let host = cluster.reinstall_spare();
     host.apply();
+    // What preflight says about a healthy host does not count as detecting a fault.
     let healthy_messages = preflight_messages(&run_preflight(host));
     println!(
         "On the healthy host, preflight says: {}\n",

@@ -1,4 +1,7 @@
 //! Tests Kubernetes clusters on an external etcd, which their cluster file does not manage.
+//!
+//! A `Lab` simulates hosts on one machine. A host's number is the last byte of its address: 11 is 10.77.0.11.
+//! The `""` in calls such as `check("")` means no extra flags.
 
 use joinwright_model::report::Status::Pass;
 use joinwright_tests::five_nodes::cluster_id;
@@ -41,6 +44,7 @@ fn a_dual_stack_cluster_forms_on_an_external_etcd() {
     }
     lab.render(&with_bootstrap_token(&file));
 
+    // The load balancer's host also has the administrator's kubeconfig.
     let admin = lab.boot_load_balancer(&[11]);
     let cp1 = lab.boot("cp1", 11);
     let w1 = lab.boot("w1", 21);

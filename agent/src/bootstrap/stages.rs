@@ -1,4 +1,6 @@
 //! Runs the stages of `bootstrap` in order, or lists what they would change.
+//!
+//! A `Gate` is a point at which `bootstrap` runs checks, and goes on only if they pass.
 
 use anyhow::Result;
 use joinwright_model::report::Phase;
@@ -45,7 +47,8 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     } else {
         init_or_join(bootstrap)?;
     }
-    // A veto is a stored report that a cluster exists. It only matters to a host that might still initialise one.
+    // A veto is a stored report that a cluster exists, which forbids this host to initialise another. The host has
+    // joined by now, so its vetoes no longer matter.
     vetoes::delete_file()?;
 
     bootstrap.enter_stage(Stage::Verify)?;

@@ -13,7 +13,7 @@ use crate::facts::expected::{ExpectedOrigin, ExpectedState};
 use crate::host::network::links::{InterfaceAddress, Links, Route};
 
 /// Builds the `Facts` of a fake host: `given!(worker(); swap = ..., links = ...)`. Each `name = value` sets one fact.
-/// Reading any other fact gives an error.
+/// Reading any other fact gives an error. The first argument is an `ExpectedState`: what the host should be.
 macro_rules! given {
     ($expected:expr $(; $($name:ident = $value:expr),+ $(,)?)?) => {{
         let facts = $crate::facts::Facts::for_test($expected);

@@ -100,6 +100,7 @@ fn state_from_kernel_config(facts: &Facts, module: &str) -> ModuleState {
     };
     match config.options.get(&config_option(module)) {
         Some('y') => ModuleState::BuiltIn,
+        // `m`: it was built as a module, but without an index there is no telling whether it is installed.
         Some(_) => ModuleState::NoModuleIndex,
         None => ModuleState::Missing,
     }

@@ -41,7 +41,7 @@ pub fn query_cri_sockets(facts: &Facts) -> FactResult<Vec<CriSocket>> {
 }
 
 impl Facts {
-    /// Returns the first container runtime that replies. Fails if none does.
+    /// Returns the first container runtime that replies. If none does, the error points to the check `runtime.cri`.
     pub fn runtime(&self) -> FactResult<&RuntimeInfo> {
         let sockets = self
             .cri_sockets()
@@ -118,7 +118,8 @@ pub fn read_containerd_config(facts: &Facts) -> FactResult<Option<ContainerdConf
 
 fn read_effective_config(file: &TextFile, config_flag: &[&str]) -> anyhow::Result<EffectiveConfig> {
     let dumped = run_config_command("dump", file, config_flag)?;
-    // The first releases of containerd 2 use the settings of a file in an older format, but leave them out of the dump.
+    // containerd 2 dumps version 3 of the config format. Its first releases use the settings of a file in an older
+    // version, but leave them out of the dump.
     if dumped.is_v3 && containerd::is_before_v3(&file.text) {
         return Ok(run_config_command("migrate", file, config_flag).unwrap_or(dumped));
     }

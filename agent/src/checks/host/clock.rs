@@ -121,6 +121,7 @@ mod tests {
 
     #[test]
     fn a_clock_that_is_earlier_than_the_start_of_a_ca_fails() {
+        // The sample certificates become valid on day 0.
         let files = samples::ca_and_leaf();
         let facts = given!(worker(); now = samples::day(-3), certificates = files, clock_is_synchronised = false);
         assert_verdict(evaluate(&facts), Fail, "at least 3days behind");

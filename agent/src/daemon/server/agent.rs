@@ -55,7 +55,8 @@ impl AgentServer {
         self.plan().find_node(node_name).is_some()
     }
 
-    /// Stores the agent keys that the bundle of the node `source` revokes, and unregisters the hosts that use them.
+    /// Stores the fingerprints of the agents' TLS keys that the bundle of the node `source` revokes. Hosts that use
+    /// those keys are removed from the registry, which lists the hosts that have identified themselves to this agent.
     ///
     /// The list replaces the earlier list from `source`, so that rolling back its bundle also undoes a revocation.
     pub(super) fn set_revoked_keys(&self, source: &ClusterNode, keys: BTreeSet<String>) {
@@ -93,7 +94,11 @@ impl AgentServer {
         read: impl FnOnce(&Facts) -> FactResult<T> + Send + 'static,
     ) -> Result<T, Refusal> {
         let bundle = self.bundle.clone();
-        let task = tokio::task::spawn_blocking(move || read(&Facts::new(ExpectedState::from_bundle(bundle, None))));
+        let task = tokio::task::spawn_blocking(move || {
+            // With no phase given, the host's files decide whether the node has joined.
+            let expected = ExpectedState::from_bundle(bundle, None);
+            read(&Facts::new(expected))
+        });
         let fact = task.await.map_err(Refusal::internal_error)?;
         fact.map_err(|error| Refusal::internal_error(error.reason))
     }

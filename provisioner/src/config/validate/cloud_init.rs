@@ -9,6 +9,8 @@ use crate::config::parsed;
 use crate::yaml::{self, Content, Field, Located, Problems, RawMap, ShortOrLong, Value};
 
 /// Returns the settings for the user-data, or `None` for `cloudInit: false`.
+///
+/// The short form of `cloudInit` is a boolean, and the long form is a map.
 pub fn validate(setting: Option<&ShortOrLong<bool, parsed::CloudInit>>, problems: &mut Problems) -> Option<CloudInit> {
     let section = match setting {
         Some(ShortOrLong::Short(false)) => return None,

@@ -1,4 +1,6 @@
 //! Writes the imported settings as YAML with comments, and records which key each line holds.
+//!
+//! A `Key` is the path to a setting, such as `["etcd", "token"]`. A `Draft` holds all the imported settings.
 
 use super::settings::{Draft, DraftPart, Setting};
 use crate::import::state::keys::Key;
@@ -23,6 +25,7 @@ const KEY_ORDER: [&str; 12] = [
 
 /// The key that a line holds. A line that opens a map, such as `network:`, holds that map's key.
 pub struct LineKey {
+    /// Whether the key belongs to the whole cluster or to one node.
     pub part: DraftPart,
     pub key: Key,
 }
