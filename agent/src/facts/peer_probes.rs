@@ -1,5 +1,7 @@
 //! Chooses a sample of the other nodes (the peers), contacts their agents, and probes the ports between them and this
 //! host.
+//!
+//! A *check-in* is a request in which this host tells an agent about itself. The reply describes that agent's host.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -89,6 +91,7 @@ pub fn probe_peers(facts: &Facts) -> FactResult<PeerProbes> {
     let peers = sample_peers(plan, MAX_PROBED_WORKERS);
     let check_in = CheckInRequest {
         host_ids: facts.host_identifiers()?,
+        // Tells the peer that this is not the periodic check-in.
         is_check: true,
         has_joined: facts.expected.has_joined(),
         probed_nodes: peers.iter().map(|peer| peer.name.to_string()).collect(),
@@ -118,7 +121,7 @@ async fn probe_peer(facts: &Facts, client: PeerClient<'_>, check_in: CheckInRequ
     let mut result = timeout_at(deadline, client.probe(&check_in))
         .await
         .unwrap_or(Err(RequestError::Timeout));
-    // The service reports the current state, and so never reuses an earlier result.
+    // The agent's service reports the current state, and so never reuses an earlier result.
     if !facts.is_read_by_service() {
         result = facts.cross_run.last_probe_results.record_or_reuse(client.peer, result);
     }

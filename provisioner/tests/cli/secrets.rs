@@ -1,7 +1,7 @@
 //! Tests the secrets folder, and the commands `secrets` and `kubeconfig`.
 //!
 //! The secrets folder, `secrets/CLUSTER`, holds the CAs and each node's certificates. In a render's result,
-//! `needApply` lists the nodes whose rendered files have changed.
+//! `needApply` lists the nodes whose rendered files have changed. A `Project` is a temporary folder with a cluster file.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use joinwright_common::x509::Certificate;
@@ -11,7 +11,7 @@ use time::{Duration, OffsetDateTime};
 
 use crate::project::{BAD_INPUT, CLUSTER, FAILED, Project, SUCCESS};
 
-/// w1's agent certificate and key, in the project of an earlier release.
+/// w1's agent certificate and key, in the project that an earlier release of joinwright rendered.
 const W1_AGENT_FILE: &str = "secrets/stored/issued/w1/agent.pem";
 
 fn parse_certificate(pem: &str) -> Certificate {

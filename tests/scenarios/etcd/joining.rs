@@ -1,6 +1,7 @@
 //! Tests the agent's commands `etcd join` and `etcd remove`.
 //!
 //! The agent exits with 1 if it refuses, with 3 if it times out, and with 4 if a dry run finds changes.
+//! Some functions take hosts by number: `&[1, 2]` means e1 and e2.
 
 use joinwright_model::report::Status::{Fail, Pass};
 use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, in_parallel};
@@ -224,7 +225,8 @@ fn a_host_joins_only_once_its_etcd_can_start(host: &Host<'_>, member: &Host<'_>)
 fn two_clusters_with_the_same_id_are_told_apart(lab: &Lab, e3: &Host<'_>) {
     let e1 = install_member(lab, 1, CURRENT_ETCD);
     // Keep e2 and e3 from reaching the new etcd.
-    block_input(&e1, 0, "tcp dport 2380 drop");
+    let chain_priority = 0;
+    block_input(&e1, chain_priority, "tcp dport 2380 drop");
     start_etcd(&[&e1]);
     assert_eq!(member_names(e3), "e1 e2 e3");
 

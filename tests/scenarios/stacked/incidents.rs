@@ -1,7 +1,8 @@
 //! Tests faults that involve the live cluster, such as a cloned node, an expired token or a stale etcd member.
 //!
 //! A *spare* is a newly installed worker that is in the cluster file, but has not joined. The checks run with
-//! `--skip peer`, because the hosts do not run the agent's service.
+//! `--skip peer`, because the hosts do not run the agent's service. A host's number, such as 13 for cp3, is the last
+//! byte of its address.
 
 use joinwright_model::report::Status::{Fail, Pass, Skip, Warn};
 use joinwright_tests::{EtcdWriter, Host, KUBERNETES_VERSION, Lab, MACHINE_DEPENDENT_CHECKS};
@@ -195,8 +196,7 @@ fn a_reinstalled_control_plane_repairs_its_stale_member_and_joins() {
     cluster.admin.wait_until("kubectl delete --ignore-not-found node cp3");
 
     // cp3 may have been etcd's leader, so wait until there is one again.
-    cp3.check_with_wrapper("", "--only etcd.leader --wait 60s")
-        .assert_clean();
+    cp3.check("--only etcd.leader --wait 60s").assert_clean();
     assert_stale_member_is_reported(cp1, &cp3, &member_id);
 
     // `etcd join` is not for stacked members. `etcd repair` removes the stale one, so that kubeadm can join the node.

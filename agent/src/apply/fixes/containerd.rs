@@ -55,7 +55,7 @@ pub fn plan(facts: &Facts, may_restart: bool, change_set: &mut ChangeSet) -> Fac
     if let Ok(runtime) = facts.runtime()
         && !runtime.is_containerd()
     {
-        if bundle_has_file_in(facts, REGISTRY_MIRRORS) || bundle_has_file_in(facts, PROXY_DROP_IN) {
+        if bundle_has_path(facts, REGISTRY_MIRRORS) || bundle_has_path(facts, PROXY_DROP_IN) {
             let note = format!("Set the proxy and the registry mirrors for {} by hand.", runtime.name);
             change_set.notes.push(note);
         }
@@ -153,7 +153,7 @@ fn edit_cgroup_driver(
 
 /// Points containerd's `config_path` at the folder of the bundle's registry mirrors. Returns whether it did.
 fn edit_mirrors(facts: &Facts, effective: &EffectiveConfig, editor: &mut ConfigEditor<'_>) -> bool {
-    if !bundle_has_file_in(facts, REGISTRY_MIRRORS) || effective.uses_registry_folder(REGISTRY_MIRRORS) {
+    if !bundle_has_path(facts, REGISTRY_MIRRORS) || effective.uses_registry_folder(REGISTRY_MIRRORS) {
         return false;
     }
     let setting = format!("config_path to {REGISTRY_MIRRORS}, for the registry mirrors,");
@@ -216,7 +216,8 @@ fn changes_proxy(change: &Change) -> bool {
     (path == PROXY_ENV || path == PROXY_DROP_IN) && old.content() != new.content()
 }
 
-fn bundle_has_file_in(facts: &Facts, folder: &str) -> bool {
+/// Whether the bundle has a file at `path` or below it.
+fn bundle_has_path(facts: &Facts, path: &str) -> bool {
     let bundle_files = facts.expected.bundle_files();
-    bundle_files.iter().any(|file| file.path.is_within(folder))
+    bundle_files.iter().any(|file| file.path.is_within(path))
 }

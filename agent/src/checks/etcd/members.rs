@@ -235,6 +235,7 @@ mod tests {
     use crate::etcd::fixtures::*;
 
     /// Evaluates the check on cp2, where no etcd data is found. etcd lists cp1 and `second_member`.
+    /// `search_error` is a reason why the search may have missed data. Ids are printed in hex, so 11 is `b`.
     fn check_with(second_member: Option<Member>, search_error: Option<&str>) -> FactResult<Verdict> {
         let mut members = vec![member("cp1", 11)];
         members.extend(second_member);

@@ -26,6 +26,7 @@ pub fn check(document: &YamlItem, state: &mut ImportState) {
     match version.text() {
         "kubeadm.k8s.io/v1beta4" => {}
         // Whether kubeadm accepts v1beta3 depends on the cluster's version, which is not known yet.
+        // So this only sets a flag, to be checked later.
         "kubeadm.k8s.io/v1beta3" => cluster.add_fallback(USES_V1BETA3, true, &version.location),
         "kubeadm.k8s.io/v1beta2" => {
             findings.add(

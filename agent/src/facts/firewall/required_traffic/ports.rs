@@ -1,5 +1,7 @@
 //! Describes the traffic that the firewall must allow to and from this host itself. It comes from `firewall.extraPorts`
 //! and from the port table in `joinwright_model::ports`, which lists every port that a cluster uses.
+//!
+//! `self.expected` says what this host should be, and `self.layout` has the settings that select the table's rows.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
@@ -31,6 +33,7 @@ impl FlowBuilder<'_> {
                 }
             }
 
+            // A host does not connect to itself on a node-to-node port, such as Calico's BGP.
             let has_local_clients =
                 matches!(port.traffic, Traffic::Tcp(_)) && !port.is_optional && port.clients != HostGroup::Nodes;
             if listens_here && has_local_clients {
