@@ -1,7 +1,8 @@
 //! Tests the bundles that `joinwright render` writes, and how it updates the output folder.
 //!
 //! A *bundle* is the set of config files and keys for one node, in `out/nodes/NODE`. In a render's result,
-//! `needApply` lists the nodes whose bundles have changed.
+//! `needApply` lists the nodes whose bundles have changed. A node's *plan* is the settings for its agent, in the
+//! bundle's node.json.
 
 use std::fs;
 

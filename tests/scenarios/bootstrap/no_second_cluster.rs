@@ -4,6 +4,8 @@
 //! already joined one. `bootstrap` stores the veto, and waits. At its timeout it exits with 3.
 //!
 //! The flag `--found` means: initialise a cluster even if other nodes do not answer.
+//!
+//! The number after a host's name, as in `("cp1", 11)`, is the last part of its address, 10.77.0.11.
 
 use joinwright_model::report::Status::{Fail, Pass};
 use joinwright_tests::five_nodes::{WORKER, boot_with_images, pretend_to_have_joined};

@@ -33,7 +33,8 @@ fn environment_files_are_parsed_as_systemd_parses_them() {
     for (number, text) in files.iter().enumerate() {
         lab.write(&format!("env/{number}"), text);
     }
-    let host = lab.boot("any", 11);
+    let last_address_byte = 11;
+    let host = lab.boot("any", last_address_byte);
 
     for (number, text) in files.iter().enumerate() {
         // `env -0` ends each variable with a NUL, because a value may contain a line break.

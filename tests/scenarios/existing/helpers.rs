@@ -1,4 +1,4 @@
-//! Helpers that several of these tests use.
+//! Helpers that several tests in this folder use.
 
 use joinwright_tests::Host;
 use proptest::strategy::{Strategy, ValueTree};
@@ -15,7 +15,7 @@ pub fn generate<S: Strategy>(count: usize, strategy: S) -> Vec<S::Value> {
         .collect()
 }
 
-/// Copies files from the host to `folder`, which is relative to the lab's shared folder.
+/// Copies files from the host to `folder`, which is relative to the folder that the test shares with its hosts.
 ///
 /// `tar_command` runs on the host, and must print an archive of the files.
 pub fn copy_from_host(host: &Host<'_>, tar_command: &str, folder: &str) {

@@ -36,7 +36,8 @@ struct Group {
 #[test]
 fn inventories_are_read_as_ansible_reads_them() {
     let lab = Lab::default();
-    let host = lab.boot("any", 11);
+    let last_address_byte = 11;
+    let host = lab.boot("any", last_address_byte);
     let inventories = generate(24, prop::collection::vec(any_group(), GROUP_NAMES.len()));
 
     for (number, groups) in inventories.iter().enumerate() {

@@ -2,6 +2,8 @@
 //!
 //! In the `peer` checks, the agents of two nodes send each other probes (test packets). The nodes are cp1 (10.77.0.11)
 //! and w1 (10.77.0.21), which are connected by a simulated switch.
+//!
+//! `allowing(CHECKS)` lets those checks warn or be skipped in the assertion that follows it.
 
 use std::thread;
 
@@ -148,6 +150,7 @@ fn a_check_names_the_firewall_rule_on_the_other_host() {
 #[test]
 fn the_peer_checks_are_unknown_while_a_peers_agent_is_not_up() {
     let lab = two_node_lab();
+    // The number is the last part of the host's address.
     let w1 = lab.boot("w1", 21);
     w1.apply();
 
@@ -173,8 +176,8 @@ fn probes_never_bind_the_port_that_they_test() {
     let lab = two_node_lab();
     let [cp1, w1] = boot_with_agents(&lab);
 
-    // cp1 watches for probes on raw sockets. Dropping a probe makes it watch for longer, which leaves time to list its
-    // sockets.
+    // cp1 watches for probes on raw sockets. If the switch drops a probe, cp1 watches for longer, which leaves time to
+    // list its sockets.
     filter_on_switch(&lab, "tcp dport 6443 drop");
     thread::scope(|scope| {
         let check_on_w1 = scope.spawn(|| w1.check("--only peer.paths"));

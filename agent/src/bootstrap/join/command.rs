@@ -39,7 +39,8 @@ pub fn run_kubeadm_join(
     }
     write_kubeconfig(bootstrap, join_certificate, &kubeconfig_path)?;
     let config_text = config.to_string();
-    durable::write(Path::new(&config_path), config_text.as_bytes(), FileMode::PRIVATE, None)?;
+    let owner = None;
+    durable::write(Path::new(&config_path), config_text.as_bytes(), FileMode::PRIVATE, owner)?;
 
     let skip_flag = kubeadm::skip_phases_flag(&config, skipped_phases);
     let arguments = ["join", "--config", &config_path, &skip_flag];
@@ -55,5 +56,6 @@ pub fn write_kubeconfig(bootstrap: &Bootstrap<'_>, join_certificate: &PemPair, p
         .file_content(CLUSTER_CA)
         .context("the bundle lacks the cluster's CA")?;
     let kubeconfig = join_certificate::kubeconfig(&bootstrap.plan().kubernetes.endpoint, cluster_ca, join_certificate);
-    durable::write(Path::new(path), kubeconfig.as_bytes(), FileMode::PRIVATE, None)
+    let owner = None;
+    durable::write(Path::new(path), kubeconfig.as_bytes(), FileMode::PRIVATE, owner)
 }

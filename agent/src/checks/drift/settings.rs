@@ -171,6 +171,7 @@ mod tests {
             ..first_control_plane()
         };
         assert!(!has_equivalent_endpoint(&with_second_control_plane, &json!({})));
+        // Without a bundle, the node knows of no other nodes.
         let without_peers = without_bundle(with_second_control_plane);
         assert!(has_equivalent_endpoint(&without_peers, &json!({})));
     }

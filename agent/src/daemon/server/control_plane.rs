@@ -2,6 +2,8 @@
 //!
 //! For the calling node, a control plane reads Nodes, and labels or deletes the caller's Node. It also issues join
 //! certificates: the client certificates with which kubelets join, in place of a bootstrap token.
+//!
+//! `peer` is the calling node, as this host's bundle describes it. `plan` is that bundle's description of the cluster.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -82,7 +84,8 @@ pub fn authorise<'a>(
     let peer = find_caller_in_bundle(plan, caller)?;
 
     let in_progress = InProgress::read(plan).map_err(|error| Refusal::unavailable(format!("{error:#}")))?;
-    if in_progress.kubeadm.is_some() || !expected.has_joined() {
+    let is_kubeadm_unfinished = in_progress.kubeadm.is_some();
+    if is_kubeadm_unfinished || !expected.has_joined() {
         return Err(Refusal::unavailable("this control plane has not joined yet"));
     }
     Ok(peer)

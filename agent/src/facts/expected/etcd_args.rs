@@ -38,8 +38,10 @@ impl EtcdConnectionArgs {
     /// Works out what this host should be, with these flags applied to its etcd settings. Fails if that gives no etcd
     /// endpoint.
     pub fn resolve_expected(&self) -> Result<ExpectedState> {
+        // Without an override, the host's files decide whether the node has joined.
+        let phase_override = None;
         let mut expected = match &self.bundle {
-            Some(path) => ExpectedState::from_bundle(Bundle::open(path)?, None),
+            Some(path) => ExpectedState::from_bundle(Bundle::open(path)?, phase_override),
             None => ExpectedState::of_this_host()?,
         };
         if !expected.has_bundle() && expected.etcd.endpoints.is_empty() {

@@ -2,6 +2,8 @@
 //!
 //! They are of three kinds. A ban drops packets because of the other host's address. A default deny, such as a chain's
 //! policy, drops whatever no rule has accepted. An uncertain rule, such as a rate limit, may or may not match.
+//!
+//! *Remotes* are the addresses or subnets at the other end of the traffic. A *flow* is a set of connections to test.
 
 use ipnet::IpNet;
 
@@ -18,7 +20,7 @@ const MAX_BLOCKING_RULES: usize = 32;
 const LARGE_ADDRESS_COUNT: u128 = 128;
 
 impl RequiredTraffic {
-    /// The rules that block this traffic. If a result has a `blocked.uncertain_rule`, it only may block it.
+    /// The rules that block this traffic. If a result has a `blocked.uncertain_rule`, that rule may or may not match.
     pub fn blocking_rules(&self, ruleset: &Ruleset) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
         if self.remotes.is_empty() {
             self.rule_blocking_everyone(ruleset)
@@ -75,6 +77,7 @@ impl RequiredTraffic {
         for flow in &self.flows {
             let budget = &StepBudget::default();
             let result = ruleset.evaluate(flow, budget)?;
+            // If a later ban would drop the same packets as a default deny, the ban is the rule to report.
             certain.extend(self.reveal_hidden_bans(result.blocked, flow, ruleset, budget)?);
             if !self.is_optional {
                 uncertain.extend(result.uncertain);
@@ -91,7 +94,7 @@ impl RequiredTraffic {
         Ok(rules)
     }
 
-    /// Removes from `blocked_sets` the clients that are only kept from reaching a few pods.
+    /// Removes from `blocked_sets` the clients that are blocked from just a few pods, and from nothing else.
     fn ignore_blocks_of_few_pods(&self, mut blocked_sets: Vec<BlockedPackets>) -> Vec<BlockedPackets> {
         let Some(pod_subnet) = self.pod_subnet else {
             return blocked_sets;
@@ -161,8 +164,8 @@ fn is_significantly_blocked(remote: IpNet, blocked_addresses: &Ranges, nodes: &R
     remote.intersection(blocked_addresses).overlaps(nodes) || covers_large_part(blocked_addresses, &remote)
 }
 
-/// Adds the packets of `blocked` to the entry of `blocked_sets` that has the same rule, phase and zone. If there is
-/// no such entry, appends `blocked`, unless the list is full.
+/// Adds the packets of `blocked` to the entry of `blocked_sets` that has the same rule, firewalld zone and phase (first
+/// packet, reply or later packet). If there is no such entry, appends `blocked`, unless the list is full.
 fn merge_by_rule(
     blocked_sets: &mut Vec<BlockedPackets>,
     blocked: BlockedPackets,

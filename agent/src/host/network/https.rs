@@ -317,10 +317,11 @@ mod tests {
 
     #[test]
     fn a_server_without_tls_and_one_that_closes_the_connection_give_different_errors() {
-        let (result, _) = get_from_fake_server(true, "HTTP/1.1 400 Bad Request\r\n\r\n");
+        let use_tls = true;
+        let (result, _) = get_from_fake_server(use_tls, "HTTP/1.1 400 Bad Request\r\n\r\n");
         assert_eq!(result.err(), Some(RequestError::NotTls));
 
-        let (result, _) = get_from_fake_server(true, "");
+        let (result, _) = get_from_fake_server(use_tls, "");
         assert_eq!(result.err(), Some(RequestError::Closed));
     }
 
@@ -328,7 +329,8 @@ mod tests {
     fn an_unverified_server_gets_no_token_and_its_redirect_is_not_followed() {
         let redirect = "HTTP/1.1 302 Found\r\nLocation: /other\r\nDate: Mon, 01 Jan 2001 00:00:00 GMT\r\n\
                         Content-Length: 0\r\n\r\n";
-        let (result, request) = get_from_fake_server(false, redirect);
+        let use_tls = false;
+        let (result, request) = get_from_fake_server(use_tls, redirect);
         assert!(!request.contains("secret-token"), "{request}");
 
         let response = result.unwrap();
