@@ -1,4 +1,6 @@
 //! Tests that a cluster which the last release set up can be upgraded: first its agents, and then its bundles.
+//!
+//! A `Lab` is a network of simulated hosts.
 
 use std::process::Command;
 
@@ -57,6 +59,7 @@ fn set_up_and_upgrade(control_plane_roles: &str) {
     lab.run(lab.share().join("released/joinwright"), &["render", "cluster.yaml"])
         .exits(0);
 
+    // The tests also run kubectl on the load balancer.
     let admin = lab.boot_load_balancer(&[11, 12, 13]);
     let hosts = nodes.map(|(name, number, _)| lab.boot(name, number));
     let [cp1, cp2, _, w1] = &hosts;
@@ -114,6 +117,7 @@ fn bootstrap_with_last_release(host: &Host<'_>) {
 
 /// `status --fresh` asks for a new run of the checks. The old agent does not support that, so its report is stale.
 fn an_old_agent_gives_no_fresh_report(admin: &Host<'_>) {
+    // Exit code 3 means that nothing failed, but something could not be determined.
     let status = admin
         .run("joinwright status /lab/share/cluster.yaml --fresh --node cp1 -o json")
         .exits(3)

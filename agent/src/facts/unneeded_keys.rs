@@ -80,7 +80,8 @@ pub fn find_unneeded_keys(facts: &Facts) -> FactResult<Vec<UnneededKey>> {
 
 /// Lists a control plane's keys, for a joined host that should not be a control plane. The files may not exist.
 fn former_control_plane_keys(expected: &ExpectedState) -> Result<Vec<UnneededKey>> {
-    // The keys count as this cluster's unless the CA's key is shown to belong to another CA.
+    // On a worker, the keys count as this cluster's unless ca.key is shown to belong to another CA. On a host that runs
+    // only etcd, they do not.
     let keys_belong_to_this_cluster = expected.roles.runs_kubelet()
         && key_matches_certificate(expected, &kubeadm_key_path("ca"), CLUSTER_CA) != Some(false);
     let control_plane_still_runs = runs_control_plane()?;

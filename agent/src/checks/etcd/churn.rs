@@ -155,6 +155,7 @@ mod tests {
     #[test]
     fn the_rate_of_leader_changes_counts_and_a_high_term_does_not() {
         let first_run = term_rise_of(0, 0);
+        // "b" is the member's id, 11, in hexadecimal.
         assert_verdict(
             check_with(9000.0, 300, first_run),
             Warn,

@@ -3,6 +3,7 @@
 mod boot_rules;
 mod rules;
 
+// Declares these modules, each with one check, and lists their checks in `CHECKS`.
 checks! {
     inbound,
     outbound,

@@ -78,6 +78,10 @@ mod tests {
     use crate::facts::kernel::Cgroups;
     use crate::facts::kubelet::KubeletConfig;
 
+    // Values for `unified`.
+    const V1: bool = false;
+    const V2: bool = true;
+
     fn check_with(
         version: &str,
         unified: bool,
@@ -99,15 +103,17 @@ mod tests {
     #[test]
     fn support_for_v1_depends_on_the_version_and_the_kubelets_setting() {
         let all = "cpu cpuset memory pids cpuacct devices freezer";
-        assert_verdict(check_with("1.31.4", false, all, None), Pass, "cgroup v1");
-        assert_verdict(check_with("1.34.3", false, all, None), Warn, "is phasing out");
-        assert_verdict(check_with("1.35.0", false, all, None), Fail, "refuses");
-        assert_verdict(check_with("1.35.0", false, all, Some(false)), Warn, "is phasing out");
+        let (unset, allow_v1) = (None, Some(false));
+        assert_verdict(check_with("1.31.4", V1, all, unset), Pass, "cgroup v1");
+        assert_verdict(check_with("1.34.3", V1, all, unset), Warn, "is phasing out");
+        assert_verdict(check_with("1.35.0", V1, all, unset), Fail, "refuses");
+        assert_verdict(check_with("1.35.0", V1, all, allow_v1), Warn, "is phasing out");
     }
 
     #[test]
     fn the_kernel_parameter_that_disables_a_controller_is_named() {
-        let check_v2 = |controllers| check_with("1.35.0", true, controllers, None);
+        let fail_cgroup_v1 = None;
+        let check_v2 = |controllers| check_with("1.35.0", V2, controllers, fail_cgroup_v1);
         assert_verdict(check_v2("cpu cpuset memory pids"), Pass, "cgroup v2");
         assert_verdict(check_v2("cpu cpuset pids"), Fail, "has cgroup_disable=memory");
     }

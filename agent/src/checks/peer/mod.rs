@@ -4,6 +4,7 @@ mod common;
 #[cfg(test)]
 mod samples;
 
+// Declares these modules, each with one check, and lists their checks in `CHECKS`.
 checks! {
     agents,
     paths,

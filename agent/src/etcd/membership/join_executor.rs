@@ -207,6 +207,7 @@ impl<'a> MemberJoin<'a> {
     fn remove_stale_member(&mut self, status: &ClusterStatus, id: Id) -> Result<StepResult> {
         self.require_repair_flag(status, id)?;
 
+        // The member is removed only if it is provably gone. That it does not answer is not enough.
         let needs_proof = true;
         let removed = match MemberRemover::new(self.cluster, needs_proof).remove_if_gone(id)? {
             Ok(removed) => removed,

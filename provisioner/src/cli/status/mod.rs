@@ -61,13 +61,14 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let project = arguments.project.open()?;
     arguments.nodes.validate(&project.cluster)?;
     let mut secrets = project.open_existing_secrets()?;
+    // Like Cargo.lock, the lock file is a record: it says what was last rendered for each node.
     let lock = project.lock_or_new();
     note_unrendered_changes(&project, &lock, &mut secrets);
 
     let port = project.cluster.agent.port;
     let mut nodes: Vec<ClusterNode> = project.cluster.nodes.iter().map(|node| node.identity.clone()).collect();
     nodes.retain(|node| arguments.nodes.includes(&node.name));
-    // `project` holds a file lock that blocks other joinwright commands. Release it before waiting for the network.
+    // While `project` is open, other joinwright commands are blocked. Close it before waiting for the network.
     drop(project);
 
     let query = ReportRequest { fresh: arguments.fresh };

@@ -20,7 +20,10 @@ const KUBELET_KEY: &str = "kubeadm.kubeletConfiguration";
 const KUBE_PROXY_KEY: &str = "kubeadm.kubeProxyConfiguration";
 const SKIP_PHASES_KEY: &str = "kubeadm.skipPhases";
 
-/// The fields of the ClusterConfiguration that are copied from the plan. The module `plan` explains their changes.
+/// The name of the digest that covers `KUBELET_KEY`, `KUBE_PROXY_KEY` and `SKIP_PHASES_KEY` together.
+const SHARED_DIGEST: &str = "kubeadm";
+
+/// The fields of the ClusterConfiguration that are copied from the plan. `super::plan` explains their changes.
 const CLUSTER_FIELDS_FROM_PLAN: &[&str] = &[
     "controlPlaneEndpoint",
     "etcd.external",
@@ -47,14 +50,13 @@ const NODE_FIELDS_EXPLAINED_ELSEWHERE: &[&str] = &[
 /// The values of each field, by its name. A flag in `extraArgs` has several values if it is repeated.
 type Fields = BTreeMap<String, Vec<Value>>;
 
-/// Whether `key` is a kubeadm setting that applies to every Kubernetes node. The digest named `kubeadm` covers these
-/// settings.
+/// Whether `key` is a kubeadm setting that applies to every Kubernetes node. `SHARED_DIGEST` covers these settings.
 pub fn is_shared_by_all_nodes(key: &str) -> bool {
     is_within_any(key, &[KUBELET_KEY, KUBE_PROXY_KEY, SKIP_PHASES_KEY])
 }
 
-/// Compares a node's old and new kubeadm configs. Each `explain_` method returns whether the whole difference is
-/// accounted for.
+/// Compares a node's old and new kubeadm configs. Each `explain_` method adds to `changes` the keys that it finds to
+/// have caused a difference, and returns whether the whole difference is accounted for.
 pub struct KubeadmComparison<'a> {
     pub old: &'a Plan,
     pub new: &'a Plan,
@@ -66,8 +68,8 @@ impl KubeadmComparison<'_> {
     /// Explains the difference in a config for `kubeadm init` or `kubeadm join`, or in the file with the cluster-wide
     /// settings.
     pub fn explain_config(&self, change: &FileChange, changes: &mut NodeChanges) -> bool {
-        // The two versions cannot be compared if either is missing, or if only one is for `kubeadm init`, which the
-        // founder runs.
+        // The two versions cannot be compared if either is missing, or if only one is for `kubeadm init`, which only
+        // the cluster's first control plane (the founder) runs.
         if change.old.is_none() || change.new.is_none() || self.old.is_founder() != self.new.is_founder() {
             return false;
         }
@@ -112,13 +114,13 @@ impl KubeadmComparison<'_> {
             "ClusterConfiguration" if is_within_any(path, CLUSTER_FIELDS_FROM_PLAN) => true,
             "ClusterConfiguration" if is_within_any(path, CLUSTER_FIELDS_WITH_TWO_SOURCES) => {
                 let other_source_changed =
-                    self.digest_changed("kubernetes.extraSANs") || self.digest_changed("kubeadm");
+                    self.digest_changed("kubernetes.extraSANs") || self.digest_changed(SHARED_DIGEST);
                 other_source_changed && !self.digest_changed(CLUSTER_KEY)
             }
             "ClusterConfiguration" => add_if_digest_changed(CLUSTER_KEY, &format!("{CLUSTER_KEY}.{path}")),
-            "KubeletConfiguration" => add_if_digest_changed("kubeadm", &format!("{KUBELET_KEY}.{path}")),
-            "KubeProxyConfiguration" => add_if_digest_changed("kubeadm", &format!("{KUBE_PROXY_KEY}.{path}")),
-            _ if path == "skipPhases" => add_if_digest_changed("kubeadm", SKIP_PHASES_KEY),
+            "KubeletConfiguration" => add_if_digest_changed(SHARED_DIGEST, &format!("{KUBELET_KEY}.{path}")),
+            "KubeProxyConfiguration" => add_if_digest_changed(SHARED_DIGEST, &format!("{KUBE_PROXY_KEY}.{path}")),
+            _ if path == "skipPhases" => add_if_digest_changed(SHARED_DIGEST, SKIP_PHASES_KEY),
             _ if is_within_any(path, &["bootstrapTokens", "discovery"]) => self.token_setting_changed,
             _ => is_within_any(path, NODE_FIELDS_EXPLAINED_ELSEWHERE),
         }

@@ -1,4 +1,6 @@
 //! Describes the traffic that the firewall must let this host forward to and from its pods.
+//!
+//! A `Flow` is a set of connections that take the same path through the host. Its two ends are its clients and servers.
 
 use std::collections::BTreeMap;
 
@@ -79,6 +81,7 @@ impl FlowBuilder<'_> {
         if self.layout.kube_proxy {
             let mut traffic =
                 self.traffic_to_pods("to pods through NodePorts", pod_subnet, &cluster_nodes, &from_nodes);
+            // A cluster can form without NodePorts.
             traffic.is_optional = true;
             for flow in &mut traffic.flows {
                 // kube-proxy has already replaced the destination with a pod's address.
@@ -97,6 +100,7 @@ impl FlowBuilder<'_> {
     fn find_uplink(&self, family: Family, nodes_by_interface: &BTreeMap<String, Ranges>) -> Option<String> {
         match nodes_by_interface.keys().next() {
             Some(interface) => Some(interface.clone()),
+            // Given no subnets, this lists the interfaces that have an address of this node.
             None => self.group_by_interface(family, &[]).into_keys().next(),
         }
     }
