@@ -1,4 +1,6 @@
 //! Starts this host's etcd member under systemd, either in a new etcd cluster or by joining a running one.
+//!
+//! A *gate* is a set of checks that must pass before a step is taken.
 
 use anyhow::Result;
 use joinwright_model::names::{EtcdMode, Role};

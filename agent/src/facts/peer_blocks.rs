@@ -42,6 +42,7 @@ impl Facts {
 
     /// Describes the first of `rules` that blocks `required`, or may block it. Returns `None` if none does.
     fn describe_if_blocked(&self, required: &RequiredTraffic, rules: &Ruleset) -> FactResult<Option<BlockedTraffic>> {
+        // The rule that would allow the traffic gives its direction, protocol, ports and IP family.
         let allow_rule = &required.allow_rule_template;
         let is_inbound = allow_rule.direction == Direction::In;
         let probe = Probe {

@@ -19,6 +19,7 @@ fn read_version(name: &str, arguments: &[&str]) -> FactResult<Option<Version>> {
     if exec::find_executable(name).is_none() {
         return Ok(None);
     }
+    // The output is cached. It depends on no file other than the program itself.
     let input_files = [];
     let output = exec_cache::output(name, arguments, &input_files)?;
     let version = Version::find_in(&output).with_context(|| format!("{name} did not print its version"))?;

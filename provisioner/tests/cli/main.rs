@@ -1,4 +1,4 @@
-//! Tests the provisioner, `joinwright`, through its command line. It renders each node's configs from a cluster file.
+//! Tests the provisioner, `joinwright`, which renders each node's configs from a cluster file, through its CLI.
 
 /// Warnings about edits that joined nodes will refuse.
 mod changes;

@@ -1,7 +1,7 @@
 //! Tests that `check` correctly reads and evaluates the rules that the real firewall programs write.
 //!
-//! The nodes are cp1 (10.77.0.11) and w1 (10.77.0.21). A node's bundle, which `joinwright render` makes, tells `check`
-//! which traffic the node needs. A *ban* is a rule that drops packets because of the remote address.
+//! The nodes are cp1 (10.77.0.11) and w1 (10.77.0.21); `lab.boot` takes the address's last number. A node's bundle
+//! tells `check` which traffic the node needs. A *ban* is a rule that drops packets because of the remote address.
 
 use joinwright_model::report::Status::{Fail, Pass, Skip, Unknown, Warn};
 use joinwright_tests::{Host, Lab};
@@ -305,7 +305,7 @@ fn without_a_bundle_a_port_fails_only_if_it_is_closed_to_everyone() {
     let lab = Lab::default();
     let host = lab.boot("host", 2);
     host.enable_firewall("ufw");
-    // These two checks need the other nodes' addresses.
+    // These two checks need the other nodes' addresses, so they may warn or be skipped.
     let checks_that_need_a_bundle = ["firewall.etcd-exposure", "firewall.reachable"];
     let check_without_bundle = || {
         host.check("--role worker --cni flannel --only firewall")

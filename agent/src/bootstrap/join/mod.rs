@@ -79,6 +79,8 @@ fn prepare_and_join(bootstrap: &mut Bootstrap<'_>) -> Result<Result<(), KubeadmF
         // Take the lock to wait until no other control plane is joining, since its unfinished join would fail the
         // checks. Release the lock immediately, so that the checks do not hold up a repair of etcd.
         drop(etcd_member::take_membership_lock(bootstrap)?);
+
+        // Run the checks that must pass before kubeadm starts.
         expected.join_certificate = Some([&*join_certificate.public, &join_certificate.private].concat());
         gate::check(bootstrap, Gate::BeforeKubeadm, &expected)?;
 

@@ -16,7 +16,7 @@ use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ruleset::Ruleset;
 
-/// The `fix` text of all three checks.
+/// The general advice on how to fix a problem, which all three checks share.
 pub const FIX: &str = "Run `joinwright-agent apply BUNDLE` on this host. It allows the traffic for the cluster's \
                        addresses in the host's firewall, now and for the next boot. It never overrides a rule of \
                        yours that blocks a particular address, so remove such a rule yourself. docs/firewall.md says \

@@ -1,4 +1,4 @@
-//! Helpers that the peer checks share.
+//! Helpers that the checks of peers share. A peer is another node, whose agent this agent probes.
 
 use joinwright_model::plan::ClusterNode;
 use joinwright_model::report::Status;
@@ -36,7 +36,8 @@ pub fn check_each_peer(
 
         // A joined node only warns about a peer that has not joined. That peer's own `bootstrap` finds the same
         // problem, and stops.
-        let only_warns = facts.expected.has_joined() && !result.check_in.reply.has_joined;
+        let peer_has_joined = result.check_in.reply.has_joined;
+        let only_warns = facts.expected.has_joined() && !peer_has_joined;
         for mut problem in find_problems(peer, result) {
             if only_warns && problem.status == Status::Fail {
                 problem.status = Status::Warn;

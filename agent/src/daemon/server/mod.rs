@@ -1,6 +1,6 @@
 //! The HTTPS server through which the other nodes' agents, and `joinwright status`, talk to this agent.
 //!
-//! The service runs it. On a host where the service is not running, `check --wait` runs it temporarily.
+//! The agent's systemd service runs it. On a host where that is not running, `check --wait` runs it temporarily.
 
 /// The server for one bundle, and who may use it.
 mod agent;

@@ -1,8 +1,9 @@
 //! Collects consecutive rules that have the same effect, such as a long list of bans, to evaluate them together. A ban
 //! drops packets because of the other host's address.
 //!
-//! Removing the matched packets from a `PacketGroup` rule by rule would take quadratic time. A batch first builds the
-//! union of what its rules match, and then removes that in one step.
+//! A `PacketGroup` holds packets that the rules have treated alike so far. Removing the matched packets from it rule by
+//! rule would take quadratic time. A batch first builds the union of what its rules match, and removes that in one
+//! step.
 
 use super::ban::{is_zone_target, unconditional_drop_or_reject};
 use super::flow_result::BatchedRule;
@@ -19,7 +20,7 @@ use crate::firewall::rules::ruleset::{Action, StopReason, Table};
 pub enum BatchEffect {
     Accept,
     /// Records that a rule of joinwright's accepts the packet, and passes the packet to the next rule. Only
-    /// `EvaluationMode::FindBans` uses this.
+    /// `EvaluationMode::FindBans` uses this, to find the bans that such a rule bypasses.
     RecordAcceptAndContinue,
     Return,
     /// Drops or rejects the packet because of the other host's address.
@@ -62,7 +63,8 @@ impl<'c, C: Iterator<Item = &'c Condition> + Clone> SimpleRule<C> {
         }
     }
 
-    /// Whether the rule, which drops or rejects, is a ban for the packets of `group`.
+    /// Whether the rule, which drops or rejects, is a ban for the packets of `group`. A firewalld zone's target (its
+    /// default verdict) is not a ban.
     fn is_ban_for(&self, group: &PacketGroup, table: &Table, matcher: &Matcher<'_>) -> bool {
         let mut conditions = self.conditions.clone();
         conditions.any(|condition| matcher.selects_by_remote_address(condition, group))
@@ -95,7 +97,8 @@ impl Batch {
         let mut matches_by_group = Vec::new();
         for group in groups {
             let matches = matcher.match_all(rule.conditions.clone(), group)?;
-            if matches.possible.is_some() {
+            let is_uncertain = matches.possible.is_some();
+            if is_uncertain {
                 return Ok(false);
             }
             matches_by_group.push(matches.certain);

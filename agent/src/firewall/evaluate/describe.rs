@@ -37,7 +37,8 @@ impl Ruleset {
         }
 
         // ufw also sets the policies of the built-in chains.
-        let may_be_from_ufw = chain_name.starts_with("ufw") || blocked.blocked_by.rule.is_none();
+        let is_chain_policy = blocked.blocked_by.rule.is_none();
+        let may_be_from_ufw = chain_name.starts_with("ufw") || is_chain_policy;
         if may_be_from_ufw && ufw::is_enabled_in(table) && !matches!(table.origin, TableOrigin::File(_)) {
             return FirewallManager::Ufw;
         }

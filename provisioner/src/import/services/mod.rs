@@ -33,7 +33,7 @@ const HARD_DEPENDENCIES: [&str; 4] = ["Requires", "BindsTo", "Requisite", "PartO
 pub fn read(files: &[DetectedFile<'_>], state: &mut ImportState) -> BTreeSet<String> {
     let mut lookup = FileLookup::new(files);
 
-    // All units are read before any other file, because a unit may use a file in another folder.
+    // All units are read before any file is read on its own, because a unit may use a file in another folder.
     let mut files_by_folder: BTreeMap<&str, Vec<DetectedFile<'_>>> = BTreeMap::new();
     for &file in files {
         files_by_folder.entry(owning_folder(file.input)).or_default().push(file);

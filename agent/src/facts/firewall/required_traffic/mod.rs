@@ -1,6 +1,7 @@
 //! Works out the traffic that this host's firewall has to let through, with the addresses and interfaces involved.
 
-/// `FlowBuilder`, which turns a port and the other hosts' addresses into flows.
+/// `FlowBuilder`, which turns a port and the other hosts' addresses into flows: sets of connections that take the same
+/// path through this host.
 mod builder;
 /// The pod traffic that this host forwards.
 mod forwarding;
@@ -77,7 +78,8 @@ pub struct ExternalEtcd {
 pub fn resolve_external_etcd(facts: &Facts) -> FactResult<ExternalEtcd> {
     let expected = &facts.expected;
     let mut etcd = ExternalEtcd::default();
-    if !expected.etcd.members.is_empty() || !expected.roles.has(Role::ControlPlane) {
+    let has_own_etcd_members = !expected.etcd.members.is_empty();
+    if has_own_etcd_members || !expected.roles.has(Role::ControlPlane) {
         return Ok(etcd);
     }
     for url in &expected.etcd.endpoints {
