@@ -1,7 +1,8 @@
 //! Tests the secrets folder, and the commands `secrets` and `kubeconfig`.
 //!
 //! The secrets folder, `secrets/CLUSTER`, holds the CAs and each node's certificates. In a render's result,
-//! `needApply` lists the nodes whose rendered files have changed. A `Project` is a temporary folder with a cluster file.
+//! `needApply` lists the nodes whose rendered files have changed.
+//! A `Project` is a temporary folder with a cluster file.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use joinwright_common::x509::Certificate;
