@@ -7,7 +7,7 @@ use super::id::Id;
 
 /// The `record_type` of the record whose data is a [`Metadata`].
 const METADATA_RECORD_TYPE: i64 = 1;
-/// Masks the eight-byte length field before each record. The field's highest byte describes the padding instead.
+/// Selects the length from the eight-byte field before each record. The field's highest byte describes the padding.
 const LENGTH_MASK: u64 = u64::MAX >> 8;
 
 /// The ids that are stored in a member's WAL.

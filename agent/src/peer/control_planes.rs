@@ -18,6 +18,7 @@ use crate::retry::RetryError;
 
 /// A client for the agents of the control planes in this host's bundle.
 pub struct ControlPlanesClient<'a> {
+    /// What this host's bundle says about its node and the cluster.
     pub plan: &'a Plan,
     pub tls: AgentTls,
     /// Whether to ask this node's own agent too, if this node is a control plane.

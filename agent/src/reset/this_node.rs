@@ -80,12 +80,9 @@ fn plan_disabling_boot_script(expected: &ExpectedState, plan: &mut RemovalPlan) 
     }
 
     plan.add("keep cloud-init from joining this host at its next boot", move || {
-        durable::write(
-            Path::new(BOOT_SCRIPT_DONE_MARKER),
-            done_marker.as_bytes(),
-            FileMode::PUBLIC,
-            None,
-        )
+        let path = Path::new(BOOT_SCRIPT_DONE_MARKER);
+        let owner = None;
+        durable::write(path, done_marker.as_bytes(), FileMode::PUBLIC, owner)
     });
     Ok(())
 }
@@ -125,7 +122,7 @@ fn plan_kubeadm_reset(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
         "run `kubeadm reset`, which stops every pod on this host and empties /etc/kubernetes/pki and /var/lib/kubelet";
     plan.add(description, move || {
         cleanup::run_kubeadm_reset(cri_socket.as_deref())?;
-        // An undo log of `apply` may hold a copy of a key that kubeadm has just deleted.
+        // `apply` keeps the files that it replaces in undo logs. One may hold a key that kubeadm has just deleted.
         pruning::prune_undo_logs();
         Ok(())
     });

@@ -1,6 +1,8 @@
 //! Tests which members `etcd repair` removes, and above all which it keeps.
 //!
 //! The agent exits with 1 if it refuses, 2 on bad usage, 3 if it times out, and 4 if a dry run finds changes.
+//!
+//! The members are e1, e2 and so on. A bare number, as in `&[1, 2, 3]`, is the last byte of a host's address.
 
 use joinwright_model::report::Status::{Fail, Warn};
 use joinwright_tests::{CommandOutput, EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, in_parallel};
@@ -35,12 +37,14 @@ fn repair_on_a_terminal(host: &Host<'_>, answer: &str) -> CommandOutput {
 fn a_member_is_removed_only_if_its_own_host_reports_that_the_data_is_gone() {
     let lab = Lab::with_cluster_file(&file_with_members(3));
     let [e1, e2, e3] = start_cluster(&lab, CURRENT_ETCD);
+    // This keeps writing keys through e2, to show at the end that no acknowledged write was lost.
     let writer = EtcdWriter::start(&e2, &[2]);
     let e3_id = member_id(&e1, &e3);
+    // The agent's service tells the other hosts which etcd data e3 has.
     e3.start_service();
     e1.agent("etcd repair").exits(0).prints("No change");
 
-    // e1 cannot reach e3, but the leader e2 still hears from it.
+    // e1 cannot reach e3, but the leader e2 still hears from it. The evidence names e2, as "e2 (ID)".
     make_leader(&e2, &[1, 2, 3]);
     drop_packets_from(&e1, &e3);
     assert_repair_keeps_member(&e1, "alive", "e2 (");
@@ -233,7 +237,7 @@ fn an_external_etcd_is_shown_and_saved_but_never_changed() {
         let content = e1.sh(&format!("cat /etc/joinwright/etcd/{name}"));
         lab.write(&format!("user/{name}"), content);
     }
-    // The word `etcd` in the label keeps `cluster_file` from adding the settings of a stacked etcd.
+    // The label is a dummy: `cluster_file` adds the settings of a stacked etcd unless a node's keys contain "etcd".
     let file = cluster_file(&[("cp1", 11, "roles: control-plane, labels: {etcd: far}")]);
     let external = "etcd: {mode: external, endpoints: 'https://10.77.0.1:2379', \
                     caFile: ca.crt, certFile: client.crt, keyFile: client.key}";

@@ -109,6 +109,7 @@ mod tests {
 
     #[test]
     fn br_netfilter_must_be_loaded_now_and_at_boot() {
+        // The two flags are `loads_at_boot` and `is_blocked`.
         assert_verdict(check_with("br_netfilter", Loaded, true, false), Pass, "is loaded");
         assert_verdict(
             check_with("br_netfilter", Loaded, false, false),
@@ -121,6 +122,7 @@ mod tests {
 
     #[test]
     fn other_modules_only_have_to_be_loadable() {
+        // The two flags are `loads_at_boot` and `is_blocked`.
         assert_verdict(check_with("vxlan", Loadable, false, false), Pass, "on demand");
         assert_verdict(check_with("overlay", Loaded, true, true), Fail, "cis.conf:7 blocks it");
         assert_verdict(check_with("vxlan", Missing, true, false), Fail, "has no module vxlan");

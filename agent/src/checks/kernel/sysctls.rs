@@ -85,6 +85,7 @@ struct OffCause {
 /// Finds out why `key`, which is one of `keys`, is off in `values`.
 fn find_cause(sysctls: &Sysctls, keys: &[String], key: &str, values: &SysctlValues) -> OffCause {
     let sources = &sysctls.boot_config;
+    // A `line` is displayed as "LOCATION sets ASSIGNMENT", and the evidence continues that sentence.
     if let Some(line) = values.get(key).set_by {
         return OffCause {
             evidence: vec![format!("{line} and is read last")],

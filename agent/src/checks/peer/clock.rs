@@ -36,6 +36,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 }
 
 fn check_clock(facts: &Facts, peer: &ClusterNode, result: &ProbeResult) -> Option<Verdict> {
+    // The check-in is the request with which this agent gets the peer's time and settings.
     let peer_is_ahead_by = result.check_in.clock_offset;
     let difference = peer_is_ahead_by.abs();
     if difference <= WARN_ABOVE {
@@ -50,8 +51,10 @@ fn check_clock(facts: &Facts, peer: &ClusterNode, result: &ProbeResult) -> Optio
     let seconds = difference.as_seconds_f64();
     let summary = format!("the clock is {seconds:.1} s {direction} {}'s", peer.name);
 
-    // `bootstrap` can go on in two cases. If the peer is a worker, no node depends on its clock. If this node is a
-    // worker and the peer has not joined, this clock is compared again before the join, with a joined control plane.
+    // In two cases, the difference does not stop `bootstrap`:
+    // - The peer is a worker, so no node depends on its clock.
+    // - This node is a worker and the peer has not joined. Before this node joins, its clock is compared again, with
+    //   that of a control plane that has joined.
     let can_do_without_peer =
         peer.roles.is_worker_only() || (facts.expected.roles.is_worker_only() && !result.check_in.reply.has_joined);
     Some(

@@ -54,7 +54,7 @@ fn satisfies(local: &str, required: &str) -> bool {
     accepts_any_tag && image_base_name(local) == image_base_name(required) && repository(local) == repository(required)
 }
 
-/// Finds a local image that differs from the `required` one only in its repository.
+/// Warns if a local image differs from the `required` one only in its repository.
 fn check_not_in_other_repository(required: &str, local_images: &[String]) -> Option<Verdict> {
     let local = local_images
         .iter()

@@ -13,8 +13,8 @@ use crate::host::network::tcp;
 use crate::peer::client::PeerClient;
 use crate::peer::protocol;
 
-/// Gets a report of the etcd data on the member's host, which is the host that has all of its peer addresses. The error
-/// says why no report is available.
+/// Gets a report of the etcd data on the host that has all of the member's peer addresses. The error says why no report
+/// is available.
 ///
 /// If the member is on this host, the disk is searched directly. Otherwise the agent of the matching node in the bundle
 /// is asked.

@@ -1,6 +1,6 @@
 //! Works out which keys of the cluster file caused the differences between a node's old and new files.
 //!
-//! A "plan" is the node's settings, as node.json holds them.
+//! A bundle's node.json (its `Manifest`) holds the list of its files, and the node's settings, called its "plan".
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -84,8 +84,8 @@ impl FileComparison<'_> {
             return self.explain_etcd_conf(change);
         }
 
-        // If the node gains or loses its kubelet, that alone adds or removes the remaining files, so no setting is
-        // named.
+        // The files below exist only on a node with a kubelet. If the node gains or loses its kubelet, that alone adds
+        // or removes them, so no setting is named.
         if self.old.plan.node.roles.runs_kubelet() != self.new.plan.node.roles.runs_kubelet() {
             return false;
         }
@@ -113,8 +113,8 @@ impl FileComparison<'_> {
     }
 
     fn token_setting_changed(&self) -> bool {
-        // Earlier releases put a token in every bundle, regardless of the setting. Their plans have no `immutable`
-        // values.
+        // Earlier releases of joinwright put a token in every bundle, regardless of `kubernetes.bootstrapToken`. Their
+        // plans can be recognised because they record no immutable settings.
         let is_from_earlier_release = self.old.plan.immutable.is_empty();
         !is_from_earlier_release && self.is_added_or_removed(paths::BOOTSTRAP_TOKEN)
     }

@@ -16,6 +16,7 @@ fn each_sample_matches_its_snapshot() {
         ("import-stacked", "stacked", FAILED),
     ] {
         let project = project_with_samples();
+        // This helper also asserts that no secret is printed, and that `validate` agrees with the import.
         import(&project, path, exit_code);
         let (file, report) = project.run(&format!("import {path} -v"), exit_code);
         insta::assert_snapshot!(snapshot, format!("{file}---\n{report}"));
