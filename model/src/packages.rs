@@ -43,7 +43,7 @@ pub struct Repository {
 #[serde(rename_all = "camelCase")]
 pub enum RepositoryTrust {
     /// The keys that the host's package manager already trusts.
-    HostKeys,
+    AlreadyTrustedKeys,
     /// A key to download from this URL.
     KeyAt(Url),
     /// This ASCII-armoured key.

@@ -91,7 +91,7 @@ pub enum Schedule {
     EveryTenthRun,
     /// Like `EveryTenthRun`, but during the first ten runs a warning is also checked again in every run. Other nodes
     /// may still be joining then, so the warning may soon clear.
-    EveryTenthRunOnceSettled,
+    EveryTenthRunButRecheckEarlyWarnings,
     /// The service does not run it. Commands such as `check` still do.
     Never,
 }
@@ -99,7 +99,7 @@ pub enum Schedule {
 impl Schedule {
     /// Whether the service normally runs the check only in every tenth run.
     pub fn is_slow(self) -> bool {
-        matches!(self, Self::EveryTenthRun | Self::EveryTenthRunOnceSettled)
+        matches!(self, Self::EveryTenthRun | Self::EveryTenthRunButRecheckEarlyWarnings)
     }
 }
 

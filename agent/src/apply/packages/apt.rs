@@ -148,7 +148,7 @@ fn has_word(entry: &str, wanted: &str) -> bool {
 /// Installs the repository's key, if it has one. Returns the options for its `deb` line, with a space after them.
 fn set_up_trust(runner: &CommandRunner, trust: &RepositoryTrust, repository_number: usize) -> Result<String> {
     let key = match trust {
-        RepositoryTrust::HostKeys => return Ok(String::new()),
+        RepositoryTrust::AlreadyTrustedKeys => return Ok(String::new()),
         RepositoryTrust::Unsigned => return Ok("[trusted=yes] ".to_owned()),
         RepositoryTrust::Key(text) => text.clone().into_bytes(),
         RepositoryTrust::KeyAt(url) => {
@@ -180,7 +180,7 @@ mod tests {
             format: PackageFormat::Deb,
             url: "https://a.example/b/".parse().unwrap(),
             suite: vec!["trixie".parse().unwrap()],
-            trust: RepositoryTrust::HostKeys,
+            trust: RepositoryTrust::AlreadyTrustedKeys,
         };
         for (file_text, is_listed) in [
             ("deb [signed-by=/k] https://a.example/b trixie main", true),

@@ -77,7 +77,7 @@ fn with_common_options<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
 /// Installs the repository's key, if the bundle has its text. Returns the GPG settings for the repository's section.
 fn set_up_trust(trust: &RepositoryTrust, repository_number: usize) -> Result<String> {
     Ok(match trust {
-        RepositoryTrust::HostKeys => "gpgcheck=1".to_owned(),
+        RepositoryTrust::AlreadyTrustedKeys => "gpgcheck=1".to_owned(),
         RepositoryTrust::Unsigned => "gpgcheck=0".to_owned(),
         RepositoryTrust::KeyAt(url) => format!("gpgcheck=1\ngpgkey={url}"),
         RepositoryTrust::Key(key) => {

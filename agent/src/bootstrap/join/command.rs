@@ -40,7 +40,12 @@ pub fn run_kubeadm_join(
     write_kubeconfig(bootstrap, join_certificate, &kubeconfig_path)?;
     let config_text = config.to_string();
     let owner = None;
-    durable::write(Path::new(&config_path), config_text.as_bytes(), FileMode::PRIVATE, owner)?;
+    durable::write(
+        Path::new(&config_path),
+        config_text.as_bytes(),
+        FileMode::PRIVATE,
+        owner,
+    )?;
 
     let skip_flag = kubeadm::skip_phases_flag(&config, skipped_phases);
     let arguments = ["join", "--config", &config_path, &skip_flag];

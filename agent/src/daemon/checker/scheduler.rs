@@ -134,9 +134,9 @@ impl Scheduler {
         if !check.service_schedule.is_slow() || self.is_failing(check) {
             return true;
         }
-        // An `EveryTenthRunOnceSettled` check that warns is repeated in each of the first ten runs. Other nodes are
+        // An `EveryTenthRunButRecheckEarlyWarnings` check that warns is repeated in each of the first ten runs. Other nodes are
         // likely to be joining then, so its warning may soon clear.
-        check.service_schedule == Schedule::EveryTenthRunOnceSettled
+        check.service_schedule == Schedule::EveryTenthRunButRecheckEarlyWarnings
             && self.run_count < FULL_RUN_EVERY
             && self.last_status(check.id) > Status::Pass
     }
@@ -188,7 +188,7 @@ fn scheduled_checks(has_joined: bool) -> Vec<&'static Check> {
         .filter(|check| match check.service_schedule {
             Schedule::Never => false,
             Schedule::EveryRunOnceJoined => has_joined,
-            Schedule::EveryRun | Schedule::EveryTenthRun | Schedule::EveryTenthRunOnceSettled => true,
+            Schedule::EveryRun | Schedule::EveryTenthRun | Schedule::EveryTenthRunButRecheckEarlyWarnings => true,
         })
         .collect()
 }

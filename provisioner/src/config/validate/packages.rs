@@ -104,7 +104,11 @@ fn validate_repository(
         url: repository.deb.get().or(repository.rpm.get())?.clone(),
         suite,
         // Without `key`, the repository must be signed by a key that the host's package manager already trusts.
-        trust: repository.key.get().cloned().unwrap_or(RepositoryTrust::HostKeys),
+        trust: repository
+            .key
+            .get()
+            .cloned()
+            .unwrap_or(RepositoryTrust::AlreadyTrustedKeys),
     })
 }
 

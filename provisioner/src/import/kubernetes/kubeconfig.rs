@@ -20,7 +20,9 @@ pub fn read(input: &InputFile, document: &YamlItem, state: &mut ImportState) {
 
     let no_host_aliases = &[];
     if users.iter().any(|user| is_kubelet(user))
-        && let Some(host) = state.hosts.find_or_add_for_file(input, no_host_aliases, &document.location)
+        && let Some(host) = state
+            .hosts
+            .find_or_add_for_file(input, no_host_aliases, &document.location)
     {
         state.hosts.add_fallback(host, RUNS_KUBELET, true, &document.location);
     }
