@@ -197,6 +197,13 @@ fn run_scenario(seed: u64, all_hosts: &[Host<'_>; 5], writer: &EtcdWriter<'_>) -
         assert!(is_removable, "{removed:?} after {log}");
     }
 
+    // A member that was removed while it was cut off stops only once it hears of that. Until then it may not rejoin.
+    for host in &hosts {
+        if removed.iter().any(|member| member.name == host.name) {
+            host.wait_until("! systemctl is-active etcd");
+        }
+    }
+
     // Restore all five members. The host at position 0, which may have no data, joins first, because an older etcd
     // adds no member while a voter is down.
     for host in &hosts {
