@@ -192,6 +192,18 @@ COMMIT
 ";
 
 #[test]
+fn etcd_is_not_reported_as_closed_while_the_firewall_is_stopped() {
+    let lab = two_node_lab();
+    let host = lab.boot("cp1", 11);
+    host.enable_firewall("nftables");
+    check_rules_with_bundle(&host).assert_finding("firewall.etcd-exposure", Pass, &[]);
+
+    // The unit stays enabled, so the rules for the next boot still close etcd's ports.
+    host.sh("systemctl stop nftables");
+    check_rules_with_bundle(&host).assert_finding("firewall.etcd-exposure", Skip, &["filters nothing"]);
+}
+
+#[test]
 fn dockers_rules_block_nothing_until_someone_adds_to_them() {
     let dual_stack = two_node_cluster_file()
         .replace("10.77.0.11", "[10.77.0.11, 'fd00:77::11']")

@@ -60,7 +60,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     }
     problems.extend(boot_rules.into_problem());
 
-    let verdict = if live_exposure == EtcdExposure::Unfiltered && boot_exposure == EtcdExposure::Unfiltered {
+    let verdict = if live_exposure == EtcdExposure::Unfiltered {
         Verdict::skip("this host filters nothing")
     } else {
         Verdict::pass("only the cluster's addresses can reach etcd")
