@@ -98,6 +98,9 @@ pub struct Kubelet {
     pub resolv_conf: Option<String>,
     /// If it is `None`, the kubelet's default thresholds apply.
     pub eviction_hard: Option<BTreeMap<String, String>>,
+    /// Whether the signals that `eviction_hard` leaves out keep their default thresholds.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub merge_default_eviction_settings: bool,
 }
 
 impl Default for Kubelet {
@@ -108,6 +111,7 @@ impl Default for Kubelet {
             fail_cgroup_v1: None,
             resolv_conf: None,
             eviction_hard: None,
+            merge_default_eviction_settings: false,
         }
     }
 }

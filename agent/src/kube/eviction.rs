@@ -6,8 +6,11 @@ use joinwright_model::plan::Kubelet;
 /// configuration, or is the kubelet's default. `None` means that the signal is turned off.
 pub fn hard_threshold<'a>(kubelet: &'a Kubelet, signal: &str) -> Option<&'a str> {
     if let Some(thresholds) = &kubelet.eviction_hard {
-        // Setting one threshold turns off the defaults of all the others.
-        return thresholds.get(signal).map(String::as_str);
+        let configured = thresholds.get(signal).map(String::as_str);
+        // Setting one threshold turns off the defaults of all the others, unless the kubelet is told to keep them.
+        if configured.is_some() || !kubelet.merge_default_eviction_settings {
+            return configured;
+        }
     }
     match signal {
         "nodefs.available" => Some("10%"),

@@ -157,6 +157,20 @@ mod tests {
     }
 
     #[test]
+    fn the_other_defaults_stay_if_the_kubelet_merges_them() {
+        let settings = serde_json::json!({
+            "evictionHard": {"nodefs.available": "5Gi"},
+            "mergeDefaultEvictionSettings": true,
+        });
+        let kubelet = KubeletConfig {
+            settings: serde_json::from_value(settings).unwrap(),
+            ..KubeletConfig::default()
+        };
+        let facts = given!(worker(); disks = vec![disk(DiskPurpose::Images, 12)], kubelet_config = kubelet);
+        assert_verdict(evaluate(&facts), Fail, "imagefs.available 15%");
+    }
+
+    #[test]
     fn a_configured_threshold_replaces_the_defaults() {
         assert_verdict(check_with(disk(DiskPurpose::Images, 12), Some("5Gi")), Pass, "");
         assert_verdict(

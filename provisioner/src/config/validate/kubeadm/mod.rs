@@ -114,7 +114,9 @@ fn check_kubelet_setting(setting: &UserSetting) -> Result<(), InvalidValue> {
     let value = &setting.value;
     let advice = match setting.path.as_str() {
         "cgroupDriver" if value != "systemd" && value != "cgroupfs" => "Write `systemd` or `cgroupfs`.",
-        "failSwapOn" | "failCgroupV1" if !value.is_bool() => "Write `true` or `false`, without quotes.",
+        "failSwapOn" | "failCgroupV1" | "mergeDefaultEvictionSettings" if !value.is_bool() => {
+            "Write `true` or `false`, without quotes."
+        }
         "resolvConf" if !value.is_string() => "Write a path.",
         "maxPods" if !value.is_u64() => "Write a whole number.",
         "evictionHard" if !value.is_mapping() => "Write a map, such as {nodefs.available: 10%}.",
