@@ -59,14 +59,19 @@ fn check_json_syntax(file: &TextFile, findings: &mut Findings) {
     }
 }
 
-/// Returns the string that follows each `"KEY"` in a JSON file.
+/// Returns each value of `key` in a JSON file that is a string.
 ///
 /// It searches the text and does not parse it, so that it also works on a file with a syntax error.
 fn string_values<'a>(file: &'a TextFile, key: &str) -> Vec<&'a str> {
     file.text
         .split(&format!("\"{key}\""))
         .skip(1)
-        .filter_map(|after_key| after_key.split('"').nth(1))
+        .filter_map(|after_key| {
+            after_key
+                .trim_start_matches([':', ' ', '\t', '\r', '\n'])
+                .strip_prefix('"')
+        })
+        .filter_map(|value_and_rest| value_and_rest.split('"').next())
         .collect()
 }
 
@@ -78,5 +83,16 @@ fn cni_name(plugin_type: &str, uses_etcd: bool) -> Option<&'static str> {
         "cilium-cni" => Some("cilium"),
         "flannel" => Some("flannel"),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_that_is_not_a_string_is_left_out() {
+        let file = TextFile::new("10-calico.conf", r#"{"type": null, "ipam": {"type" : "host-local"}}"#);
+        assert_eq!(string_values(&file, "type"), ["host-local"]);
     }
 }
