@@ -106,32 +106,32 @@ impl Schedule {
 /// A condition that a host must meet for a check to apply to it. [`Self::describe`] says what each one means.
 #[derive(Debug, Clone, Copy)]
 pub enum Precondition {
-    Kubelet,
-    Bundle,
-    PreJoin,
-    PostJoin,
-    ControlPlane,
-    Cni,
-    Endpoint,
-    Etcd,
-    EtcdMember,
-    Peers,
+    IsKubernetesNode,
+    HasBundle,
+    HasNotJoined,
+    HasJoined,
+    IsControlPlane,
+    CniIsKnown,
+    ApiEndpointIsKnown,
+    UsesEtcd,
+    RunsEtcd,
+    HasPeers,
 }
 
 impl Precondition {
     /// Completes the sentence "The check runs ...".
     pub fn describe(self) -> &'static str {
         match self {
-            Self::Kubelet => "on control planes and workers",
-            Self::Bundle => "on hosts that have a bundle",
-            Self::PreJoin => "before the join",
-            Self::PostJoin => "after the join",
-            Self::ControlPlane => "on control planes",
-            Self::Cni => "where the CNI is known",
-            Self::Endpoint => "where the API endpoint is known",
-            Self::Etcd => "on hosts that use etcd",
-            Self::EtcdMember => "on hosts that run etcd",
-            Self::Peers => "in a cluster of several hosts",
+            Self::IsKubernetesNode => "on control planes and workers",
+            Self::HasBundle => "on hosts that have a bundle",
+            Self::HasNotJoined => "before the join",
+            Self::HasJoined => "after the join",
+            Self::IsControlPlane => "on control planes",
+            Self::CniIsKnown => "where the CNI is known",
+            Self::ApiEndpointIsKnown => "where the API endpoint is known",
+            Self::UsesEtcd => "on hosts that use etcd",
+            Self::RunsEtcd => "on hosts that run etcd",
+            Self::HasPeers => "in a cluster of several hosts",
         }
     }
 
@@ -142,22 +142,24 @@ impl Precondition {
     fn skip_reason(self, expected: &ExpectedState) -> Option<&'static str> {
         let all_files_read = expected.read_errors().is_empty();
         match self {
-            Self::Kubelet if !expected.roles.runs_kubelet() => Some("this host runs no kubelet"),
-            Self::Bundle if !expected.has_bundle() => Some("there is no bundle to compare with"),
-            Self::PreJoin if expected.has_joined() => Some("the node has joined"),
-            Self::PostJoin if !expected.has_joined() => Some("the node has not joined"),
-            Self::ControlPlane if !expected.is_control_plane() => Some("this host is not a control plane"),
-            Self::Cni if expected.cni.is_none() => Some("the CNI is not known; name it with --cni"),
-            Self::Endpoint if expected.endpoint.is_none() && all_files_read => {
+            Self::IsKubernetesNode if !expected.roles.runs_kubelet() => Some("this host runs no kubelet"),
+            Self::HasBundle if !expected.has_bundle() => Some("there is no bundle to compare with"),
+            Self::HasNotJoined if expected.has_joined() => Some("the node has joined"),
+            Self::HasJoined if !expected.has_joined() => Some("the node has not joined"),
+            Self::IsControlPlane if !expected.is_control_plane() => Some("this host is not a control plane"),
+            Self::CniIsKnown if expected.cni.is_none() => Some("the CNI is not known; name it with --cni"),
+            Self::ApiEndpointIsKnown if expected.endpoint.is_none() && all_files_read => {
                 Some("the API endpoint is not known; name it with --endpoint")
             }
-            Self::Etcd if expected.etcd.endpoints.is_empty() && (all_files_read || !expected.is_control_plane()) => {
+            Self::UsesEtcd
+                if expected.etcd.endpoints.is_empty() && (all_files_read || !expected.is_control_plane()) =>
+            {
                 Some("this host has no etcd to talk to")
             }
-            Self::EtcdMember if expected.etcd.data_dir.is_none() && !expected.roles.has(Role::Etcd) => {
+            Self::RunsEtcd if expected.etcd.data_dir.is_none() && !expected.roles.has(Role::Etcd) => {
                 Some("this host runs no etcd")
             }
-            Self::Peers if expected.peers().is_empty() => Some("there is no other node"),
+            Self::HasPeers if expected.peers().is_empty() => Some("there is no other node"),
             _ => None,
         }
     }

@@ -66,6 +66,7 @@ pub async fn query_without_gateway(
         db_size: metric("etcd_mvcc_db_total_size_in_bytes"),
         db_size_in_use: metric("etcd_mvcc_db_total_size_in_use_in_bytes"),
         alarms: health.ok().and_then(alarms_from_health),
+        // A learner, or a member without a leader, cannot serve a linearizable read.
         read_error: predict_read_error(is_learner, has_leader).or(read_error_from_health(health_ignoring_nospace)),
         members: peer_port_list.map(|list| list.members),
         metrics: Some(metrics),

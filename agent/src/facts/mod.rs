@@ -246,7 +246,7 @@ facts! {
     misplaced_etcd_data: Option<DataLocation> = etcd::misplaced_data::find_misplaced_data,
     /// A lower bound for the raft index that the data on this host has reached.
     etcd_min_raft_index: u64 = |facts| Ok(facts.etcd_data()?.dirs.raft_index_lower_bound()?),
-    /// How long the snapshot timer has gone without saving a snapshot.
+    /// How long joinwright-etcd-snapshot.timer has gone without saving a snapshot.
     time_without_snapshot: Duration = etcd::local_member::time_without_snapshot,
     /// All etcd data that this host holds, and every reason to doubt that the list is complete.
     etcd_data_report: EtcdDataReport = etcd::data_search::search_for_etcd_data,

@@ -16,7 +16,7 @@ use super::rules::ruleset::{Backend, Ruleset, TCP, TableOrigin};
 /// What `ipset save` prints on a host without ipsets.
 pub const NO_IPSETS: &str = "";
 /// An empty text listing, for `nft_ruleset`. The rules then have no text.
-pub const NO_LISTING: &str = "";
+pub const NO_NFT_TEXT_OUTPUT: &str = "";
 
 /// Parses the output of `iptables-save` and of `ipset save`.
 pub fn iptables_ruleset(text: &str, saved_ipsets: &str) -> Ruleset {

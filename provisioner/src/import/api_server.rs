@@ -1,6 +1,7 @@
-//! Reads the API server's command line, which comes from a static pod, a systemd unit or an environment file.
+//! Reads an existing API server's command line, from which `joinwright import` takes values for the cluster file.
 //!
-//! A value that is recorded as a *fallback* is used only if no input file gives a definite one.
+//! The command line comes from a static pod, a systemd unit or an environment file. A value that is recorded as a
+//! *fallback* is used only if no input file sets that key explicitly.
 
 use joinwright_model::ports;
 use joinwright_model::report::Status::Fail;
@@ -49,6 +50,7 @@ pub fn read_command(input: &InputFile, command: &[LocatedText], location: &FileL
     }
 
     if let Some(flag) = command.iter().find(|word| is_unimported_flag(&word.text)) {
+        // This is not a key of the cluster file. It later gives a warning that some flags were not imported.
         state
             .cluster
             .add_fallback(HAS_UNIMPORTED_API_SERVER_FLAGS, true, &flag.location);

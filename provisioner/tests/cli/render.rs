@@ -142,7 +142,7 @@ fn removing_a_node_deletes_its_bundle_and_keeps_the_users_files() {
     project.write("cluster.yaml", without_workers);
     assert_eq!(project.render()["removed"], json!(["w1", "w2"]));
 
-    // Leave out the control planes' files, and folders, whose content is empty.
+    // Leave out folders, which are listed with empty content, and the control planes' files.
     let mut remaining_files = project.read_tree("out");
     remaining_files.retain(|path, (_, content)| !path.contains("cp") && !content.is_empty());
     let expected = [
@@ -230,6 +230,6 @@ fn a_nodes_kubelet_settings_merge_with_the_clusters_by_key() {
     let for_node = "roles: [worker], kubeletConfiguration: {evictionHard: {memory.available: 1Gi}}";
     let for_cluster = "kubeadm: {kubeletConfiguration: {evictionHard: {nodefs.available: 7%}}}";
     let project = Project::rendered(&(edited_cluster("roles: [worker]", for_node) + for_cluster));
-    let manifest = project.read("out/nodes/w1/node.json");
-    assert!(manifest.contains("1Gi") && manifest.contains("7%"), "{manifest}");
+    let node_json = project.read("out/nodes/w1/node.json");
+    assert!(node_json.contains("1Gi") && node_json.contains("7%"), "{node_json}");
 }

@@ -17,7 +17,7 @@ pub const CHECK: Check = Check {
           cluster already exists, and `kubeadm init` would create a second one.",
     fix: "Start the first control plane and the load balancer. A load balancer that accepts a connection and closes it has \
           no healthy backend.",
-    preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
+    preconditions: &[Precondition::IsKubernetesNode, Precondition::ApiEndpointIsKnown],
     evaluate,
 };
 

@@ -12,7 +12,7 @@ pub const CHECK: Check = Check {
     why: "The load balancer hides an API server that is down. Without this check, nobody notices until the last API \
           server fails too.",
     fix: "Read the API server's log, in /var/log/pods/kube-system_kube-apiserver-*.",
-    preconditions: &[Precondition::ControlPlane, Precondition::PostJoin],
+    preconditions: &[Precondition::IsControlPlane, Precondition::HasJoined],
     evaluate,
 };
 

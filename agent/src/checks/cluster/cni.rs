@@ -20,7 +20,7 @@ pub const CHECK: Check = Check {
           plugin.",
     fix: "Install the plugin. If it is installed, read the log of its pod on this node; the pod may be unable to pull its \
           image.",
-    preconditions: &[Precondition::Kubelet, Precondition::PostJoin],
+    preconditions: &[Precondition::IsKubernetesNode, Precondition::HasJoined],
     evaluate,
 };
 

@@ -15,7 +15,7 @@ pub const CHECK: Check = Check {
           control plane its result is always `skip`, because the `etcd` checks show the same problem.",
     fix: "To get the old cluster back, stop the kubelets, and restore etcd from a snapshot. To stay in the new one, \
           run `joinwright-agent reset` and then `joinwright-agent bootstrap BUNDLE` on this host.",
-    preconditions: &[Precondition::Kubelet, Precondition::PostJoin],
+    preconditions: &[Precondition::IsKubernetesNode, Precondition::HasJoined],
     evaluate,
 };
 

@@ -12,7 +12,7 @@ pub const CHECK: Check = Check {
     why: "A kubelet that restarts in a loop, or whose work has stalled, still counts as active to systemd. So this \
           check requests the kubelet's /healthz.",
     fix: "Read `journalctl -u kubelet`.",
-    preconditions: &[Precondition::Kubelet, Precondition::PostJoin],
+    preconditions: &[Precondition::IsKubernetesNode, Precondition::HasJoined],
     evaluate,
 };
 

@@ -14,7 +14,11 @@ pub const CHECK: Check = Check {
           address in the node's bundle (the files that `joinwright render` makes for it). If the kubelet has picked \
           another one, such as that of a VM's NAT adapter, `kubectl logs` and pod traffic go to the wrong address.",
     fix: "For details, see `kubectl describe node NAME` and `journalctl -u kubelet`.",
-    preconditions: &[Precondition::Kubelet, Precondition::PostJoin, Precondition::Endpoint],
+    preconditions: &[
+        Precondition::IsKubernetesNode,
+        Precondition::HasJoined,
+        Precondition::ApiEndpointIsKnown,
+    ],
     evaluate,
 };
 

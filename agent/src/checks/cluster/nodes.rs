@@ -17,7 +17,11 @@ pub const CHECK: Check = Check {
           host that joined under the wrong name.",
     fix: "On each host that has not joined, run `joinwright-agent bootstrap BUNDLE`. If a Node is not in the cluster \
           file, add it there, or remove it by running `joinwright-agent node remove NAME` on a control plane.",
-    preconditions: &[Precondition::ControlPlane, Precondition::Bundle, Precondition::PostJoin],
+    preconditions: &[
+        Precondition::IsControlPlane,
+        Precondition::HasBundle,
+        Precondition::HasJoined,
+    ],
     evaluate,
 };
 

@@ -15,7 +15,7 @@ pub const CHECK: Check = Check {
           every Service, so the agent's systemd service does not repeat it; run `joinwright-agent check`.",
     fix: "Run `kubectl describe` on the pod that the finding names. If the pod lacks the port, correct the Service's \
           `targetPort`.",
-    preconditions: &[Precondition::ControlPlane, Precondition::PostJoin],
+    preconditions: &[Precondition::IsControlPlane, Precondition::HasJoined],
     evaluate,
 };
 

@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
           errors that point elsewhere. If another check covers a file's settings, a change to that file is only a \
           warning here. A replaced certificate is not reported, because the `pki` checks test certificates.",
     fix: "Run `joinwright-agent apply BUNDLE`. To keep a change, make it in the cluster file and render again.",
-    preconditions: &[Precondition::Bundle],
+    preconditions: &[Precondition::HasBundle],
     evaluate,
 };
 

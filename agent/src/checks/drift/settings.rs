@@ -29,7 +29,11 @@ pub const CHECK: Check = Check {
           1. In the cluster file, set `kubernetes.version` to the cluster's version.\n\
           2. On your workstation, run `joinwright render cluster.yaml`.\n\
           3. Copy each node's new bundle to its host, and run `joinwright-agent bootstrap BUNDLE` there.",
-    preconditions: &[Precondition::ControlPlane, Precondition::Bundle, Precondition::PostJoin],
+    preconditions: &[
+        Precondition::IsControlPlane,
+        Precondition::HasBundle,
+        Precondition::HasJoined,
+    ],
     evaluate,
 };
 

@@ -21,7 +21,7 @@ pub const CHECK: Check = Check {
           shows.\n\
           2. On each member, one at a time, run `etcdctl defrag`.\n\
           3. On any member, run `etcdctl alarm disarm`.",
-    preconditions: &[Precondition::Etcd],
+    preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 

@@ -22,7 +22,7 @@ pub const CHECK: Check = Check {
           `passthrough` and `pick_first` are routine, and do not indicate elections.",
     fix: "The usual causes are a slow disk (etcd.fsync), a long round trip (etcd.round-trip), too little CPU, and an \
           election timeout that is too short for these.",
-    preconditions: &[Precondition::Etcd],
+    preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 

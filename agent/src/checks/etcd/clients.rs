@@ -24,7 +24,7 @@ pub const CHECK: Check = Check {
           API server to list only the member on its own host.",
     fix: "Edit the line that the finding names. For the API server, also edit the kubeadm-config ConfigMap, because \
           `kubeadm upgrade` writes the manifest again from it.",
-    preconditions: &[Precondition::Etcd],
+    preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 

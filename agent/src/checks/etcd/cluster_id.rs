@@ -20,7 +20,7 @@ pub const CHECK: Check = Check {
           2. On the member that lacks your data, stop etcd and move its data aside.\n\
           3. On the same host, run `joinwright-agent etcd join --repair`. For stacked etcd, run `kubeadm reset` \
           instead, and join the node again.",
-    preconditions: &[Precondition::Etcd],
+    preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 

@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
           advertised URLs must also match the node's bundle (the files that `joinwright render` makes for it).",
     fix: "Edit the line that the finding names. A running etcd keeps its old settings, so restart the members, one \
           at a time.",
-    preconditions: &[Precondition::EtcdMember],
+    preconditions: &[Precondition::RunsEtcd],
     evaluate,
 };
 

@@ -24,7 +24,7 @@ pub const CHECK: Check = Check {
           mount the disk. If the data is from another cluster or a removed member, run `joinwright-agent etcd join` \
           on this host, which moves the data aside. For stacked etcd, run `kubeadm reset` instead, and join the node \
           again.",
-    preconditions: &[Precondition::EtcdMember],
+    preconditions: &[Precondition::RunsEtcd],
     evaluate,
 };
 

@@ -18,7 +18,7 @@ pub const CHECK: Check = Check {
           boundary at 10 ms. If this host's member has never started, the check instead times up to 100 small writes \
           to an unnamed temporary file, for at most a second.",
     fix: "Give etcd an SSD of its own, or a cloud volume with more IOPS.",
-    preconditions: &[Precondition::Etcd],
+    preconditions: &[Precondition::UsesEtcd],
     evaluate,
 };
 

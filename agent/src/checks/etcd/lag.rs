@@ -12,7 +12,7 @@ pub const CHECK: Check = Check {
     why: "This check warns if a member is more than 1000 raft entries (writes) behind. Such a member delays the reads \
           of the API server that uses it. It would also be slow to take over if another member failed.",
     fix: "If the member has just started, wait. Otherwise look at its disk, its CPU and its connection to the leader.",
-    preconditions: &[Precondition::Etcd],
+    preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 

@@ -13,7 +13,7 @@ pub const CHECK: Check = Check {
           cut off from them.",
     fix: "Start the members that are down, and open port 2380 between all members. If most members are permanently lost, \
           restore a snapshot.",
-    preconditions: &[Precondition::Etcd],
+    preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate).map(Verdict::retryable),
 };
 

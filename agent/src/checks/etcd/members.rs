@@ -28,7 +28,7 @@ pub const CHECK: Check = Check {
           `joinwright-agent etcd remove NAME`.\n\
           2. On the removed member's host, run `joinwright-agent etcd join` if etcd runs under systemd. For stacked \
           etcd, join the node again with kubeadm.",
-    preconditions: &[Precondition::Etcd],
+    preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 

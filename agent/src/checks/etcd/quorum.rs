@@ -17,7 +17,7 @@ pub const CHECK: Check = Check {
           member a linearizable read, which succeeds only if a majority confirms it, and reports how many more \
           members may fail.",
     fix: "Bring the missing members back, or replace them, before you restart another.",
-    preconditions: &[Precondition::Etcd],
+    preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate).map(Verdict::retryable),
 };
 

@@ -22,7 +22,7 @@ pub const CHECK: Check = Check {
           member in the cluster file that has not joined etcd yet.",
     fix: "On the member that the finding names, read `journalctl -u etcd`, or the log of the etcd pod. A member serves \
           clients only once it has a quorum, so start the initial members together.",
-    preconditions: &[Precondition::Etcd],
+    preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 

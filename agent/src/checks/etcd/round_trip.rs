@@ -14,7 +14,7 @@ pub const CHECK: Check = Check {
           of this host's member, which is 100 ms by default.",
     fix: "Move the members closer together, or raise `heartbeat-interval` and `election-timeout` to the same values on \
           all of them.",
-    preconditions: &[Precondition::Etcd],
+    preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 

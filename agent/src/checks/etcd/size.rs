@@ -17,7 +17,7 @@ pub const CHECK: Check = Check {
           and fails at 95%.",
     fix: "Run `etcdctl defrag` on one member at a time. If most of the file is in use, delete objects or raise \
           `quota-backend-bytes`, to at most 8 GiB.",
-    preconditions: &[Precondition::Etcd],
+    preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 

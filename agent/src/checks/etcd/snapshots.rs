@@ -18,7 +18,7 @@ pub const CHECK: Check = Check {
           nobody notices that backups have stopped until one is needed.",
     fix: "`joinwright-agent apply BUNDLE` starts the timer. `journalctl -u joinwright-etcd-snapshot` says why a \
           snapshot failed.",
-    preconditions: &[Precondition::Bundle],
+    preconditions: &[Precondition::HasBundle],
     evaluate,
 };
 

@@ -18,7 +18,7 @@ pub const CHECK: Check = Check {
     why: "`kubeadm init` and `kubeadm upgrade` require a minimum etcd version unless etcd is stacked, and \
           distributions ship older versions. Members may differ by one minor version, and only during an upgrade.",
     fix: "Upgrade etcd, one minor version and one member at a time.",
-    preconditions: &[Precondition::Etcd],
+    preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 

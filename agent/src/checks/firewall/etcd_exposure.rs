@@ -24,7 +24,7 @@ pub const CHECK: Check = Check {
           may be a firewall in front of that host.",
     fix: "Restrict the rule that opens ports 2379 and 2380 to the addresses of the cluster's hosts. `apply` does not \
           do that, because it never removes a rule that it did not add.",
-    preconditions: &[Precondition::Bundle],
+    preconditions: &[Precondition::HasBundle],
     evaluate,
 };
 

@@ -14,6 +14,6 @@ pub const CHECK: Check = Check {
           because Flannel, Calico and Cilium add their own accept rules there. Kubernetes NetworkPolicies are not \
           checked.",
     fix: FIX,
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate: |facts| check_required_traffic(facts, &[Direction::Forward]),
 };

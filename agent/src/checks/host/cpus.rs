@@ -9,7 +9,7 @@ pub const CHECK: Check = Check {
     title: "A control plane has at least two CPUs",
     why: "kubeadm refuses to set up a control plane with only one CPU. A worker always passes.",
     fix: "Give the host another CPU.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

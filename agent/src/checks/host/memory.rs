@@ -9,7 +9,7 @@ pub const CHECK: Check = Check {
     title: "A control plane has at least 1700 MiB of memory",
     why: "kubeadm refuses to set up a control plane with less memory. A worker always passes.",
     fix: "Give the host at least 2 GiB of memory.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

@@ -14,7 +14,7 @@ pub const CHECK: Check = Check {
           host.selinux` to `joinwright-agent check`. To make SELinux permissive, on this host:\n\
           1. Run `setenforce 0`.\n\
           2. Set SELINUX=permissive in /etc/selinux/config.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

@@ -19,7 +19,11 @@ pub const CHECK: Check = Check {
           1. Remove /etc/machine-id and /var/lib/dbus/machine-id.\n\
           2. Run `systemd-machine-id-setup`.\n\
           3. Reboot.",
-    preconditions: &[Precondition::Kubelet, Precondition::Bundle, Precondition::PreJoin],
+    preconditions: &[
+        Precondition::IsKubernetesNode,
+        Precondition::HasBundle,
+        Precondition::HasNotJoined,
+    ],
     evaluate,
 };
 

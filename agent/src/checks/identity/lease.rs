@@ -15,7 +15,11 @@ pub const CHECK: Check = Check {
           -o wide`.",
     fix: "Find the second host, and run `joinwright-agent reset` on it. The Node's address alternates between those of \
           the two hosts.",
-    preconditions: &[Precondition::Kubelet, Precondition::PostJoin, Precondition::Endpoint],
+    preconditions: &[
+        Precondition::IsKubernetesNode,
+        Precondition::HasJoined,
+        Precondition::ApiEndpointIsKnown,
+    ],
     evaluate,
 };
 

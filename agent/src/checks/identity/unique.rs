@@ -18,7 +18,7 @@ pub const CHECK: Check = Check {
     fix: "If this host is a clone, give it its own name, address and machine-id. If it was reinstalled, run \
           `joinwright-agent bootstrap BUNDLE` on it, which takes over the old Node. If it replaces a machine that is \
           gone for good and you run `kubeadm join` by hand, first run `kubectl delete node NAME`.",
-    preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
+    preconditions: &[Precondition::IsKubernetesNode, Precondition::ApiEndpointIsKnown],
     evaluate,
 };
 

@@ -15,7 +15,7 @@ pub const CHECK: Check = Check {
           A load balancer that terminates TLS itself has the same effect.",
     fix: "Correct the endpoint, or render with the live cluster's CAs. If `kubeadm init` ran without the bundle's \
           files, it made CAs of its own.",
-    preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
+    preconditions: &[Precondition::IsKubernetesNode, Precondition::ApiEndpointIsKnown],
     evaluate,
 };
 

@@ -20,7 +20,11 @@ pub const CHECK: Check = Check {
           bundle has one, and otherwise asks the control planes' agents.",
     fix: "`joinwright-agent bootstrap` needs no token. To run kubeadm by hand: on a control plane, run `kubeadm token \
           create \"$(cat /etc/joinwright/bootstrap-token)\"`. That makes the bundles' token valid for another 24 hours.",
-    preconditions: &[Precondition::Kubelet, Precondition::Bundle, Precondition::PreJoin],
+    preconditions: &[
+        Precondition::IsKubernetesNode,
+        Precondition::HasBundle,
+        Precondition::HasNotJoined,
+    ],
     evaluate,
 };
 

@@ -16,7 +16,7 @@ pub const CHECK: Check = Check {
           address. DNS then fails for some pods only. kubeadm does not check this. Calico and Cilium use no bridge.",
     fix: "Run `joinwright-agent apply BUNDLE`. It loads br_netfilter, turns on the `net.bridge.bridge-nf-call-*` \
           sysctls now and for the next boot, and comments out the lines that override them.",
-    preconditions: &[Precondition::Kubelet, Precondition::Cni],
+    preconditions: &[Precondition::IsKubernetesNode, Precondition::CniIsKnown],
     evaluate,
 };
 

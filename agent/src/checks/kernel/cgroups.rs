@@ -12,7 +12,7 @@ pub const CHECK: Check = Check {
           refuses it by default.",
     fix: "Change the kernel command line, and reboot. `cgroup_enable=NAME` turns a controller on, and \
           `systemd.unified_cgroup_hierarchy=1` selects cgroup v2.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

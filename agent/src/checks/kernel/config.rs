@@ -11,7 +11,7 @@ pub const CHECK: Check = Check {
           it cannot find the options at all. Distributions' kernels have the required options, but those of \
           single-board computers and of some VPS providers may not.",
     fix: "Boot a kernel that has the options.",
-    preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
+    preconditions: &[Precondition::IsKubernetesNode, Precondition::HasNotJoined],
     evaluate,
 };
 

@@ -22,7 +22,7 @@ pub const CHECK: Check = Check {
           and sets the live values. If an overriding line is in a file outside /etc, it edits a copy in /etc. If the \
           host gets IPv6 routes from router advertisements, `apply` makes sure that the host still accepts them. If \
           the finding names the kernel command line or a file of systemd-networkd, edit that yourself.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

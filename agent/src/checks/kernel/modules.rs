@@ -15,7 +15,7 @@ pub const CHECK: Check = Check {
     fix: "`joinwright-agent apply BUNDLE` loads the modules and lists them in /etc/modules-load.d. If a rule blocks a \
           module, remove the rule yourself: `apply` leaves it, because it is your policy. A missing module usually \
           means that the kernel was upgraded without a reboot, so reboot.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

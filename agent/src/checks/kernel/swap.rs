@@ -17,7 +17,7 @@ pub const CHECK: Check = Check {
     fix: "`apply` (run `joinwright-agent apply BUNDLE`) adds `noauto` to the swap line in /etc/fstab, or masks the \
           systemd swap unit. It also turns swap off now, if what is swapped out fits in memory. To keep swap, set \
           `failSwapOn: false` in the kubelet's configuration.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

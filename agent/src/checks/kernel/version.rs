@@ -11,7 +11,7 @@ pub const CHECK: Check = Check {
           than 5.4.",
     fix: "Upgrade the kernel. If its vendor still maintains it, you can instead pass \
           `--ignore-preflight-errors=SystemVerification` to kubeadm.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

@@ -14,7 +14,7 @@ pub const CHECK: Check = Check {
     why: "The kernel looks for a route before kube-proxy's rules translate a Service's address. Without a route, the \
           CNI's pods cannot reach the API server through its Service, even on a network that needs no gateway.",
     fix: "Add a default route, or a route for the service subnet. Its gateway need not exist.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

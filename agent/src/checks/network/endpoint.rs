@@ -10,7 +10,7 @@ pub const CHECK: Check = Check {
     why: "The API endpoint is kubeadm's `controlPlaneEndpoint`. kubeadm and the kubelet reach the cluster only by \
           this name.",
     fix: "Add the name to DNS, or to /etc/hosts outside the marked section that `joinwright-agent apply` overwrites.",
-    preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
+    preconditions: &[Precondition::IsKubernetesNode, Precondition::ApiEndpointIsKnown],
     evaluate,
 };
 

@@ -22,7 +22,7 @@ pub const CHECK: Check = Check {
           ManageForeignRoutes=no and ManageForeignRoutingPolicyRules=no in networkd.conf. For NetworkManager, list \
           the CNI's interfaces under `unmanaged-devices`. If nm-cloud-setup is enabled, disable its service and its \
           timer, and reboot.",
-    preconditions: &[Precondition::Kubelet, Precondition::Cni],
+    preconditions: &[Precondition::IsKubernetesNode, Precondition::CniIsKnown],
     evaluate,
 };
 

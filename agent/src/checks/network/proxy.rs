@@ -22,7 +22,7 @@ pub const CHECK: Check = Check {
           exclude the node's addresses and the pod and service subnets, because kubeadm copies its proxy settings \
           into the control plane's pods. This check never shows the proxy's URL, which may contain a password.",
     fix: "Add what the finding names to NO_PROXY, in the place that sets the proxy, and restart that service.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

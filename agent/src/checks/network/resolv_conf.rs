@@ -14,7 +14,7 @@ pub const CHECK: Check = Check {
           crashes. A node's own kubelet settings go under its key `kubeletConfiguration` in the cluster file (the \
           YAML file that describes the cluster).",
     fix: "Set `resolvConf` in this node's `kubeletConfiguration` to a file that names the real DNS servers.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

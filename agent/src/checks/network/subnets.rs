@@ -14,7 +14,7 @@ pub const CHECK: Check = Check {
     why: "The CNI and kube-proxy take over both subnets. Anything else that has an address in them, such as a name \
           server, a VPN or Docker's bridge, becomes unreachable from the node or from its pods.",
     fix: "Choose other subnets before the cluster is initialised, or give whatever overlaps them other addresses.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

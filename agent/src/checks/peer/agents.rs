@@ -23,7 +23,7 @@ pub const CHECK: Check = Check {
           bootstrap BUNDLE` there. If it has joined, run `systemctl enable --now joinwright-agent`. For a one-off \
           test, run `joinwright-agent check --wait 5m`, which answers other agents while it waits. If you run no \
           agents, pass `--skip peer` to `joinwright-agent check`.",
-    preconditions: &[Precondition::Bundle, Precondition::Peers],
+    preconditions: &[Precondition::HasBundle, Precondition::HasPeers],
     evaluate,
 };
 

@@ -16,7 +16,7 @@ pub const CHECK: Check = Check {
           agents for their time, so it works before there is an API server. It warns if the difference is over one \
           second, as etcd does, and fails if it is over one minute.",
     fix: "Run chrony or systemd-timesyncd on both hosts, with the same time servers.",
-    preconditions: &[Precondition::Bundle, Precondition::Peers],
+    preconditions: &[Precondition::HasBundle, Precondition::HasPeers],
     evaluate,
 };
 

@@ -18,7 +18,7 @@ pub const CHECK: Check = Check {
           kernel then adapts.",
     fix: "Give the interfaces the MTU that the network between them carries, or raise that network's MTU. Let ICMP's \
           \"fragmentation needed\" and \"packet too big\" through.",
-    preconditions: &[Precondition::Bundle, Precondition::Peers],
+    preconditions: &[Precondition::HasBundle, Precondition::HasPeers],
     evaluate,
 };
 

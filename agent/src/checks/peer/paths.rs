@@ -24,7 +24,7 @@ pub const CHECK: Check = Check {
           evaluate their own firewall rules; if neither blocks it, the cause is between them. A running Calico drops \
           tunnel packets from a host that has not joined, so that direction can only be confirmed after the join.",
     fix: "Open the port where the finding says that it is blocked. docs/ports.md lists the ports.",
-    preconditions: &[Precondition::Bundle, Precondition::Peers],
+    preconditions: &[Precondition::HasBundle, Precondition::HasPeers],
     evaluate,
 };
 

@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
           may have other subnets, another CNI or other etcd timings. This check compares such settings with the other \
           nodes' agents. It does not compare the list of nodes, so adding a node does not affect it.",
     fix: "Render all bundles from one cluster file, and deliver each node's bundle to its host.",
-    preconditions: &[Precondition::Bundle, Precondition::Peers],
+    preconditions: &[Precondition::HasBundle, Precondition::HasPeers],
     evaluate,
 };
 

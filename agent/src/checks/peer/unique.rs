@@ -28,7 +28,7 @@ pub const CHECK: Check = Check {
           1. Remove /etc/machine-id and /var/lib/dbus/machine-id.\n\
           2. Run `systemd-machine-id-setup`.\n\
           3. Reboot.",
-    preconditions: &[Precondition::Bundle, Precondition::Peers],
+    preconditions: &[Precondition::HasBundle, Precondition::HasPeers],
     evaluate,
 };
 

@@ -13,8 +13,8 @@ pub const CHECK: Check = Check {
     title: "Each certificate is signed by its CA on this host",
     why: "Certificates that are left from an earlier cluster have the right names and dates, but the wrong signature. \
           kubeadm stops when it finds them, and etcd's members refuse each other.",
-    fix: "Issue the certificate again from this cluster's CA. The finding gives the steps, which depend on whether \
-          kubeadm or joinwright issued it.",
+    fix: "Issue the certificate again from this cluster's CA. The check's output gives the steps, which depend on \
+          whether kubeadm or joinwright issued it.",
     preconditions: &[],
     evaluate,
 };

@@ -14,7 +14,7 @@ pub const CHECK: Check = Check {
           left behind when a node loses a role, or when someone copies /etc/kubernetes/pki to every host. This check \
           takes the node's roles from its bundle (the files that `joinwright render` makes for it).",
     fix: "Run `joinwright-agent apply` with the node's bundle. It deletes the keys, and keeps no copy for a rollback.",
-    preconditions: &[Precondition::Bundle],
+    preconditions: &[Precondition::HasBundle],
     evaluate,
 };
 

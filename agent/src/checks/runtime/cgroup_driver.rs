@@ -16,7 +16,7 @@ pub const CHECK: Check = Check {
     fix: "For containerd, run `joinwright-agent apply BUNDLE`, which sets `SystemdCgroup` in config.toml. It restarts \
           containerd if the node has not joined; on a joined node, add `--restart-runtime`. For CRI-O, set \
           `cgroup_manager` to the kubelet's driver, and restart CRI-O.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

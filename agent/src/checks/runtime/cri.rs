@@ -16,7 +16,7 @@ pub const CHECK: Check = Check {
           1. Install containerd or CRI-O.\n\
           2. For containerd, remove `cri` from `disabled_plugins` in /etc/containerd/config.toml.\n\
           3. Run `systemctl enable containerd` and `systemctl restart containerd`. For CRI-O, the unit is `crio`.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

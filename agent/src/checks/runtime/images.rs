@@ -13,7 +13,7 @@ pub const CHECK: Check = Check {
           file (the YAML file that describes the cluster). This check does not contact the registry, because the \
           agent talks only to its cluster. To test the registry, run `kubeadm config images pull`.",
     fix: "Set `kubernetes.imageRepository` to the mirror, or tag the images with the names that kubeadm asks for.",
-    preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
+    preconditions: &[Precondition::IsKubernetesNode, Precondition::HasNotJoined],
     evaluate,
 };
 

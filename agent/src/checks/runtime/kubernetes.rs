@@ -11,7 +11,7 @@ pub const CHECK: Check = Check {
     why: "kubeadm starts the kubelet but does not enable it, so the node goes down at its first reboot. Without \
           kubeadm's systemd drop-in, 10-kubeadm.conf, the kubelet never reads the files that kubeadm writes for it.",
     fix: "Install the packages kubeadm and kubelet, and run `systemctl enable kubelet`.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

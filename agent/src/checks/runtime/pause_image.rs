@@ -16,7 +16,7 @@ pub const CHECK: Check = Check {
           to kubeadm's pause image, which the finding names.",
     fix: "Set `sandbox_image` in containerd 1's config.toml, `pinned_images.sandbox` in containerd 2's, or \
           `pause_image` for CRI-O, and restart the runtime.",
-    preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
+    preconditions: &[Precondition::IsKubernetesNode, Precondition::HasNotJoined],
     evaluate,
 };
 

@@ -15,7 +15,7 @@ pub const CHECK: Check = Check {
           the node's bundle (the files that `joinwright render` makes for it).",
     fix: "Install the cluster's version of kubeadm and the kubelet, and hold the packages at that version, for \
           example with `apt-mark hold`.",
-    preconditions: &[Precondition::Kubelet],
+    preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
 

@@ -134,8 +134,7 @@ impl Scheduler {
         if !check.service_schedule.is_slow() || self.is_failing(check) {
             return true;
         }
-        // An `EveryTenthRunButRecheckEarlyWarnings` check that warns is repeated in each of the first ten runs. Other nodes are
-        // likely to be joining then, so its warning may soon clear.
+        // Other nodes are likely to be joining during the first ten runs, so such a check's warning may soon clear.
         check.service_schedule == Schedule::EveryTenthRunButRecheckEarlyWarnings
             && self.run_count < FULL_RUN_EVERY
             && self.last_status(check.id) > Status::Pass

@@ -19,7 +19,9 @@ pub fn is_kube_proxy_service_chain(table: &str, chain: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use crate::firewall::test_fixtures::{NO_IPSETS, NO_LISTING, inbound_verdict, iptables_ruleset, nft_ruleset};
+    use crate::firewall::test_fixtures::{
+        NO_IPSETS, NO_NFT_TEXT_OUTPUT, inbound_verdict, iptables_ruleset, nft_ruleset,
+    };
 
     #[test]
     fn in_iptables_a_service_chain_is_left_out_and_the_rule_that_jumps_to_it_is_named() {
@@ -47,7 +49,7 @@ mod tests {
                 {"rule": {"family": "ip", "table": "kube-proxy", "chain": "in", "expr": [{"jump": {"target": chain}}]}},
                 {"rule": {"family": "ip", "table": "kube-proxy", "chain": chain, "expr": [{"drop": null}]}},
             ]});
-            let ruleset = nft_ruleset(&json.to_string(), NO_LISTING);
+            let ruleset = nft_ruleset(&json.to_string(), NO_NFT_TEXT_OUTPUT);
 
             assert_eq!(ruleset.tables[0].chains.len(), chain_count);
             let verdict = inbound_verdict(&ruleset, 22);

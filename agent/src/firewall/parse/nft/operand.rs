@@ -173,7 +173,7 @@ fn parse_bitwise(
 }
 
 /// Adds the conditions under which a packet has `header`, such as `ip6` or `tcp`.
-pub fn imply_header(header: &str, implied: &mut Vec<Condition>) {
+pub fn add_conditions_for_protocol_header(header: &str, implied: &mut Vec<Condition>) {
     match header {
         "ip" | "icmp" | "igmp" => implied.push(Condition::is_family(Family::V4)),
         "ip6" | "icmpv6" => implied.push(Condition::is_family(Family::V6)),
@@ -190,7 +190,7 @@ pub fn imply_header(header: &str, implied: &mut Vec<Condition>) {
 
 /// Parses a field of a header, such as `tcp dport`.
 fn parse_payload(header: &str, field: &str, implied: &mut Vec<Condition>) -> Operand {
-    imply_header(header, implied);
+    add_conditions_for_protocol_header(header, implied);
     match (header, field) {
         ("ip" | "ip6", "saddr") => Operand::field(PacketField::Source),
         ("ip" | "ip6", "daddr") => Operand::field(PacketField::Destination),
@@ -227,7 +227,7 @@ fn parse_conntrack(body: &Json, implied: &mut Vec<Condition>) -> Operand {
 
     implied.push(Condition::is_tracked());
     let (header, field) = key.split_once(' ').unwrap_or(("", key));
-    imply_header(header, implied);
+    add_conditions_for_protocol_header(header, implied);
     let is_original = body["dir"] == "original";
     match field {
         "status" => Operand::field_with_names(PacketField::IsDnat, CONNTRACK_STATUSES),

@@ -6,7 +6,7 @@ use joinwright_model::net::Family;
 use serde_json::Value as Json;
 
 use super::json::{element_value, list_items, parse_constant, parse_span, tag_and_body, text};
-use super::operand::{Operand, imply_header, parse_expression, parse_operand};
+use super::operand::{Operand, add_conditions_for_protocol_header, parse_expression, parse_operand};
 use crate::firewall::parse::values::NamedNumbers;
 use crate::firewall::rules::condition::{Condition, Expression, PacketField};
 use crate::firewall::rules::kube_proxy::is_kube_proxy_service_chain;
@@ -97,6 +97,7 @@ impl StatementParser<'_> {
             "notrack" => Some(Statement::NoTrack),
             "mangle" => self.parse_assignment(body, implied),
             "reject" => Some(parse_reject(body, implied)),
+            // DNAT sends the packet elsewhere. SNAT ends the chain, and lets the packet go on.
             "dnat" => {
                 self.imply_nat_conditions(body, implied);
                 Some(DIVERT)
@@ -182,7 +183,7 @@ impl StatementParser<'_> {
 
     /// Adds the conditions under which a NAT statement applies.
     fn imply_nat_conditions(&self, body: &Json, implied: &mut Vec<Condition>) {
-        imply_header(text(&body["family"]), implied);
+        add_conditions_for_protocol_header(text(&body["family"]), implied);
         // If the new address comes from a map, the statement only applies to packets whose key is in the map. A key
         // from `numgen` does not depend on the packet, and so implies no condition.
         if let Some(map) = body["addr"].get("map")
@@ -268,7 +269,7 @@ fn compare_number(left: Expression, operator: &str, right: &Json, names: NamedNu
 
 #[cfg(test)]
 mod tests {
-    use crate::firewall::test_fixtures::{NO_LISTING, inbound_verdict, nft_ruleset};
+    use crate::firewall::test_fixtures::{NO_NFT_TEXT_OUTPUT, inbound_verdict, nft_ruleset};
 
     #[test]
     fn two_comparisons_that_nft_prints_as_a_reversed_range_match_what_lies_between() {
@@ -279,7 +280,7 @@ mod tests {
             {"rule": {"family": "ip", "table": "t", "chain": "in", "expr": [
                 {"match": {"op": "!=", "left": port, "right": {"range": [8472, 2380]}}}, {"drop": null}]}},
         ]});
-        let ruleset = nft_ruleset(&json.to_string(), NO_LISTING);
+        let ruleset = nft_ruleset(&json.to_string(), NO_NFT_TEXT_OUTPUT);
 
         for (port, is_open) in [(80, true), (2380, true), (2381, false), (8471, false), (8472, true)] {
             assert_eq!(inbound_verdict(&ruleset, port) == "open", is_open, "port {port}");
