@@ -43,6 +43,7 @@ pub struct Repository {
 #[serde(rename_all = "camelCase")]
 pub enum RepositoryTrust {
     /// The keys that the host's package manager already trusts.
+    #[serde(rename = "hostKeys")]
     AlreadyTrustedKeys,
     /// A key to download from this URL.
     KeyAt(Url),
@@ -108,6 +109,23 @@ impl FromStr for VersionPrefix {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_kind_of_trust_keeps_its_name_in_a_bundle() {
+        let kinds = [
+            (RepositoryTrust::AlreadyTrustedKeys, r#""hostKeys""#),
+            (
+                RepositoryTrust::KeyAt("https://a.example/k".parse().unwrap()),
+                r#"{"keyAt":"https://a.example/k"}"#,
+            ),
+            (RepositoryTrust::Key("k".to_owned()), r#"{"key":"k"}"#),
+            (RepositoryTrust::Unsigned, r#""unsigned""#),
+        ];
+        for (trust, json) in kinds {
+            assert_eq!(serde_json::to_string(&trust).unwrap(), json);
+            assert_eq!(serde_json::from_str::<RepositoryTrust>(json).unwrap(), trust);
+        }
+    }
 
     #[test]
     fn a_version_prefix_matches_whole_numbers_only() {
