@@ -32,8 +32,8 @@ pub enum Field<T> {
     Valid(Located<T>),
 }
 
-/// The value of a required key. It is the same type as `Field`, but the `sections!` macro recognises the name, and
-/// reports an error if the key is absent.
+/// The value of a required key. It is the same type as `Field`, but the `sections!` macro, which declares the
+/// cluster file's structs, recognises the name and reports an error if the key is absent.
 pub type Required<T> = Field<T>;
 
 impl<T> Field<T> {

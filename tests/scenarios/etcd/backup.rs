@@ -50,7 +50,7 @@ impl RestoreProcedure {
 
 #[test]
 fn the_documented_procedure_restores_every_key_after_a_lost_quorum() {
-    let lab = Lab::with_cluster_file(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(3));
     let [e1, e2, e3] = start_cluster(&lab, CURRENT_ETCD);
     // The writer keeps putting keys through e1's member, and records the ones that etcd acknowledges.
     let writer = EtcdWriter::start(&e1, &[e1.number]);
@@ -119,7 +119,7 @@ fn hash_of_all_keys(host: &Host<'_>) -> String {
 
 #[test]
 fn etcd_3_4_restores_its_snapshot() {
-    let lab = Lab::with_cluster_file(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(1));
     let [e1] = start_cluster(&lab, ETCD_3_4);
     e1.sh(&etcdctl(&e1, "put key kept"));
     e1.agent("etcd snapshot").exits(0);
@@ -148,7 +148,7 @@ fn is_timer_active(host: &Host<'_>) -> bool {
 fn the_cluster_file_turns_the_timer_on_and_off() {
     // The percent sign and the spaces must be escaped in a systemd unit.
     let folder = "/srv/50% a b";
-    let file = file_with_members(1);
+    let file = cluster_file_with_etcd_members(1);
     let with_snapshots = format!("{file}etcd: {{snapshots: {{interval: 1m, keep: 1, dir: '{folder}'}}}}");
     let without_snapshots = format!("{file}etcd: {{snapshots: false}}");
 

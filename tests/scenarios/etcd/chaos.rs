@@ -215,7 +215,7 @@ fn run_scenario(seed: u64, all_hosts: &[Host<'_>; 5], writer: &EtcdWriter<'_>) -
 
 /// Runs the scenarios of these seeds one after another on one cluster, while a client keeps writing.
 fn assert_cluster_survives(release: &str, seeds: Range<u64>) {
-    let lab = Lab::with_cluster_file(&file_with_members(5));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(5));
     let hosts = start_cluster::<5>(&lab, release);
     for host in &hosts {
         host.start_service();

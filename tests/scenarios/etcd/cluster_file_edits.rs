@@ -9,7 +9,7 @@ use crate::setup::*;
 
 /// Returns a cluster file with one member, whose data directory is `folder`.
 fn file_with_data_dir(folder: &str) -> String {
-    format!("{}etcd: {{dataDir: {folder}}}", file_with_members(1))
+    format!("{}etcd: {{dataDir: {folder}}}", cluster_file_with_etcd_members(1))
 }
 
 /// Runs `apply` on this host's bundle. Unlike `Host::apply`, it may fail.
@@ -30,7 +30,7 @@ fn assert_original_data_is_in_use(host: &Host<'_>) {
 
 #[test]
 fn another_data_directory_is_refused_until_the_data_is_there() {
-    let lab = Lab::with_cluster_file(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(1));
     let [e1] = start_cluster(&lab, CURRENT_ETCD);
     write_test_key(&e1);
     lab.render(&file_with_data_dir("/srv/etcd"));
@@ -93,14 +93,14 @@ fn after_a_forced_change_of_the_data_directory_the_agent_says_where_the_data_is(
 
 #[test]
 fn a_live_voter_is_dropped_only_after_its_removal() {
-    let lab = Lab::with_cluster_file(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(3));
     let [e1, e2, e3] = start_cluster(&lab, CURRENT_ETCD);
     e1.enable_firewall("nftables");
     e1.apply();
     let state_before = e1.dump_state();
 
     // A bundle without e2 and e3 is refused, so the firewall stays open to them.
-    lab.render(&file_with_members(1));
+    lab.render(&cluster_file_with_etcd_members(1));
     try_apply(&e1, "")
         .exits(1)
         .prints("drops e2")
@@ -110,7 +110,7 @@ fn a_live_voter_is_dropped_only_after_its_removal() {
     assert!(e2.reaches(&e1, 2380));
 
     // Making e3 a worker is refused, both on e3 and on another member.
-    lab.render(&file_with_members(3).replace("10.77.0.3, roles: etcd", "10.77.0.3, roles: worker"));
+    lab.render(&cluster_file_with_etcd_members(3).replace("10.77.0.3, roles: etcd", "10.77.0.3, roles: worker"));
     try_apply(&e3, "")
         .exits(1)
         .prints("roles cannot change from etcd to worker")

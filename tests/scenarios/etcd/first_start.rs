@@ -13,7 +13,7 @@ fn etcd_3_4_starts_with_special_characters_in_its_settings_and_survives_a_reboot
     let data_dir = serde_json::json!(format!("/srv/{special}"));
     let lab = Lab::with_cluster_file(&format!(
         "{}etcd: {{version: 3.4, token: {token}, dataDir: {data_dir}}}",
-        file_with_members(3)
+        cluster_file_with_etcd_members(3)
     ));
 
     let [e1, e2, e3] = [1, 2, 3].map(|number| install_member(&lab, number, ETCD_3_4));
@@ -40,7 +40,7 @@ fn etcd_3_4_starts_with_special_characters_in_its_settings_and_survives_a_reboot
 
 #[test]
 fn each_way_in_which_a_member_goes_wrong_is_named() {
-    let lab = Lab::with_cluster_file(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(3));
     let [e1, e2, e3] = [1, 2, 3].map(|number| install_member(&lab, number, CURRENT_ETCD));
     // Imitate Debian's package, which starts an etcd with default settings when it is installed.
     e3.sh("systemd-run --unit packaged -p Type=notify -p User=etcd etcd --data-dir /var/lib/etcd-data");
@@ -109,7 +109,7 @@ fn edited_files_are_named_and_fixed_without_a_restart(host: &Host<'_>) {
 
 /// Renders the same cluster file in another folder, which creates new CAs, and tries that render's files on e3.
 fn a_bundle_with_another_ca_is_refused(lab: &Lab, e3: &Host<'_>) {
-    lab.write("other/cluster.yaml", file_with_members(3));
+    lab.write("other/cluster.yaml", cluster_file_with_etcd_members(3));
     lab.joinwright(&["render", "other/cluster.yaml"]).exits(0);
 
     let bundle = "/lab/share/other/out/nodes/e3";

@@ -10,7 +10,7 @@ use crate::setup::*;
 
 #[test]
 fn forced_elections_are_churn_and_a_high_term_alone_is_not() {
-    let lab = Lab::with_cluster_file(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(3));
     let hosts = start_cluster::<3>(&lab, CURRENT_ETCD);
     let e1 = &hosts[0];
     let client = install_client(&lab);
@@ -82,7 +82,7 @@ fn a_member_that_is_cut_off_is_named([e1, e2, e3]: &[Host<'_>; 3], client: &Host
 fn a_full_database_is_named_and_the_advice_clears_it() {
     let lab = Lab::with_cluster_file(&format!(
         "{}etcd: {{settings: {{quota-backend-bytes: 4000000}}}}",
-        file_with_members(1)
+        cluster_file_with_etcd_members(1)
     ));
     let [e1] = start_cluster(&lab, CURRENT_ETCD);
     let put_100_kb = format!("head -c 100000 /dev/zero | tr '\\0' x | {}", etcdctl(&e1, "put big"));
@@ -123,7 +123,7 @@ fn without_the_json_gateway_the_checks_use_etcds_other_endpoints() {
 
 /// Turns off etcd's gRPC gateway, which offers the gRPC API as JSON over HTTP, and which the agent normally uses.
 fn assert_checks_work_without_the_gateway(release: &str) {
-    let lab = Lab::with_cluster_file(&file_with_members(2));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(2));
     let hosts = [1, 2].map(|number| install_member(&lab, number, release));
     for host in &hosts {
         host.sh("echo ETCD_ENABLE_GRPC_GATEWAY=false >>/etc/etcd/etcd.conf");
@@ -160,7 +160,7 @@ fn assert_checks_work_without_the_gateway(release: &str) {
 
 #[test]
 fn each_reason_why_an_endpoint_is_unreachable_has_its_own_message() {
-    let lab = Lab::with_cluster_file(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(1));
     let [e1] = start_cluster(&lab, CURRENT_ETCD);
     // Start a second etcd without TLS, and give e1 a name that its certificate does not list.
     e1.sh(
@@ -204,7 +204,7 @@ fn each_reason_why_an_endpoint_is_unreachable_has_its_own_message() {
 
 #[test]
 fn a_host_without_a_bundle_finds_the_cluster_through_its_own_member() {
-    let lab = Lab::with_cluster_file(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(3));
     let [e1, _e2, e3] = start_cluster(&lab, CURRENT_ETCD);
 
     // node.json describes the host's bundle (its rendered config). Without it, the agent has only etcd's own settings.

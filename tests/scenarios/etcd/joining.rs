@@ -21,7 +21,7 @@ fn a_cluster_of_3_4_grows_to_five_and_shrinks_again() {
 
 /// Grows a cluster from one member to five, shrinks it to one, and adds a member again, while a client keeps writing.
 fn assert_cluster_grows_and_shrinks(release: &str) {
-    let lab = Lab::with_cluster_file(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(1));
     let mut hosts = Vec::from(start_cluster::<1>(&lab, release));
     let client = install_client(&lab);
     let writer = EtcdWriter::start(&client, &ALL_MEMBERS);
@@ -65,7 +65,7 @@ fn assert_cluster_grows_and_shrinks(release: &str) {
 /// Adds two members to the cluster file and to `hosts`, and runs `etcd join` on both at the same time.
 fn add_two_members_at_once<'a>(lab: &'a Lab, hosts: &mut Vec<Host<'a>>, release: &str) {
     let size = hosts.len() as u8 + 2;
-    lab.render(&file_with_members(size));
+    lab.render(&cluster_file_with_etcd_members(size));
     for host in hosts.iter() {
         assert!(host.apply().changed);
     }
@@ -121,9 +121,9 @@ fn a_removed_member_joins_again_and_keeps_its_old_data(e3: &Host<'_>) {
 
 #[test]
 fn a_join_that_loses_power_after_each_step_resumes() {
-    let lab = Lab::with_cluster_file(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(1));
     let [e1] = start_cluster(&lab, ETCD_3_4);
-    lab.render(&file_with_members(2));
+    lab.render(&cluster_file_with_etcd_members(2));
     let e2 = install_member(&lab, 2, ETCD_3_4);
     let writer = EtcdWriter::start(&e1, &[1]);
     // Imitate Debian's package, which starts an etcd with default settings when it is installed, and leaves its data.
@@ -179,7 +179,7 @@ fn a_member_that_lost_its_data_does_not_start(host: &Host<'_>) {
 
 #[test]
 fn a_join_never_initialises_a_cluster_and_leaves_no_learner_that_cannot_start() {
-    let lab = Lab::with_cluster_file(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(1));
     let e1 = install_member(&lab, 1, CURRENT_ETCD);
 
     // There is no cluster to join yet, and the join does not start one.
@@ -189,11 +189,11 @@ fn a_join_never_initialises_a_cluster_and_leaves_no_learner_that_cannot_start() 
     assert_eq!(e1.sh(&format!("ls {DATA_DIR}")), "");
     start_etcd(&[&e1]);
 
-    lab.render(&file_with_members(2));
+    lab.render(&cluster_file_with_etcd_members(2));
     let e2 = install_member(&lab, 2, CURRENT_ETCD);
     a_host_joins_only_once_its_etcd_can_start(&e2, &e1);
 
-    lab.render(&file_with_members(3));
+    lab.render(&cluster_file_with_etcd_members(3));
     let e3 = install_member(&lab, 3, CURRENT_ETCD);
     e3.agent("etcd join").exits(0);
 

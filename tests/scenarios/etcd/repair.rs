@@ -35,7 +35,7 @@ fn repair_on_a_terminal(host: &Host<'_>, answer: &str) -> CommandOutput {
 
 #[test]
 fn a_member_is_removed_only_if_its_own_host_reports_that_the_data_is_gone() {
-    let lab = Lab::with_cluster_file(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(3));
     let [e1, e2, e3] = start_cluster(&lab, CURRENT_ETCD);
     // This keeps writing keys through e2, to show at the end that no acknowledged write was lost.
     let writer = EtcdWriter::start(&e2, &[2]);
@@ -137,7 +137,7 @@ fn a_removal_needs_a_snapshot(e1: &Host<'_>, e3_id: &str) {
 
 #[test]
 fn nothing_is_removed_during_a_join_or_without_a_quorum() {
-    let lab = Lab::with_cluster_file(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(3));
     let [e1, e2, e3] = start_cluster(&lab, ETCD_3_4);
     e3.sh(&format!("systemctl stop etcd; rm -r {DATA_DIR}/member"));
 
@@ -229,7 +229,7 @@ fn an_abandoned_learner_blocks_changes_until_it_is_repaired(e1: &Host<'_>, e3: &
 
 #[test]
 fn an_external_etcd_is_shown_and_saved_but_never_changed() {
-    let lab = Lab::with_cluster_file(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(1));
     let [e1] = start_cluster(&lab, CURRENT_ETCD);
 
     // Render a second cluster in the folder `user`, with e1 as its external etcd.

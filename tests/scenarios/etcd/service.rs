@@ -14,7 +14,7 @@ fn joinwright_status(workstation: &Host<'_>, arguments: &str) -> CommandOutput {
 
 #[test]
 fn the_service_starts_on_a_member_that_lost_its_data_and_reports_the_loss() {
-    let lab = Lab::with_cluster_file(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(3));
     let [e1, _e2, e3] = start_cluster(&lab, CURRENT_ETCD);
     let old_id = member_id(&e1, &e3);
     e3.start_service();
@@ -37,7 +37,7 @@ fn the_service_starts_on_a_member_that_lost_its_data_and_reports_the_loss() {
 #[test]
 fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
     // With this interval, the service runs the checks by itself only once, while the key's mode is wrong.
-    let lab = Lab::with_cluster_file(&(file_with_members(3) + "agent: {interval: 1h}"));
+    let lab = Lab::with_cluster_file(&(cluster_file_with_etcd_members(3) + "agent: {interval: 1h}"));
     let [e1, e2, e3] = start_cluster(&lab, CURRENT_ETCD);
     e1.sh("chmod 644 /etc/etcd/pki/peer.key");
     e1.start_service();
@@ -67,6 +67,7 @@ fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
 
     let node = &joinwright_status(&e2, "--node e1 -o json").json()["nodes"][0];
     assert!(node["ageSeconds"].is_u64(), "{node}");
+    // The slow checks run less often, so they have their own age.
     assert!(node["slowChecksAgeSeconds"].is_u64(), "{node}");
 }
 
@@ -77,7 +78,7 @@ fn checks_leave_no_warning_in_etcds_log() {
 }
 
 fn assert_checks_are_not_logged(release: &str) {
-    let lab = Lab::with_cluster_file(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(3));
     let hosts = start_cluster::<3>(&lab, release);
     let [e1, e2, _] = &hosts;
     // Remember where etcd's journal ends, to read only the later lines.

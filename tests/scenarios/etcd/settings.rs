@@ -123,7 +123,7 @@ fn a_setting_fails_exactly_if_etcd_does_not_start_with_it() {
 }
 
 fn assert_check_agrees_with_etcd(release: &str) {
-    let lab = Lab::with_cluster_file(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(1));
     let e1 = install_member(&lab, 1, release);
     // Remove the bundle's manifest, so that the check does not also compare the settings with the rendered ones.
     // Turn off `Restart=always`, so that a failed start is final.

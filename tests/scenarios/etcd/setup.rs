@@ -17,7 +17,7 @@ pub const ETCD_3_4: &str = "3.4";
 pub const DATA_DIR: &str = "/var/lib/etcd-data";
 
 /// Returns a cluster file with this many etcd members, and cp1.
-pub fn file_with_members(count: u8) -> String {
+pub fn cluster_file_with_etcd_members(count: u8) -> String {
     let names: Vec<_> = (1..=count).map(|number| format!("e{number}")).collect();
 
     let mut nodes = Vec::new();

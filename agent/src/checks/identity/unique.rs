@@ -43,7 +43,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         Ok(None) => Ok(Verdict::pass(format!("the cluster has no Node {name} yet"))),
         Err(error) => {
             let is_denied = matches!(error, RequestError::Status(401 | 403, _));
-            // The id of the check that would report why the request failed.
+            // Before the join, a refusal points to the token. Otherwise the likely cause is an expired certificate.
             let caused_by_check = if is_denied && !expected.has_joined() {
                 "join.token"
             } else {

@@ -35,7 +35,7 @@ fn plan_repair(unresponsive: Vec<(Member, Liveness)>) -> Result<RemovalPlan> {
                 plan.to_remove
                     .push(MemberEntry::new(&member, MemberState::Gone, evidence, no_advice));
             }
-            Liveness::LooksGone(evidence) => {
+            Liveness::SilentButNotProvablyGone(evidence) => {
                 let advice = format!(
                     "If it is gone for good, run `joinwright-agent etcd remove {}`.",
                     member.id

@@ -15,7 +15,7 @@ use crate::etcd::query::query_endpoints;
 use crate::host::network::https::Credentials;
 
 /// Gives the current state of the cluster and of this host. Nothing is cached between calls.
-pub trait ClusterObserver {
+pub trait ClusterStateReader {
     /// Queries each etcd endpoint for its status.
     fn query_endpoints(&self) -> Result<Vec<EndpointReply>>;
 
@@ -35,13 +35,13 @@ pub struct ManagedCluster {
     /// The files that `joinwright render` made for this node, if they are installed.
     pub bundle: Option<Bundle>,
     pub credentials: Credentials,
-    pub observer: Box<dyn ClusterObserver>,
+    pub state_reader: Box<dyn ClusterStateReader>,
 }
 
 impl ManagedCluster {
     /// Queries every endpoint, which takes seconds if one does not answer. Fails if a voter's JSON gateway is unusable.
     pub fn query_status(&self) -> Result<ClusterStatus> {
-        let replies = self.observer.query_endpoints()?;
+        let replies = self.state_reader.query_endpoints()?;
         let status = ClusterStatus::from_replies_or_explain(&replies)?;
 
         let gateway_error = status
@@ -81,7 +81,7 @@ impl ManagedCluster {
     }
 
     /// Returns a client for the voters that are live in `status`.
-    pub(super) fn gateway(&self, status: &ClusterStatus) -> Gateway {
+    pub(super) fn client_for_live_voters(&self, status: &ClusterStatus) -> Gateway {
         Gateway::new(status, &self.credentials)
     }
 
@@ -93,7 +93,10 @@ impl ManagedCluster {
         status: &ClusterStatus,
         purpose: LockPurpose,
     ) -> Result<Result<MembershipLock, LockHolder>> {
-        MembershipLock::try_acquire(self.gateway(status), &LockHolder::new(&self.node_name, purpose))
+        MembershipLock::try_acquire(
+            self.client_for_live_voters(status),
+            &LockHolder::new(&self.node_name, purpose),
+        )
     }
 
     /// Tries once to take the membership lock before a member is added. The error is the reason to wait.

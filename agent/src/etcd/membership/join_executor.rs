@@ -237,7 +237,7 @@ impl<'a> MemberJoin<'a> {
     }
 
     fn add_learner(&mut self, status: &ClusterStatus, host: &JoiningHost) -> StepResult {
-        match self.cluster.gateway(status).add_learner(&host.peer_url) {
+        match self.cluster.client_for_live_voters(status).add_learner(&host.peer_url) {
             Ok(()) => self.record_change(format!("added {} as a learner", host.peer_url)),
             Err(error) => {
                 // Release the lock. The cause may be a dead voter, and removing that voter needs the lock.
@@ -249,7 +249,7 @@ impl<'a> MemberJoin<'a> {
     }
 
     fn promote(&mut self, status: &ClusterStatus, id: Id) -> StepResult {
-        match self.cluster.gateway(status).promote_learner(id) {
+        match self.cluster.client_for_live_voters(status).promote_learner(id) {
             Ok(()) => self.record_change(format!("promoted {}", status.label(id))),
             Err(error) => StepResult::Wait(format!("etcd does not accept the promotion yet: {error}")),
         }

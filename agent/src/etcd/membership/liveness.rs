@@ -24,7 +24,7 @@ pub enum Liveness {
     /// It is a learner that has not started, and [`LEARNER_GRACE_PERIOD`] has not passed yet.
     InGracePeriod,
     /// There is no sign of life, but no proof that it is gone either.
-    LooksGone(Vec<String>),
+    SilentButNotProvablyGone(Vec<String>),
     /// It is provably gone, so `etcd repair` may remove it.
     ProvablyGone(Vec<String>),
 }
@@ -65,7 +65,7 @@ impl SamplePair {
         }
         if let Some(reason) = self.reason_samples_are_inconclusive(id) {
             evidence.push(reason);
-            return Liveness::LooksGone(evidence);
+            return Liveness::SilentButNotProvablyGone(evidence);
         }
 
         evidence.push("no voter receives raft messages from it".to_owned());
@@ -141,13 +141,13 @@ fn liveness_from_report(
             .find(|location| location.stored_ids.member == member.id)
         {
             evidence.push(format!("its host still holds its data, in {}", location.folder));
-            return Liveness::LooksGone(evidence);
+            return Liveness::SilentButNotProvablyGone(evidence);
         }
     }
 
     if !member.has_started() && !member.is_learner {
         evidence.push("it was added as a voter, and may be about to start".to_owned());
-        return Liveness::LooksGone(evidence);
+        return Liveness::SilentButNotProvablyGone(evidence);
     }
 
     let reason_unproven = match report {
@@ -165,7 +165,7 @@ fn liveness_from_report(
     };
     if member.has_started() {
         evidence.push(reason_unproven);
-        return Liveness::LooksGone(evidence);
+        return Liveness::SilentButNotProvablyGone(evidence);
     }
 
     // Only a learner that never started is left. It has no vote and no data.
@@ -250,9 +250,9 @@ mod tests {
 
         assert!(matches!(given(no_data()), Liveness::ProvablyGone(_)));
         assert!(matches!(given(data_of(99)), Liveness::ProvablyGone(_)));
-        assert!(matches!(given(data_of(13)), Liveness::LooksGone(_)));
-        assert!(matches!(given(Ok(unmounted)), Liveness::LooksGone(_)));
-        assert!(matches!(given(no_report()), Liveness::LooksGone(_)));
+        assert!(matches!(given(data_of(13)), Liveness::SilentButNotProvablyGone(_)));
+        assert!(matches!(given(Ok(unmounted)), Liveness::SilentButNotProvablyGone(_)));
+        assert!(matches!(given(no_report()), Liveness::SilentButNotProvablyGone(_)));
         assert!(matches!(given(Ok(joining)), Liveness::Joining(_)));
     }
 
@@ -266,7 +266,9 @@ mod tests {
     fn a_voter_that_cannot_be_queried_prevents_the_proof_only_if_it_is_alive() {
         let with_14_alive = sample_pair(&voters(5), &[11, 12, 13], &[12, 13, 14]);
         let liveness = decide(&with_14_alive, 15, no_data(), 0);
-        assert!(matches!(liveness, Liveness::LooksGone(evidence) if evidence.concat().contains("not every voter")));
+        assert!(
+            matches!(liveness, Liveness::SilentButNotProvablyGone(evidence) if evidence.concat().contains("not every voter"))
+        );
 
         let with_14_dead = sample_pair(&voters(5), &[11, 12, 13], &[12, 13]);
         assert!(matches!(
@@ -288,6 +290,9 @@ mod tests {
     fn a_voter_that_never_started_is_not_provably_gone() {
         let is_learner = false;
         let pair = with_unstarted_member(is_learner);
-        assert!(matches!(decide(&pair, 99, no_data(), 30), Liveness::LooksGone(_)));
+        assert!(matches!(
+            decide(&pair, 99, no_data(), 30),
+            Liveness::SilentButNotProvablyGone(_)
+        ));
     }
 }

@@ -20,4 +20,4 @@ pub mod removal_executor;
 /// Inspects, configures and starts etcd.service on the host that joins.
 pub mod unit;
 
-pub use cluster::{ClusterObserver, ManagedCluster, has_kubernetes_data};
+pub use cluster::{ClusterStateReader, ManagedCluster, has_kubernetes_data};

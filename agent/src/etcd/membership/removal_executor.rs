@@ -118,7 +118,7 @@ impl<'a> MemberRemover<'a> {
         let start = Instant::now();
         let mut reports = Vec::new();
         for member in candidates {
-            reports.push((member.id, self.cluster.observer.request_data_report(member)));
+            reports.push((member.id, self.cluster.state_reader.request_data_report(member)));
         }
         sleep(SAMPLE_INTERVAL.saturating_sub(start.elapsed()));
         let later = self.cluster.refresh_status(&earlier)?;
@@ -140,13 +140,13 @@ impl<'a> MemberRemover<'a> {
 
     /// Fails if a join holds the membership lock.
     pub fn ensure_no_join_in_progress(&self, status: &ClusterStatus) -> Result<()> {
-        match LockHolder::read(&self.cluster.gateway(status))? {
+        match LockHolder::read(&self.cluster.client_for_live_voters(status))? {
             Some(holder) if holder.is_joining => bail!("a join is in progress: {holder}"),
             _ => Ok(()),
         }
     }
 
-    /// Removes a member if it is provably gone, for a caller that retries. The inner error is the reason to wait.
+    /// Tries once to remove a member that is provably gone. `Ok(Err(reason))` means that the caller should try again.
     pub fn remove_if_gone(mut self, id: Id) -> Result<Result<Vec<Member>, String>> {
         let mut assessment = self.assess_member(id)?;
         Ok(match assessment.unresponsive.pop() {
@@ -155,13 +155,14 @@ impl<'a> MemberRemover<'a> {
                 // A retry may succeed: a refusal changes nothing, and another host's join or repair will end.
                 Err(error) => Err(format!("{error:#}")),
             },
-            Some((member, Liveness::Alive(evidence) | Liveness::Joining(evidence) | Liveness::LooksGone(evidence))) => {
-                Err(format!(
-                    "{} is not provably gone: {}",
-                    member.label(),
-                    evidence.join("; ")
-                ))
-            }
+            Some((
+                member,
+                Liveness::Alive(evidence) | Liveness::Joining(evidence) | Liveness::SilentButNotProvablyGone(evidence),
+            )) => Err(format!(
+                "{} is not provably gone: {}",
+                member.label(),
+                evidence.join("; ")
+            )),
             Some((_, Liveness::InGracePeriod)) | None => Err(format!(
                 "{} still answers, or its state cannot be determined",
                 assessment.status.label(id)
@@ -239,7 +240,7 @@ impl<'a> MemberRemover<'a> {
         }
 
         *was_requested = true;
-        let result = self.cluster.gateway(&status).remove_member(member.id);
+        let result = self.cluster.client_for_live_voters(&status).remove_member(member.id);
         result.map_err(|error| RetryError::Transient(format!("etcd does not accept the removal: {error}")))
     }
 
@@ -248,6 +249,7 @@ impl<'a> MemberRemover<'a> {
         let Assessment { status, unresponsive } = if self.needs_proof {
             self.assess_member(id)?
         } else {
+            // Query twice, because only a second sample shows which members keep up with the first one's log.
             let earlier = self.cluster.query_status()?;
             Assessment {
                 status: self.cluster.refresh_status(&earlier)?,
@@ -302,7 +304,11 @@ impl<'a> MemberRemover<'a> {
             .context("no other live voter can become the leader")?;
 
         let leader_label = leader.member.label();
-        match self.cluster.gateway(status).transfer_leadership(successor.member.id) {
+        match self
+            .cluster
+            .client_for_live_voters(status)
+            .transfer_leadership(successor.member.id)
+        {
             Ok(()) => {
                 report_progress(&format!("transferred leadership to {}", successor.member.label()));
                 Ok(format!("{leader_label} keeps becoming the leader again"))
@@ -319,7 +325,7 @@ fn reason_proof_is_missing(target: &MemberStatus, liveness: Option<&Liveness>) -
     let label = target.member.label();
     let reason = match liveness {
         Some(Liveness::ProvablyGone(_)) => return Ok(None),
-        Some(Liveness::LooksGone(evidence) | Liveness::Joining(evidence)) => evidence.join("; "),
+        Some(Liveness::SilentButNotProvablyGone(evidence) | Liveness::Joining(evidence)) => evidence.join("; "),
         None if target.endpoint_status().is_none() => "its state cannot be determined".to_owned(),
         _ => bail!("{label} is alive after all"),
     };

@@ -132,7 +132,7 @@ fn validated_peer_url(member: &LocalMember, cluster: &ManagedCluster) -> Result<
 
     let is_host_name = peer_url.endpoint.address().is_none();
     ensure!(
-        is_host_name || cluster.observer.is_on_this_host(peer_url),
+        is_host_name || cluster.state_reader.is_on_this_host(peer_url),
         "etcd's peer URL is {peer_url}, which is not this host's address"
     );
     Ok(peer_url.clone())

@@ -9,7 +9,7 @@ use super::data_request::request_data_report;
 use crate::etcd::Member;
 use crate::etcd::data_report::EtcdDataReport;
 use crate::etcd::endpoint_status::EndpointReply;
-use crate::etcd::membership::{ClusterObserver, ManagedCluster};
+use crate::etcd::membership::{ClusterStateReader, ManagedCluster};
 use crate::facts::Facts;
 use crate::facts::expected::ExpectedState;
 
@@ -26,13 +26,13 @@ impl ExpectedState {
             etcd: self.etcd.clone(),
             bundle: self.bundle().cloned(),
             credentials: Facts::new(self.clone()).etcd_credentials()?,
-            observer: Box::new(self.clone()),
+            state_reader: Box::new(self.clone()),
         })
     }
 }
 
 /// Each call creates new `Facts`, because `Facts` caches what it has read.
-impl ClusterObserver for ExpectedState {
+impl ClusterStateReader for ExpectedState {
     fn query_endpoints(&self) -> Result<Vec<EndpointReply>> {
         Ok(Facts::new(self.clone()).etcd_replies()?.clone())
     }

@@ -45,7 +45,7 @@ pub fn complete_etcd(cluster: &mut Settings, hosts: &Hosts, token_hint: &str, fi
     }
 
     if mode == "systemd" {
-        cluster.mark_missing_if_unset("etcd.token", token_hint, findings);
+        cluster.write_placeholder_if_unset("etcd.token", token_hint, findings);
     } else {
         cluster.remove_subtree("etcd.token");
         cluster.remove_subtree("etcd.settings");
@@ -93,25 +93,25 @@ pub fn complete_other_settings(cluster: &mut Settings, nodes: &[Settings], findi
     complete_name(cluster, findings);
 
     let version_hint = "the server version that `kubectl version` prints";
-    cluster.mark_missing_if_unset("kubernetes.version", version_hint, findings);
+    cluster.write_placeholder_if_unset("kubernetes.version", version_hint, findings);
     if nodes.iter().filter(|node| is_control_plane(node)).count() > 1 {
         let endpoint_hint = "HOST:PORT of the control planes' load balancer";
-        cluster.mark_missing_if_unset("kubernetes.endpoint", endpoint_hint, findings);
+        cluster.write_placeholder_if_unset("kubernetes.endpoint", endpoint_hint, findings);
     }
 
     let pod_subnet_hint = "the controller manager's --cluster-cidr, or the CNI plugin's IP pool";
-    cluster.mark_missing_if_unset("network.podSubnet", pod_subnet_hint, findings);
+    cluster.write_placeholder_if_unset("network.podSubnet", pod_subnet_hint, findings);
     let service_subnet_hint = "the API server's --service-cluster-ip-range";
-    cluster.mark_missing_if_unset("network.serviceSubnet", service_subnet_hint, findings);
+    cluster.write_placeholder_if_unset("network.serviceSubnet", service_subnet_hint, findings);
     complete_cni(cluster, findings);
 
     // With this many nodes, `validate` requires their subnets.
     if nodes.len() > MAX_NODES_WITHOUT_SUBNETS {
-        cluster.mark_missing_if_unset("network.nodeSubnets", "the subnets that the nodes are in", findings);
+        cluster.write_placeholder_if_unset("network.nodeSubnets", "the subnets that the nodes are in", findings);
     }
     if nodes.is_empty() {
         let nodes_hint = "import the output of `kubectl get nodes -o yaml`, or an Ansible inventory";
-        cluster.mark_missing_if_unset("nodes", nodes_hint, findings);
+        cluster.write_placeholder_if_unset("nodes", nodes_hint, findings);
     }
 }
 

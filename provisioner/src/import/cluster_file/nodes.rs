@@ -24,18 +24,20 @@ fn build_node(mut host: Host, etcd_mode: &str, has_node_list: bool, findings: &m
     let display_name = display_name_of(&host);
     // Findings put this before a key, as in "cp1's address".
     let key_prefix = format!("{display_name}'s ");
+    // These hints tell the user what to fill in, if no file gives the value and `<missing>` is written in its place.
     let etcd_name_hint = host
         .values
         .missing_value_hint_or("etcd.name", "the ETCD_NAME of this node's etcd member");
     let data_dir_hint = host
         .values
         .missing_value_hint_or("etcd.dataDir", "the ETCD_DATA_DIR of this node's etcd member");
-    // Keep a guess only if its key has nothing but fallback values, because no file gave a definite one.
+    // A guess is a warning that a value was assumed (a fallback). Drop it if some imported file states the value.
     host.guesses.retain(|guess| {
         host.values
             .first_preferring_definite(guess.key)
             .is_some_and(|candidate| candidate.is_fallback)
     });
+    // Pick one value for each key, and report where the files disagree.
     let mut node = Settings::from_chosen(host.values.choose_values(&key_prefix, findings));
 
     let roles = NodeRoles::take_from(&mut node, etcd_mode);
@@ -52,14 +54,14 @@ fn build_node(mut host: Host, etcd_mode: &str, has_node_list: bool, findings: &m
     node.set("roles", roles.names(), comment);
 
     report_guesses(&mut node, &host.guesses, &key_prefix, findings);
-    node.mark_missing_if_unset_with_prefix(&key_prefix, "name", "the node's host name", findings);
+    node.write_node_placeholder_if_unset(&key_prefix, "name", "the node's host name", findings);
     let address_hint = "the IP address at which the other nodes reach this one";
-    node.mark_missing_if_unset_with_prefix(&key_prefix, "address", address_hint, findings);
+    node.write_node_placeholder_if_unset(&key_prefix, "address", address_hint, findings);
     simplify_addresses(&mut node);
 
     if roles.etcd {
-        node.mark_missing_if_unset_with_prefix(&key_prefix, "etcd.name", &etcd_name_hint, findings);
-        node.mark_missing_if_unset_with_prefix(&key_prefix, "etcd.dataDir", &data_dir_hint, findings);
+        node.write_node_placeholder_if_unset(&key_prefix, "etcd.name", &etcd_name_hint, findings);
+        node.write_node_placeholder_if_unset(&key_prefix, "etcd.dataDir", &data_dir_hint, findings);
     } else {
         node.remove_subtree("etcd");
     }
@@ -85,7 +87,8 @@ struct NodeRoles {
 }
 
 impl NodeRoles {
-    /// Derives the roles from the internal keys that were recorded for the host, and removes those keys from `node`.
+    /// Derives the roles from flags such as `IS_WORKER`, which the import has stored among the host's settings.
+    /// Removes those flags from `node`, because they are not keys of the cluster file.
     fn take_from(node: &mut Settings, etcd_mode: &str) -> Self {
         let mut take_flag = |key| node.remove(key).is_some_and(|setting| setting.value == true);
         let is_control_plane = take_flag(IS_CONTROL_PLANE);

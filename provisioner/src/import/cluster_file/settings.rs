@@ -112,13 +112,13 @@ impl Settings {
     }
 
     /// If a key has no value, marks it `<missing>` and reports it. `hint` tells the user what to fill in.
-    pub fn mark_missing_if_unset(&mut self, dotted_key: &str, hint: &str, findings: &mut Findings) {
+    pub fn write_placeholder_if_unset(&mut self, dotted_key: &str, hint: &str, findings: &mut Findings) {
         let no_key_prefix = "";
-        self.mark_missing_if_unset_with_prefix(no_key_prefix, dotted_key, hint, findings);
+        self.write_node_placeholder_if_unset(no_key_prefix, dotted_key, hint, findings);
     }
 
-    /// Like `mark_missing_if_unset`, but the finding has `key_prefix`, such as `cp1's `, before the key.
-    pub fn mark_missing_if_unset_with_prefix(
+    /// Like `write_placeholder_if_unset`, but the finding has `key_prefix`, such as `cp1's `, before the key.
+    pub fn write_node_placeholder_if_unset(
         &mut self,
         key_prefix: &str,
         dotted_key: &str,
