@@ -50,7 +50,7 @@ fn add_kubelet_values(facts: &Facts, values: &mut ImmutableValues) {
     // by other means, so its `--node-ip` may list only one of the node's addresses and is not compared.
     let is_initialised_by_joinwright = facts
         .expected
-        .plan()
+        .plan_from_bundle()
         .is_some_and(|plan| plan.kubernetes.founder.is_some());
     if is_initialised_by_joinwright && let Some(node_ip) = flag_value(&kubelet.command, "node-ip") {
         insert(values, immutable::ADDRESS, node_ip);

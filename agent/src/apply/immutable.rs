@@ -118,7 +118,7 @@ fn find_conflicts(
     conflicts.retain(|conflict| match conflict.setting.scope {
         Scope::Kubelet => is_kubelet_in_cluster,
         Scope::EtcdMember => is_etcd_member,
-        Scope::ClusterInLockFile | Scope::Cluster | Scope::Node => true,
+        Scope::FixedAtFirstRender | Scope::Cluster | Scope::Node => true,
     });
     Ok(conflicts)
 }

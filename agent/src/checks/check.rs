@@ -13,7 +13,7 @@ pub struct Check {
     /// The points at which `bootstrap` runs this check. If it fails there, `bootstrap` waits or stops.
     pub must_pass_in_bootstrap: &'static [Gate],
     /// How often the agent's systemd service runs the check.
-    pub service_schedule: Schedule,
+    pub daemon_schedule: Schedule,
     /// What is true when the check passes, in one line.
     pub title: &'static str,
     /// What goes wrong otherwise, and how the check finds out.

@@ -47,7 +47,7 @@ impl fmt::Display for ClusterStatusError {
             Self::NoReply => "no etcd endpoint answers",
             Self::DifferentClusters(_) => "the endpoints belong to different etcd clusters",
             Self::NoMemberList => {
-                "no endpoint that answers lists the members: each is a learner, or its gateway is off"
+                "no endpoint that answers lists the members: each is a learner, or its JSON gateway is off"
             }
         })
     }
@@ -277,12 +277,12 @@ fn is_in_another_cluster(reference: &EndpointStatus, other: &EndpointStatus) -> 
 
     // `other` may be unlisted only because it was removed. But a removed member is never ahead of its cluster, except
     // by the entries that were committed between the two replies.
-    let allowed_lead = if other.term > reference.term {
+    let max_entries_ahead = if other.term > reference.term {
         0
     } else {
         MAX_LAG_ENTRIES
     };
-    let is_ahead = other.committed_index > reference.committed_index + allowed_lead;
+    let is_ahead = other.committed_index > reference.committed_index + max_entries_ahead;
     let has_separate_quorum = other.has_quorum() && other.leader_id != reference.leader_id;
     is_ahead || has_separate_quorum
 }

@@ -19,7 +19,7 @@ pub fn list_required_images(facts: &Facts) -> FactResult<Vec<String>> {
     // Without a version, kubeadm would ask the internet for the latest one.
     let version_flag = format!("--kubernetes-version=v{}", expected.version.unwrap_or(kubeadm_version));
     let repository_flag = expected
-        .plan()
+        .plan_from_bundle()
         .map(|plan| format!("--image-repository={}", plan.kubernetes.image_repository));
     let mut arguments = vec!["config", "images", "list", &version_flag];
     if let Some(repository_flag) = &repository_flag {
@@ -37,7 +37,9 @@ pub fn list_required_images(facts: &Facts) -> FactResult<Vec<String>> {
 fn is_required(image: &str, expected: &ExpectedState) -> bool {
     match image_base_name(image) {
         "pause" => true,
-        "kube-proxy" => expected.plan().is_none_or(|plan| plan.kubernetes.kube_proxy),
+        "kube-proxy" => expected
+            .plan_from_bundle()
+            .is_none_or(|plan| plan.kubernetes.kube_proxy),
         "etcd" => expected.is_control_plane() && expected.etcd.mode == EtcdMode::Stacked,
         _ => expected.is_control_plane(),
     }

@@ -32,7 +32,7 @@ pub struct DriftedFile {
 
 /// Compares each of the bundle's files with the host's.
 pub fn find_drifted_files(facts: &Facts) -> FactResult<Vec<DriftedFile>> {
-    let Some(plan) = facts.expected.plan() else {
+    let Some(plan) = facts.expected.plan_from_bundle() else {
         return Ok(Vec::new());
     };
     let mut drifted = Vec::new();

@@ -50,7 +50,7 @@ pub fn read_kubelet_config(facts: &Facts) -> FactResult<KubeletConfig> {
         settings = serde_yaml::from_value(config_with_drop_ins.clone())
             .with_context(|| format!("the kubelet cannot read {config_path}"))?;
         source = config_path;
-    } else if let Some(plan) = facts.expected.plan() {
+    } else if let Some(plan) = facts.expected.plan_from_bundle() {
         settings = plan.kubernetes.kubelet.clone();
         source = "the cluster file";
     }

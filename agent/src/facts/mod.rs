@@ -294,7 +294,7 @@ impl Facts {
     /// Fails if this host does not have the address that the bundle gives it. Call this before sending anything: the
     /// bundle may be meant for a host on another network, and its addresses may belong to strangers on this one.
     pub fn ensure_host_has_bundle_address(&self) -> FactResult<()> {
-        let Some(plan) = self.expected.plan() else {
+        let Some(plan) = self.expected.plan_from_bundle() else {
             // There is no bundle.
             return Ok(());
         };

@@ -55,7 +55,7 @@ pub fn sample_peers(plan: &Plan, max_workers: usize) -> Vec<&ClusterNode> {
 impl Facts {
     /// Returns the peers whose ports and Nodes are checked. Empty without a bundle.
     pub(super) fn sampled_peers(&self) -> Vec<&ClusterNode> {
-        match self.expected.plan() {
+        match self.expected.plan_from_bundle() {
             Some(plan) => sample_peers(plan, MAX_SAMPLED_WORKERS),
             None => Vec::new(),
         }

@@ -191,7 +191,7 @@ fn node_alt_names(expected: &ExpectedState) -> Vec<AltName> {
 /// Service `kubernetes`.
 fn api_server_alt_names(expected: &ExpectedState) -> Vec<AltName> {
     let mut names = node_alt_names(expected);
-    if let Some(plan) = expected.plan() {
+    if let Some(plan) = expected.plan_from_bundle() {
         names.push(match &plan.kubernetes.endpoint.host {
             Host::Address(address) => AltName::Address(*address),
             Host::Name(name) => AltName::Dns(name.to_string()),

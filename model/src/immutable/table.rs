@@ -19,7 +19,7 @@ pub struct ImmutableSetting {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     /// The whole cluster, permanently. `render` records the value in the cluster's lock file, and refuses any other.
-    ClusterInLockFile,
+    FixedAtFirstRender,
     /// The whole cluster. Nodes with different values do not work together.
     Cluster,
     /// One node, whatever its roles are.
@@ -45,7 +45,7 @@ pub(super) enum RefusedChanges {
 impl ImmutableSetting {
     /// Whether all nodes of a cluster must have the same value.
     pub fn is_cluster_wide(&self) -> bool {
-        matches!(self.scope, Scope::ClusterInLockFile | Scope::Cluster)
+        matches!(self.scope, Scope::FixedAtFirstRender | Scope::Cluster)
     }
 
     /// Whether every change is refused, as opposed to only some, such as a downgrade.
@@ -99,7 +99,7 @@ const UPGRADE_ETCD_ADVICE: &str =
 const fn lock_file_row(key: &'static str, reason: &'static str) -> ImmutableSetting {
     ImmutableSetting {
         key,
-        scope: Scope::ClusterInLockFile,
+        scope: Scope::FixedAtFirstRender,
         refused: RefusedChanges::All,
         reason,
         advice: NEW_CLUSTER_ADVICE,

@@ -127,7 +127,7 @@ fn render_and_validate_warn_of_each_setting_that_joined_nodes_refuse() {
     // Every immutable setting needs an edit above, except the locked ones, which give an error instead.
     for setting in IMMUTABLE_SETTINGS
         .iter()
-        .filter(|setting| setting.scope != Scope::ClusterInLockFile)
+        .filter(|setting| setting.scope != Scope::FixedAtFirstRender)
     {
         let is_tested = edits.iter().any(|edit| setting.key.ends_with(edit.key));
         assert!(is_tested, "no edit tests {}", setting.key);

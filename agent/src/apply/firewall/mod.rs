@@ -40,7 +40,7 @@ use ruleset_edits::{RulesetEdits, without_positions};
 /// `possibly_added` are the rules that an interrupted `apply` may have added. With `force`, a rule of joinwright's
 /// that overrides a ban is removed even if that cuts a joined node off from another node.
 pub fn plan(facts: &Facts, possibly_added: &[PlacedRule], force: bool, change_set: &mut ChangeSet) {
-    let mode = facts.expected.plan().map(|plan| plan.firewall.mode);
+    let mode = facts.expected.plan_from_bundle().map(|plan| plan.firewall.mode);
     if mode == Some(FirewallMode::Open) {
         let earlier_change_count = change_set.changes.len();
         if let Err(error) = plan_changes(facts, possibly_added, force, change_set) {

@@ -36,10 +36,10 @@ impl NeededRules {
         })
     }
 
-    /// Whether the bundle does not need `placed` any more, for example because it is for an old address.
+    /// Whether the bundle no longer needs `placed`, a rule that an earlier `apply` added. It may be for an old address.
     ///
-    /// If the administrator blocks part of a subnet, joinwright adds rules for only the rest of it. Those count as
-    /// obsolete too, because every `apply` works them out afresh.
+    /// If the administrator blocks part of a subnet, joinwright adds narrower rules for the rest of it. Those are not
+    /// in `self.rules`, so they always count as obsolete. `apply` adds them again if they are still needed.
     pub fn is_obsolete(&self, placed: &PlacedRule) -> bool {
         let rule = &placed.rule;
         if self.rules.contains(rule) {

@@ -20,7 +20,7 @@ const BYTES_PER_MIB: u64 = 1 << 20;
 pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> FactResult<()> {
     let is_allowed_by_bundle = facts
         .expected
-        .plan()
+        .plan_from_bundle()
         .is_some_and(|plan| !plan.kubernetes.kubelet.fail_swap_on);
     if is_allowed_by_bundle || !facts.kubelet_config()?.settings.fail_swap_on {
         return Ok(());

@@ -10,7 +10,7 @@ use crate::host::network::request_error::RequestError;
 pub const CHECK: Check = Check {
     id: "cluster.api",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The API server answers at the endpoint",
     why: "Every join goes through the API endpoint, which is kubeadm's `controlPlaneEndpoint`. On a control plane \
           that is about to run `kubeadm init`, the check is reversed, and warns if an API server answers: then the \

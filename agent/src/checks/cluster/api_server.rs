@@ -7,7 +7,7 @@ use crate::host::network::request_error::RequestError;
 pub const CHECK: Check = Check {
     id: "cluster.api-server",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "This control plane's own API server is ready",
     why: "The load balancer hides an API server that is down. Without this check, nobody notices until the last API \
           server fails too.",

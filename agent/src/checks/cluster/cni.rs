@@ -12,7 +12,7 @@ use crate::host::network::links::Links;
 pub const CHECK: Check = Check {
     id: "cluster.cni",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The network plugin has set this node up",
     why: "Without the CNI plugin's config in /etc/cni/net.d, the Node is not Ready. Flannel's config survives a \
           reboot but its file /run/flannel/subnet.env does not, so the Node can be Ready while no pod starts. On a \

@@ -7,7 +7,7 @@ use crate::checks::prelude::*;
 pub const CHECK: Check = Check {
     id: "cluster.identity",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The running cluster is still the one that this node joined",
     why: "If `kubeadm init` is run again with the same CA, the new, empty cluster accepts the old cluster's kubelets. \
           They register, find that none of their pods exists, and delete those pods and their volumes. This check \

@@ -7,7 +7,7 @@ use crate::host::network::request_error::RequestError;
 pub const CHECK: Check = Check {
     id: "cluster.kubelet",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The kubelet reports that it is healthy",
     why: "A kubelet that restarts in a loop, or whose work has stalled, still counts as active to systemd. So this \
           check requests the kubelet's /healthz.",

@@ -8,7 +8,7 @@ use crate::kube::objects::Node;
 pub const CHECK: Check = Check {
     id: "cluster.node",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The Node is Ready, has no memory, disk or PID pressure, and has the expected address",
     why: "The scheduler sees only the Node object, whatever the state of the host. The Node must also have the \
           address in the node's bundle (the files that `joinwright render` makes for it). If the kubelet has picked \

@@ -9,7 +9,7 @@ pub const CHECK: Check = Check {
     id: "cluster.nodes",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
     // Every tenth run. A warning is also rechecked in each of the first ten runs, as nodes may still be joining.
-    service_schedule: Schedule::EveryTenthRunButRecheckEarlyWarnings,
+    daemon_schedule: Schedule::EveryTenthRunButRecheckEarlyWarnings,
     title: "The cluster's Nodes match the cluster file",
     why: "This check compares the cluster's Nodes with the nodes in the cluster file (the YAML file that describes \
           the cluster), and warns of any that only one side has. If a Node is not in the cluster file, joinwright's \
@@ -53,7 +53,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 
 /// The names of the bundle's nodes that run a kubelet, including this one.
 fn kubernetes_nodes_in_bundle(expected: &ExpectedState) -> BTreeSet<&str> {
-    let Some(plan) = expected.plan() else {
+    let Some(plan) = expected.plan_from_bundle() else {
         return BTreeSet::new();
     };
     plan.peers

@@ -7,7 +7,7 @@ pub const CHECK: Check = Check {
     id: "cluster.services",
     must_pass_in_bootstrap: &[Gate::BeforeKubeadm],
     // The check reads every Service, which is too much work to repeat.
-    service_schedule: Schedule::Never,
+    daemon_schedule: Schedule::Never,
     title: "Each Service whose selector matches pods has an endpoint",
     why: "A Service without endpoints refuses connections, even though its selector looks right. Usually its pods are \
           not Ready, or have no port with the name in its `targetPort`. A second Service for the same pods can hide \

@@ -12,7 +12,7 @@ use crate::facts::installed_files::{Drift, DriftedFile};
 pub const CHECK: Check = Check {
     id: "drift.files",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The installed files match the bundle",
     why: "This check compares the host's files with the node's bundle (the files that `joinwright render` makes for \
           it). An etcd.conf that differs on one host, or a CA that `kubeadm reset` removed, breaks the cluster with \

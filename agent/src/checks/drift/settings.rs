@@ -17,7 +17,7 @@ use crate::kube::config_diff::{differing_paths, parse_extra_args};
 pub const CHECK: Check = Check {
     id: "drift.settings",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The live cluster has the settings in the cluster file",
     why: "kubeadm reads its config file once, at `kubeadm init`; later nodes get the copy in the cluster's \
           ConfigMaps. So a setting that you change in the cluster file (the YAML file that describes the cluster) has \

@@ -11,7 +11,7 @@ use crate::etcd::endpoint_status::Alarm;
 pub const CHECK: Check = Check {
     id: "etcd.alarms",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "etcd has no alarm raised",
     why: "etcd raises the alarm NOSPACE when its database reaches the quota, and then accepts only reads and deletes. \
           Freeing space does not clear the alarm: someone has to disarm it. It raises CORRUPT when the members' data \

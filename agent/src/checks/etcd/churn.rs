@@ -12,7 +12,7 @@ use crate::facts::etcd::terms::TERM_WINDOW;
 pub const CHECK: Check = Check {
     id: "etcd.churn",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "etcd's leader rarely changes",
     why: "Each election stalls writes. etcd's raft term rises with each election, but a high term may date from long \
           ago, so this check looks at how often elections happen. It warns if a member has seen five or more leader \

@@ -16,7 +16,7 @@ use crate::kube::kubeadm::MANIFESTS_DIR;
 pub const CHECK: Check = Check {
     id: "etcd.clients",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The API server and Calico list etcd's current members",
     why: "The API server has its own list of etcd endpoints, in `--etcd-servers`, and so does Calico if it stores its \
           data in etcd. Nothing updates these lists when members are added or removed. A client whose list is \

@@ -9,7 +9,7 @@ use crate::etcd::cluster_status::{ClusterStatus, ClusterStatusError};
 pub const CHECK: Check = Check {
     id: "etcd.cluster-id",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "All endpoints belong to one etcd cluster",
     why: "If etcd has split into two clusters, the API servers see different Kubernetes objects. A member starts a \
           separate cluster if its `initial-cluster` or `initial-cluster-token` differs from the others', or if its \

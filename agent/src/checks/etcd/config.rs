@@ -10,7 +10,7 @@ use crate::facts::expected::ExpectedState;
 pub const CHECK: Check = Check {
     id: "etcd.config",
     must_pass_in_bootstrap: &[Gate::BeforeEtcdInit, Gate::BeforeKubeadm, Gate::AfterJoin],
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "etcd's effective settings are valid, and match the bundle",
     why: "etcd exits if a setting is given both as a flag and as an environment variable. It ignores a misspelt \
           variable, and with a config file it ignores all flags and variables. So this check works out the settings \
@@ -67,7 +67,7 @@ fn to_verdict(problem: ConfigProblem) -> Verdict {
 }
 
 fn flags_that_differ_from_bundle(expected: &ExpectedState, etcd: &LocalMember) -> Vec<&'static str> {
-    let Some(bundle_member) = expected.plan().and_then(|plan| plan.local_etcd_member()) else {
+    let Some(bundle_member) = expected.plan_from_bundle().and_then(|plan| plan.local_etcd_member()) else {
         return Vec::new();
     };
 

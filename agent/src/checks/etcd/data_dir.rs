@@ -15,7 +15,7 @@ pub const CHECK: Check = Check {
         Gate::BeforeKubeadm,
         Gate::AfterJoin,
     ],
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "etcd's data directory holds this member's data, is private, and is on a local disk",
     why: "etcd does not start if it cannot write its files, as happens after a restore by root. If its disk is not mounted, \
           it starts with no data. On tmpfs, it loses its data at a reboot. etcd trusts its data over its config, so the \
@@ -118,7 +118,7 @@ fn check_data_in_other_dir(facts: &Facts) -> Option<Verdict> {
     } = facts.misplaced_etcd_data().ok()?.as_ref()?;
     let data = facts.etcd_data().ok()?;
     let bundle_dir = &data.dirs.data;
-    let data_dir_key = facts.expected.plan()?.etcd_data_dir_setting_key();
+    let data_dir_key = facts.expected.plan_from_bundle()?.etcd_data_dir_setting_key();
     let revert_setting =
         format!("set {data_dir_key} to {old_dir} in the cluster file, render, and deliver the new bundles");
 

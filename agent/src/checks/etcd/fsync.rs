@@ -10,7 +10,7 @@ pub const CHECK: Check = Check {
     id: "etcd.fsync",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
     // Before the join the check writes to the disk, which the sandbox of the agent's service forbids.
-    service_schedule: Schedule::EveryRunOnceJoined,
+    daemon_schedule: Schedule::EveryRunOnceJoined,
     title: "The disk syncs etcd's write-ahead log fast enough",
     why: "Every write waits for an fsync, and a leader that waits misses its heartbeats. etcd recommends that 99% of \
           syncs take under 10 ms. This check reads each member's own histogram of sync times, which covers the time \

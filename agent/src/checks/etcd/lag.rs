@@ -7,7 +7,7 @@ use crate::etcd::cluster_status::{MAX_LAG_ENTRIES, MemberStatus};
 pub const CHECK: Check = Check {
     id: "etcd.lag",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "No etcd member lags behind",
     why: "This check warns if a member is more than 1000 raft entries (writes) behind. Such a member delays the reads \
           of the API server that uses it. It would also be slow to take over if another member failed.",

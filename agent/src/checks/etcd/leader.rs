@@ -7,7 +7,7 @@ use crate::etcd::cluster_status::{ClusterStatus, quorum_size};
 pub const CHECK: Check = Check {
     id: "etcd.leader",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "Every etcd member that answers has a leader",
     why: "Without a leader, etcd accepts no writes. If one member has no leader while the others have one, that member is \
           cut off from them.",

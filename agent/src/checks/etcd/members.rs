@@ -14,7 +14,7 @@ use crate::facts::expected::ExpectedState;
 pub const CHECK: Check = Check {
     id: "etcd.members",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "etcd's members match the bundle, and all have started",
     why: "This check compares etcd's list of members with the list in the node's bundle (the files that `joinwright \
           render` makes for it). Deleting a Node does not remove its etcd member, and the dead member still counts \
@@ -94,7 +94,7 @@ fn check_stale_local_member(facts: &Facts, cluster: &ClusterStatus) -> FactResul
 /// Whether the member's peer URL is this host's. The bundle says which URL that is. Without a bundle, the URL is
 /// compared with the host's addresses.
 fn is_at_this_host(facts: &Facts, member: &Member) -> bool {
-    match facts.expected.plan() {
+    match facts.expected.plan_from_bundle() {
         Some(plan) => plan
             .local_etcd_member()
             .is_some_and(|local| member.has_peer_url(&local.peer_url)),

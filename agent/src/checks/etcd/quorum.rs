@@ -10,7 +10,7 @@ use crate::etcd::endpoint_status::EndpointStatus;
 pub const CHECK: Check = Check {
     id: "etcd.quorum",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "etcd has a quorum, and every voting member is part of it",
     why: "etcd accepts writes only while it has a quorum: a majority of its voting members. A member reports its \
           status and the list of members from its own memory, even without a quorum. So this check sends each voting \

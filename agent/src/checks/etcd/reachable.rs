@@ -15,7 +15,7 @@ use crate::host::network::request_error::RequestError;
 pub const CHECK: Check = Check {
     id: "etcd.reachable",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "Every etcd endpoint answers, over mutual TLS",
     why: "The API server keeps working with one dead member, so nobody notices until a second member fails and causes \
           an outage. This check requests each endpoint's status, with this host's client certificate. It ignores a \

@@ -6,7 +6,7 @@ use crate::checks::prelude::*;
 pub const CHECK: Check = Check {
     id: "etcd.round-trip",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The round trip between etcd members is shorter than the heartbeat interval",
     why: "etcd's heartbeat interval should be about the round trip between members, and its election timeout ten \
           times that. With a longer round trip, heartbeats arrive late, which can cause needless elections. Each \

@@ -10,7 +10,7 @@ use crate::etcd::endpoint_status::EndpointStatus;
 pub const CHECK: Check = Check {
     id: "etcd.size",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "etcd's database is well within its quota",
     why: "When its database reaches the quota, 2 GiB by default, etcd stops accepting writes. The quota applies to \
           the size of the file, which does not shrink when keys are deleted. This check warns at 80% of the quota, \

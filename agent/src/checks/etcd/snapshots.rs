@@ -11,7 +11,7 @@ use crate::host::systemd::Unit;
 pub const CHECK: Check = Check {
     id: "etcd.snapshots",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "etcd snapshots are being saved on schedule",
     why: "A systemd timer, joinwright-etcd-snapshot.timer, saves snapshots of etcd on this host. This check warns if \
           the timer is off, if its last run failed, or if a snapshot is more than 15 minutes overdue. Otherwise \

@@ -13,7 +13,7 @@ use crate::etcd::endpoint_status::EndpointStatus;
 pub const CHECK: Check = Check {
     id: "etcd.version",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "etcd is new enough for kubeadm, and all members run the same minor version",
     why: "`kubeadm init` and `kubeadm upgrade` require a minimum etcd version unless etcd is stacked, and \
           distributions ship older versions. Members may differ by one minor version, and only during an upgrade.",

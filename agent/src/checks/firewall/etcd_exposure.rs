@@ -16,7 +16,7 @@ use crate::firewall::rules::ruleset::{Ruleset, TCP};
 pub const CHECK: Check = Check {
     id: "firewall.etcd-exposure",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The host's firewall opens etcd to the cluster only",
     why: "etcd holds every Secret, so TLS should not be its only protection. This check warns if the firewall's rules \
           let an address outside the cluster reach etcd's ports. `joinwright-agent apply` only opens ports, so you \
@@ -33,7 +33,7 @@ const UNUSED_PORT: u16 = 4;
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let expected = &facts.expected;
-    let node_address = match expected.plan() {
+    let node_address = match expected.plan_from_bundle() {
         Some(plan) if HostGroup::EtcdMembers.includes(&expected.roles, &expected.port_layout()) => {
             plan.node.addresses.primary()
         }

@@ -7,7 +7,7 @@ use crate::firewall::rules::flow::Direction;
 pub const CHECK: Check = Check {
     id: "firewall.forward",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The host's firewall forwards pod traffic, now and after a reboot",
     why: "Even with every port open, a forward chain can reject what pods send. This check works that out from the \
           firewall's rules. It does not report a plain DROP policy on iptables' FORWARD chain, which Docker sets, \

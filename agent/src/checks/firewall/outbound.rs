@@ -7,7 +7,7 @@ use crate::firewall::rules::flow::Direction;
 pub const CHECK: Check = Check {
     id: "firewall.outbound",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The host's firewall lets it reach the cluster, now and after a reboot",
     why: "This host must connect to the other nodes' ports, to the API endpoint, and to an external etcd if there is \
           one. This check sends no packets. It works out whether the host's firewall allows those connections, from \

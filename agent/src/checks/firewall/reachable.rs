@@ -15,7 +15,7 @@ use crate::host::network::request_error::RequestError;
 pub const CHECK: Check = Check {
     id: "firewall.reachable",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The cluster's TCP ports can be reached from here",
     why: "This check connects to each TCP port that this node needs on another host. Without it, a blocked port shows \
           only minutes later, as a timeout somewhere else. A refused connection counts as reachable, because the \

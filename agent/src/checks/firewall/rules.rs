@@ -252,7 +252,7 @@ fn advice_for(facts: &Facts, blocked: &BlockedTraffic) -> String {
                 addresses before it, at runtime and permanently."
             .to_owned();
     }
-    match facts.expected.plan().map(|plan| plan.firewall.mode) {
+    match facts.expected.plan_from_bundle().map(|plan| plan.firewall.mode) {
         // In this mode, `apply` opens the ports that the cluster needs.
         Some(FirewallMode::Open) => facts
             .expected

@@ -5,7 +5,7 @@ use crate::checks::prelude::*;
 pub const CHECK: Check = Check {
     id: "host.cpus",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "A control plane has at least two CPUs",
     why: "kubeadm refuses to set up a control plane with only one CPU. A worker always passes.",
     fix: "Give the host another CPU.",

@@ -5,7 +5,7 @@ use crate::checks::prelude::*;
 pub const CHECK: Check = Check {
     id: "host.discovery",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The agent can discover the node's settings when it has no bundle",
     why: "The agent normally takes the node's role, name, addresses, CNI and endpoints from the node's bundle (the \
           files that `joinwright render` makes for it). Without a bundle, it reads them from the kubelet's kubeconfig \

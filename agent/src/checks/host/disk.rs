@@ -9,7 +9,7 @@ use crate::kube::eviction;
 pub const CHECK: Check = Check {
     id: "host.disk",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "There is enough free disk space, and there are enough free inodes",
     why: "When free space or free inodes fall below the kubelet's `evictionHard` thresholds, it evicts pods and \
           accepts no new ones. By default, 10% of the kubelet's file system must be free, as must 15% of the file \

@@ -5,7 +5,7 @@ use crate::checks::prelude::*;
 pub const CHECK: Check = Check {
     id: "host.memory",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "A control plane has at least 1700 MiB of memory",
     why: "kubeadm refuses to set up a control plane with less memory. A worker always passes.",
     fix: "Give the host at least 2 GiB of memory.",

@@ -7,7 +7,7 @@ use crate::checks::prelude::*;
 pub const CHECK: Check = Check {
     id: "host.programs",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The programs that this host's roles need are installed",
     why: "kubeadm stops if certain programs are missing, and warns about others. Which ones depends on its version, \
           and the finding names those that are missing. A host that runs etcd under systemd also needs the program \

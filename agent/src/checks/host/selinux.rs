@@ -5,7 +5,7 @@ use crate::checks::prelude::*;
 pub const CHECK: Check = Check {
     id: "host.selinux",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "SELinux is not enforcing, now or after a reboot",
     why: "kubeadm's install guide asks for permissive mode, because some network plugins need access to the host's \
           files. With the right policy a cluster can run in enforcing mode, so this check only warns. A common mistake \

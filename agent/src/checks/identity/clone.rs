@@ -9,7 +9,7 @@ use crate::kube::objects::Node;
 pub const CHECK: Check = Check {
     id: "identity.clone",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "No other Node has this host's machine-id or product UUID",
     why: "Hosts that are cloned from an image with a machine-id get the same MAC address on their tunnel interfaces, \
           and pod traffic between them is lost. This check compares the host's ids with those of every control \

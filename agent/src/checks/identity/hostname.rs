@@ -11,7 +11,7 @@ use crate::host::systemd::flag_value;
 pub const CHECK: Check = Check {
     id: "identity.hostname",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The host name is the node's name, now and after a reboot",
     why: "kubeadm names the Node after the host, in lower case, and the kubelet's certificate is valid for that name \
           only. A host that boots with another name can no longer use its Node.",

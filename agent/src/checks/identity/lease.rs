@@ -6,7 +6,7 @@ use crate::facts::post_join::LEASE_CONFLICT_MESSAGE;
 pub const CHECK: Check = Check {
     id: "identity.lease",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "Only this host's kubelet renews the node's lease",
     why: "Two kubelets with the same name both renew one Lease (the Node's heartbeat), so the Node looks alive even \
           if one of them dies. The lease does not show which kubelet wrote it, but each kubelet logs a conflict if \

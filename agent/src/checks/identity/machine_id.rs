@@ -7,7 +7,7 @@ use crate::facts::identity::MACHINE_ID;
 pub const CHECK: Check = Check {
     id: "identity.machine-id",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The host has a valid machine-id",
     why: "The kubelet reports /etc/machine-id in its Node, which lets the agent tell a clone from a reinstalled host. \
           systemd also uses the machine-id to derive the DHCP client id, and the MAC addresses of tunnel interfaces.",

@@ -8,7 +8,7 @@ use crate::host::network::links::Links;
 pub const CHECK: Check = Check {
     id: "identity.resolution",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The node's name resolves to this host's address, and localhost to loopback",
     why: "Programs on the host, including pods with `hostNetwork`, find their own address by looking up the host \
           name. If that gives 127.0.1.1 or an old address, they advertise an address that no other node can reach. \

@@ -10,7 +10,7 @@ use crate::kube::objects::Node;
 pub const CHECK: Check = Check {
     id: "identity.unique",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "No other machine uses the node's name",
     why: "kubeadm refuses a second host with the same name only while the first is Ready, and no node is Ready before \
           the CNI is installed. Otherwise the two hosts share one Node: its address alternates between them, and their \

@@ -7,7 +7,7 @@ use crate::host::network::request_error::RequestError;
 pub const CHECK: Check = Check {
     id: "join.ca",
     must_pass_in_bootstrap: Gate::BEFORE_AND_AFTER_KUBEADM,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The live cluster has the CA that this host expects",
     why: "`kubeadm join` trusts only the CA whose hash it is given, which here is the CA in the node's bundle (the \
           files that `joinwright render` makes for it). This check fails if the certificate at the API endpoint comes \
@@ -32,7 +32,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         let endpoint = expected.endpoint.as_ref().map(ToString::to_string).unwrap_or_default();
         let summary = format!("the server at {endpoint} has a certificate from another CA");
         let mut verdict = Verdict::fail(summary, CHECK.fix);
-        if let Some(plan) = expected.plan() {
+        if let Some(plan) = expected.plan_from_bundle() {
             verdict = verdict.with_evidence(format!("the bundle pins the CA {}", plan.kubernetes.ca_hash));
         }
         return Ok(verdict);

@@ -16,7 +16,7 @@ use crate::kube::kubeadm::KUBELET_CLIENT_CERT;
 pub const CHECK: Check = Check {
     id: "join.leftovers",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "Nothing is left from an earlier cluster",
     why: "kubeadm refuses to join if the files of an earlier join exist. `kubeadm reset` leaves the CNI's interfaces, \
           whose old addresses keep pods from starting. etcd trusts its data directory over its config, so the data of \

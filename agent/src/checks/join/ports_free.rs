@@ -11,7 +11,7 @@ pub const CHECK: Check = Check {
     id: "join.ports-free",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
     // The check inspects every process, which the sandbox of the agent's service forbids.
-    service_schedule: Schedule::Never,
+    daemon_schedule: Schedule::Never,
     title: "The ports that this node needs are free, or held by the right program",
     why: "A component whose port is taken restarts for ever. Typical causes are an earlier cluster's pods, k3s or MicroK8s, \
           a load balancer on 6443, and an etcd that started when its package was installed.",

@@ -10,7 +10,7 @@ use crate::host::network::request_error::RequestError;
 pub const CHECK: Check = Check {
     id: "join.token",
     must_pass_in_bootstrap: &[Gate::AfterJoin],
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The cluster will let this node join",
     why: "A node can join in two ways. `joinwright-agent bootstrap` asks a control plane's agent for a certificate, \
           so that control plane's bundle (the files that `joinwright render` makes for it) must list this node. \

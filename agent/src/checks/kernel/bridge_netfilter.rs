@@ -9,7 +9,7 @@ use crate::host::sysctl::to_proc_sys_path;
 pub const CHECK: Check = Check {
     id: "kernel.bridge-netfilter",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "Bridged traffic passes through netfilter, if the CNI needs that",
     why: "Flannel puts a node's pods on one bridge. Unless bridged packets pass through netfilter, a pod cannot use a \
           Service whose backend is on the same node, because the reply is not translated back to the Service's \

@@ -5,7 +5,7 @@ use crate::checks::prelude::*;
 pub const CHECK: Check = Check {
     id: "kernel.cgroups",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The kubelet supports the cgroup version, and has the controllers that it needs",
     why: "The kubelet does not start without the cpu, cpuset, memory and pids controllers. Raspberry Pi kernels boot \
           with the memory controller off. From Kubernetes 1.32, kubeadm warns about cgroup v1. From 1.35, the kubelet \

@@ -10,7 +10,7 @@ use crate::host::sysctl::forwarding_keys;
 pub const CHECK: Check = Check {
     id: "kernel.ip-forward",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The host forwards packets, now and after a reboot",
     why: "Without IP forwarding, pods reach nothing beyond their node, not even DNS. Forwarding often does not \
           survive a reboot: Docker or a person turned it on at runtime, or one sysctl file overrides another. So this \

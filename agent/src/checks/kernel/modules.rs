@@ -7,7 +7,7 @@ use crate::facts::kernel_modules::{KernelModule, ModuleState};
 pub const CHECK: Check = Check {
     id: "kernel.modules",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The required kernel modules are available, now and after a reboot",
     why: "The container runtime needs the module overlay, Flannel needs br_netfilter, and each kind of CNI tunnel, \
           such as VXLAN, needs its own module. The kernel loads all but br_netfilter on demand, unless a rule in \

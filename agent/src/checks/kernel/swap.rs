@@ -9,7 +9,7 @@ use crate::facts::swap::{Swap, SwapSource};
 pub const CHECK: Check = Check {
     id: "kernel.swap",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "Swap is off, now and after a reboot",
     why: "kubeadm only warns about swap, but the kubelet then refuses to start. After `swapoff -a` the join works, but \
           the kubelet fails at the first reboot. Removing a swap partition from /etc/fstab is not enough, because \

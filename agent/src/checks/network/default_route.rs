@@ -9,7 +9,7 @@ use crate::host::network::links::{Links, Route};
 pub const CHECK: Check = Check {
     id: "network.default-route",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "There is a default route, or a route for the service subnet",
     why: "The kernel looks for a route before kube-proxy's rules translate a Service's address. Without a route, the \
           CNI's pods cannot reach the API server through its Service, even on a network that needs no gateway.",

@@ -5,7 +5,7 @@ use crate::checks::prelude::*;
 pub const CHECK: Check = Check {
     id: "network.endpoint",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The API endpoint's name resolves",
     why: "The API endpoint is kubeadm's `controlPlaneEndpoint`. kubeadm and the kubelet reach the cluster only by \
           this name.",

@@ -12,7 +12,7 @@ use crate::host::systemd::Unit;
 pub const CHECK: Check = Check {
     id: "network.manager",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The host's network manager leaves the CNI's interfaces and routes alone",
     why: "systemd-networkd takes over any interface that a .network file matches. When it restarts, it removes the \
           routes and routing rules that it did not create. NetworkManager interferes with Calico's interfaces, and \

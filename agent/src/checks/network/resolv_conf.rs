@@ -6,7 +6,7 @@ use crate::facts::dns::{NameServer, SYSTEMD_RESOLV_CONF};
 pub const CHECK: Check = Check {
     id: "network.resolv-conf",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryRun,
+    daemon_schedule: Schedule::EveryRun,
     title: "The kubelet's resolv.conf exists, and will not make CoreDNS loop",
     why: "The kubelet takes the pods' DNS servers from the file that its setting `resolvConf` names. It starts no pod \
           if that file is missing, which can happen when a joining node inherits the first node's path. CoreDNS \

@@ -13,7 +13,7 @@ use crate::peer::protocol::BlockedTraffic;
 pub const CHECK: Check = Check {
     id: "peer.agents",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The other nodes' agents answer",
     why: "The `peer` checks test the network between nodes and look for cloned hosts, so they need `joinwright-agent` \
           running at the other end. Every node contacts all control planes and etcd members. A worker also contacts \

@@ -10,7 +10,7 @@ use crate::peer::probing::ProbeResult;
 pub const CHECK: Check = Check {
     id: "peer.clock",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "This host's clock agrees with those of the other nodes",
     why: "Certificates, tokens and leases depend on the hosts' clocks agreeing. This check asks the other nodes' \
           agents for their time, so it works before there is an API server. It warns if the difference is over one \

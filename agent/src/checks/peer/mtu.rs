@@ -10,7 +10,7 @@ use crate::peer::probing::{PathResult, PathStatus, ProbeResult};
 pub const CHECK: Check = Check {
     id: "peer.mtu",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "Full-size packets pass between this node and the other nodes",
     why: "If small packets arrive but large ones are dropped silently, ping works while TLS handshakes and pod \
           traffic hang. The nodes' agents send each other packets as large as the interface's MTU, over TCP and on \

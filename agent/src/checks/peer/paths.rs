@@ -16,7 +16,7 @@ use crate::peer::protocol::{BlockedTraffic, Probe};
 pub const CHECK: Check = Check {
     id: "peer.paths",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "Test packets pass between this node and the other nodes, on each required port and in each direction",
     why: "A security group, a hypervisor or a switch can filter traffic where neither host can see it. So the agent \
           on one node sends test packets to a port, while the agent on the other node watches for them. This works \

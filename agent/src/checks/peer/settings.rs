@@ -12,7 +12,7 @@ use crate::peer::probing::ProbeResult;
 pub const CHECK: Check = Check {
     id: "peer.settings",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The other nodes' bundles have the same cluster-wide settings as this node's",
     why: "`joinwright render` makes each node's files, its bundle, from the cluster file (the YAML file that \
           describes the cluster). A bundle that was rendered from an older cluster file, or from a teammate's copy, \
@@ -26,7 +26,7 @@ pub const CHECK: Check = Check {
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let local_settings = facts
         .expected
-        .plan()
+        .plan_from_bundle()
         .map(Plan::cluster_wide_settings)
         .unwrap_or_default();
     let phrases = SummaryPhrases {

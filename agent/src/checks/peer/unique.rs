@@ -14,7 +14,7 @@ use crate::peer::protocol::{CheckInReply, IdentityConflict, SharedIdentifier};
 pub const CHECK: Check = Check {
     id: "peer.unique",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "No other agent has this host's name, machine-id, product UUID, MAC or address",
     why: "Two hosts that are cloned from one image can share ids that must be unique, which breaks the pod network or \
           makes them share a Node. If both start together, the API server shows that only after both have joined. So \

@@ -9,7 +9,7 @@ use crate::facts::pki::CertificateFile;
 pub const CHECK: Check = Check {
     id: "pki.chain",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "Each certificate is signed by its CA on this host",
     why: "Certificates that are left from an earlier cluster have the right names and dates, but the wrong signature. \
           kubeadm stops when it finds them, and etcd's members refuse each other.",

@@ -9,7 +9,7 @@ use crate::facts::pki::CertificateFile;
 pub const CHECK: Check = Check {
     id: "pki.names",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "Each server certificate has the names and addresses that its clients use",
     why: "A client refuses a certificate that lacks the address or name that it connected to. An etcd member also \
           refuses another member whose certificate lacks the address that it connects from. This happens when a \

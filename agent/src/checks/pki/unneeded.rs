@@ -8,7 +8,7 @@ use crate::facts::unneeded_keys::RemovalSafety;
 pub const CHECK: Check = Check {
     id: "pki.unneeded",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The host has no key that its roles do not need",
     why: "Anyone who breaks into a worker that has a CA's key, or a key for etcd, controls the cluster. Such keys are \
           left behind when a node loses a role, or when someone copies /etc/kubernetes/pki to every host. This check \

@@ -9,7 +9,7 @@ use crate::facts::pki::CertificateFile;
 pub const CHECK: Check = Check {
     id: "pki.usages",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "Each certificate has the key usages that it needs",
     why: "etcd also presents its server and peer certificates when it acts as a client. If they allow only server \
           authentication, the members refuse each other, and etcd's JSON gateway (its HTTP API, which the agent uses) \

@@ -10,7 +10,7 @@ use crate::facts::pki::CertificateFile;
 pub const CHECK: Check = Check {
     id: "pki.validity",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "Every certificate is readable, is already valid, and has not expired",
     why: "kubeadm's certificates last a year, and a cluster that is not upgraded in that time stops working when they \
           expire. This check warns 30 days before a certificate expires.",

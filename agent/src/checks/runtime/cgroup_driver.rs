@@ -7,7 +7,7 @@ use crate::facts::runtime::ContainerdConfig;
 pub const CHECK: Check = Check {
     id: "runtime.cgroup-driver",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The container runtime and the kubelet use the same cgroup driver, now and after a restart",
     why: "With different drivers the join succeeds, but pods restart every few minutes. This check reads the setting \
           that is in effect, because containerd ignores `SystemdCgroup = true` if it is in the wrong section, or if \

@@ -8,7 +8,7 @@ use crate::host::cri::{CriReply, RuntimeInfo};
 pub const CHECK: Check = Check {
     id: "runtime.cri",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "One container runtime answers CRI requests, now and after a reboot",
     why: "The kubelet starts nothing without a container runtime. Docker's containerd package comes with the CRI \
           plugin disabled, and kubeadm refuses to choose between two runtimes.",

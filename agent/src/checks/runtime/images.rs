@@ -6,7 +6,7 @@ use crate::facts::images::image_base_name;
 pub const CHECK: Check = Check {
     id: "runtime.images",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "The images that this node needs are present, or will come from the configured repository",
     why: "kubeadm looks for images by their full names. If you have pulled the images by hand from a mirror, kubeadm \
           pulls them again from its own repository. That repository is `kubernetes.imageRepository` in the cluster \

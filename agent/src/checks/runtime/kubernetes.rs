@@ -6,7 +6,7 @@ use crate::host::systemd::{Unit, flag_value};
 pub const CHECK: Check = Check {
     id: "runtime.kubernetes",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "kubeadm and the kubelet are installed, and the kubelet starts at boot",
     why: "kubeadm starts the kubelet but does not enable it, so the node goes down at its first reboot. Without \
           kubeadm's systemd drop-in, 10-kubeadm.conf, the kubelet never reads the files that kubeadm writes for it.",

@@ -7,7 +7,7 @@ use crate::checks::prelude::*;
 pub const CHECK: Check = Check {
     id: "runtime.version-skew",
     must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
-    service_schedule: Schedule::EveryTenthRun,
+    daemon_schedule: Schedule::EveryTenthRun,
     title: "kubeadm and the kubelet are within the allowed version skew of the cluster",
     why: "A node must join with the minor version of kubeadm that last created or upgraded the cluster. The kubelet \
           may be up to three minor versions older than the API server, and never newer. This check compares both \

@@ -131,11 +131,11 @@ impl Scheduler {
 
     /// Whether `check` runs this time, although this is not a full run.
     fn is_due_between_full_runs(&self, check: &Check) -> bool {
-        if !check.service_schedule.is_slow() || self.is_failing(check) {
+        if !check.daemon_schedule.is_slow() || self.is_failing(check) {
             return true;
         }
         // Other nodes are likely to be joining during the first ten runs, so such a check's warning may soon clear.
-        check.service_schedule == Schedule::EveryTenthRunButRecheckEarlyWarnings
+        check.daemon_schedule == Schedule::EveryTenthRunButRecheckEarlyWarnings
             && self.run_count < FULL_RUN_EVERY
             && self.last_status(check.id) > Status::Pass
     }
@@ -144,7 +144,7 @@ impl Scheduler {
     fn run_with_cached_units(&mut self, facts: &Facts, checks: &[&'static Check]) -> Verdicts {
         let needs_current_units = checks
             .iter()
-            .any(|check| check.service_schedule.is_slow() || self.is_failing(check));
+            .any(|check| check.daemon_schedule.is_slow() || self.is_failing(check));
         if !needs_current_units && let Some(units) = self.cached_units.take() {
             let _ = facts.cells.units.set(Ok(units));
         }
@@ -184,7 +184,7 @@ impl Scheduler {
 /// Lists the checks that the service runs at all, on a node that has or has not joined.
 fn scheduled_checks(has_joined: bool) -> Vec<&'static Check> {
     checks::all()
-        .filter(|check| match check.service_schedule {
+        .filter(|check| match check.daemon_schedule {
             Schedule::Never => false,
             Schedule::EveryRunOnceJoined => has_joined,
             Schedule::EveryRun | Schedule::EveryTenthRun | Schedule::EveryTenthRunButRecheckEarlyWarnings => true,

@@ -67,7 +67,7 @@ pub fn authorise<'a>(
 ) -> Result<&'a ClusterNode, Refusal> {
     let expected = &facts.expected;
     let name = &caller.name;
-    let plan = match expected.plan() {
+    let plan = match expected.plan_from_bundle() {
         Some(plan) if expected.is_control_plane() => plan,
         _ => return Err(Refusal::unavailable("this host is not a control plane")),
     };
@@ -171,7 +171,7 @@ pub fn label_node(facts: &Facts, peer: &ClusterNode) -> Result<(), Refusal> {
         }
     };
 
-    let wanted_labels = facts.expected.plan().map(|plan| plan.labels_of(peer));
+    let wanted_labels = facts.expected.plan_from_bundle().map(|plan| plan.labels_of(peer));
     let missing_labels = node.missing_labels(wanted_labels.unwrap_or_default());
     if !missing_labels.is_empty() {
         admin_client(facts)?

@@ -249,7 +249,7 @@ impl<'a> MemberRemover<'a> {
         let Assessment { status, unresponsive } = if self.needs_proof {
             self.assess_member(id)?
         } else {
-            // Query twice, because only a second sample shows which members keep up with the first one's log.
+            // The first query waits for dead members to time out, so its replies are stale. The second leaves them out.
             let earlier = self.cluster.query_status()?;
             Assessment {
                 status: self.cluster.refresh_status(&earlier)?,

@@ -25,7 +25,7 @@ pub fn request_data_report(facts: &Facts, member: &Member) -> Result<EtcdDataRep
         return search_for_etcd_data(facts).map_err(|error| error.reason);
     }
 
-    let plan = facts.expected.plan().ok_or(
+    let plan = facts.expected.plan_from_bundle().ok_or(
         "this host has no bundle, so it cannot contact other agents. If that host was reinstalled, run this command \
          there",
     )?;

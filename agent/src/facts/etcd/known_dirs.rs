@@ -15,7 +15,7 @@ pub const DEFAULT_DATA_DIRS: [&str; 4] = [
 
 /// Returns the data directories that this cluster's earlier bundles named on this host. Empty without a bundle.
 pub fn earlier_data_dirs(facts: &Facts) -> BTreeSet<String> {
-    match facts.expected.plan() {
+    match facts.expected.plan_from_bundle() {
         Some(plan) => data_dir_history::earlier_data_dirs(&plan.kubernetes.ca_hash),
         None => BTreeSet::new(),
     }

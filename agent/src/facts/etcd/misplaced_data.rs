@@ -11,7 +11,7 @@ use crate::facts::{FactResult, Facts};
 /// Returns the first other directory that has this cluster's data, as after a change of `etcd.dataDir`.
 pub fn find_misplaced_data(facts: &Facts) -> FactResult<Option<DataLocation>> {
     let current_data = facts.etcd_data()?;
-    let Some(plan) = facts.expected.plan() else {
+    let Some(plan) = facts.expected.plan_from_bundle() else {
         return Ok(None);
     };
 
@@ -50,10 +50,10 @@ fn dirs_used_by_this_cluster(facts: &Facts) -> BTreeSet<String> {
     let configured_dirs = facts
         .etcd_settings()
         .ok()
-        .and_then(|member| member.as_ref()?.data_dirs());
+        .and_then(|settings| settings.as_ref()?.data_dirs());
     let mut dirs = earlier_data_dirs(facts);
 
-    // Before a join, the unit may be the one from etcd's package, whose data is not this cluster's.
+    // Before a join, these settings may come from the systemd unit of etcd's package, whose data is not this cluster's.
     if let Some(configured) = configured_dirs
         && facts.expected.has_joined()
     {

@@ -70,13 +70,13 @@ impl ExpectedState {
     }
 
     /// Returns what the bundle says about the node and its cluster. `None` without a bundle.
-    pub fn plan(&self) -> Option<&Plan> {
+    pub fn plan_from_bundle(&self) -> Option<&Plan> {
         self.bundle().map(|bundle| &bundle.manifest.plan)
     }
 
     /// Like [`Self::plan`], for work that cannot be done without a bundle.
     pub fn require_plan(&self) -> Result<&Plan> {
-        self.plan().context("there is no bundle")
+        self.plan_from_bundle().context("there is no bundle")
     }
 
     /// Returns the errors from reading the host's own files. Empty with a bundle.
@@ -94,17 +94,17 @@ impl ExpectedState {
 
     /// Returns the other nodes in the bundle. Empty without a bundle.
     pub fn peers(&self) -> &[ClusterNode] {
-        self.plan().map_or(&[], |plan| &plan.peers)
+        self.plan_from_bundle().map_or(&[], |plan| &plan.peers)
     }
 
     /// Finds the node of this name in the bundle. It may be this node.
     pub fn find_node(&self, name: &str) -> Option<&ClusterNode> {
-        self.plan()?.find_node(name)
+        self.plan_from_bundle()?.find_node(name)
     }
 
     /// If the cluster file waives a check (accepts its failure), returns the reason that it gives.
     pub fn waiver(&self, check_id: &str) -> Option<&str> {
-        self.plan()?.agent.waive.get(check_id).map(String::as_str)
+        self.plan_from_bundle()?.agent.waive.get(check_id).map(String::as_str)
     }
 
     /// Loads the certificates with which this agent talks to the others.
@@ -131,7 +131,7 @@ impl ExpectedState {
 
     /// Whether this node's next step is `kubeadm init`.
     pub fn is_about_to_init(&self) -> bool {
-        !self.has_joined() && !self.cluster_exists && self.plan().is_some_and(Plan::is_founder)
+        !self.has_joined() && !self.cluster_exists && self.plan_from_bundle().is_some_and(Plan::is_founder)
     }
 
     /// Returns the cluster's IP families. They come from the first of these that is known: the pod subnets, the node's
@@ -155,8 +155,8 @@ impl ExpectedState {
             etcd_mode: self.etcd.mode,
             cni: self.cni.unwrap_or(CniName::None.into()),
             families: self.ip_families(),
-            kube_proxy: self.plan().is_some_and(|plan| plan.kubernetes.kube_proxy),
-            agent_port: self.plan().map(|plan| plan.agent.port),
+            kube_proxy: self.plan_from_bundle().is_some_and(|plan| plan.kubernetes.kube_proxy),
+            agent_port: self.plan_from_bundle().map(|plan| plan.agent.port),
         }
     }
 

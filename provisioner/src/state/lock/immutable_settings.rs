@@ -36,7 +36,8 @@ impl LockFile {
         !self.settings.is_empty()
     }
 
-    /// Records the immutable settings of all nodes, for the next render to compare with.
+    /// Records the immutable settings from each node's `Plan` (its computed settings), for the next render to compare
+    /// with.
     ///
     /// To keep the file small, the first node that has a setting provides the cluster-wide value. A node's own record
     /// holds only the values that differ from the cluster-wide ones.
@@ -72,7 +73,7 @@ impl LockFile {
         values.extend(record.settings.clone());
         values.insert(immutable::ROLES.to_owned(), roles.to_owned());
         values.insert(immutable::ADDRESS.to_owned(), addresses.to_owned());
-        // A lock file from an earlier release does not say which members had names of their own.
+        // A lock file from an earlier release does not record etcd's member names, so leave the name out.
         if !self.has_immutable_settings() {
             values.remove(immutable::ETCD_NAME);
         }
@@ -121,10 +122,11 @@ impl LockFile {
     }
 }
 
-/// Whether the lock file has a field of its own for this setting.
+/// Whether the lock file stores this setting outside its `settings` maps. That holds for a node's roles and address,
+/// and for the cluster-wide values that are fixed at the first render.
 fn has_own_field(key: &str) -> bool {
     let is_fixed_by_first_render =
-        immutable::find_setting(key).is_some_and(|setting| setting.scope == Scope::ClusterInLockFile);
+        immutable::find_setting(key).is_some_and(|setting| setting.scope == Scope::FixedAtFirstRender);
     is_fixed_by_first_render || key == immutable::ROLES || key == immutable::ADDRESS
 }
 

@@ -236,7 +236,7 @@ impl<'a> FlowBuilder<'a> {
     /// Control planes and etcd members are given by their single addresses. A group that includes the workers is given
     /// by the node subnets.
     pub(super) fn hosts_in(&self, group: HostGroup) -> RemoteHosts {
-        let Some(plan) = self.expected.plan() else {
+        let Some(plan) = self.expected.plan_from_bundle() else {
             return RemoteHosts::default();
         };
         let peer_addresses = plan

@@ -88,7 +88,9 @@ impl FlowBuilder<'_> {
     /// Adds the ports of the cluster file's `firewall.extraPorts`. An entry without `from` is open to the cluster's
     /// hosts and pods.
     pub(super) fn add_extra_ports(&mut self) {
-        let Some(plan) = self.expected.plan() else { return };
+        let Some(plan) = self.expected.plan_from_bundle() else {
+            return;
+        };
         for extra_port in &plan.firewall.extra_ports {
             let port = ClusterPort::custom(extra_port.traffic, "firewall.extraPorts");
             for &family in Family::ALL {
