@@ -24,7 +24,7 @@ const PACKAGED_PROGRAM: &str = AGENT_PROGRAMS[1];
 
 const EXECUTABLE_MODE: FileMode = FileMode(0o755);
 
-/// One change that the `service` stage makes.
+/// One change that `bootstrap` makes to set up the agent's service and the kubelet's.
 pub enum ServiceChange {
     /// Installs these bytes as the agent's program.
     InstallProgram(Vec<u8>),

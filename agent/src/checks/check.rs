@@ -74,7 +74,7 @@ pub enum Gate {
 
 impl Gate {
     /// `AfterHostSetup`, and the later gates that are not about etcd. For a check that needs no running cluster.
-    pub const AFTER_HOST_SETUP_AND_LATER: &[Self] = &[Self::AfterHostSetup, Self::BeforeKubeadm, Self::AfterJoin];
+    pub const FROM_HOST_SETUP_ONWARDS: &[Self] = &[Self::AfterHostSetup, Self::BeforeKubeadm, Self::AfterJoin];
     /// `BeforeKubeadm` and the gate after it. For a check that queries etcd or the API server.
     pub const BEFORE_AND_AFTER_KUBEADM: &[Self] = &[Self::BeforeKubeadm, Self::AfterJoin];
 }

@@ -104,8 +104,8 @@ fn build_findings(results: &[CheckResult]) -> Vec<Finding> {
     findings
 }
 
-/// Follows `caused_by_check` from `verdict`, and returns the id of the check at the end of the chain. Returns `None` if
-/// no other check reports the cause of `verdict`, or if the chain is a cycle.
+/// Follows `explained_by_check` from `verdict`, and returns the id of the check at the end of the chain. Returns `None`
+/// if no other check reports the cause of `verdict`, or if the chain is a cycle.
 fn find_root_cause(results: &[CheckResult], verdict: &Verdict) -> Option<&'static str> {
     let mut cause = find_direct_cause(results, verdict)?;
     // A chain that is longer than the list of results is a cycle.
@@ -119,13 +119,13 @@ fn find_root_cause(results: &[CheckResult], verdict: &Verdict) -> Option<&'stati
     None
 }
 
-/// Finds the check that `verdict.caused_by_check` names as the cause, by its id or by its family (the part of an id
+/// Finds the check that `verdict.explained_by_check` names as the cause, by its id or by its family (the part of an id
 /// before the dot).
 ///
 /// That check counts only if it was run, and its own status is at least `unknown` and at least as severe as that of
 /// `verdict`. So a problem is never skipped in favour of a milder finding, or of one that is not in the report.
 fn find_direct_cause<'a>(results: &'a [CheckResult], verdict: &Verdict) -> Option<&'a CheckResult> {
-    let id_or_family = verdict.caused_by_check?;
+    let id_or_family = verdict.explained_by_check?;
     // From least to most severe, the statuses are skip, pass, warn, unknown and fail.
     let min_status = verdict.status.max(Status::Unknown);
     results
@@ -149,16 +149,16 @@ mod tests {
             .collect()
     }
 
-    fn caused_by_check(check_id: &'static str) -> Verdict {
-        FactError::caused_by_check(check_id, "unreadable").into()
+    fn explained_by_check(check_id: &'static str) -> Verdict {
+        FactError::explained_by_check(check_id, "unreadable").into()
     }
 
     #[test]
     fn a_chain_of_causes_names_the_root_cause() {
         let results = [
             ("a", Verdict::fail("broken", "Fix.")),
-            ("b", caused_by_check("a")),
-            ("c", caused_by_check("b")),
+            ("b", explained_by_check("a")),
+            ("c", explained_by_check("b")),
         ];
         assert_eq!(
             finding_lines(&results),
@@ -175,7 +175,7 @@ mod tests {
         let manifest = Arc::make_mut(&mut bundle.manifest);
         manifest.plan.agent.waive.insert("a".into(), "known".into());
 
-        let results = [("a", Verdict::fail("broken", "Fix.")), ("b", caused_by_check("a"))];
+        let results = [("a", Verdict::fail("broken", "Fix.")), ("b", explained_by_check("a"))];
         let findings = build_report(&expected, &results).findings;
 
         let [waived, other] = &findings[..] else {
@@ -189,13 +189,13 @@ mod tests {
 
     #[test]
     fn a_problem_is_reported_unless_its_cause_is() {
-        let cause_not_run = [("b", caused_by_check("a"))];
+        let cause_not_run = [("b", explained_by_check("a"))];
         assert_eq!(finding_lines(&cause_not_run), ["unknown unreadable"]);
 
-        let cause_only_warns = [("a", Verdict::warn("odd", "Look.")), ("b", caused_by_check("a"))];
+        let cause_only_warns = [("a", Verdict::warn("odd", "Look.")), ("b", explained_by_check("a"))];
         assert_eq!(finding_lines(&cause_only_warns)[1], "unknown unreadable");
 
-        let cycle = [("a", caused_by_check("b")), ("b", caused_by_check("a"))];
+        let cycle = [("a", explained_by_check("b")), ("b", explained_by_check("a"))];
         assert_eq!(finding_lines(&cycle), ["unknown unreadable", "unknown unreadable"]);
     }
 }

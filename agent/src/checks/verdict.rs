@@ -18,7 +18,7 @@ pub struct Verdict {
     pub advice: Option<String>,
     /// The id of another check that would report the cause of this problem, or a family of checks such as `etcd`. If
     /// that check does report a problem, the report shows this one as skipped.
-    pub caused_by_check: Option<&'static str>,
+    pub explained_by_check: Option<&'static str>,
     /// Whether the problem may go away by itself, as when a component is still starting. `bootstrap` then waits instead
     /// of stopping.
     pub is_retryable: bool,
@@ -31,7 +31,7 @@ pub struct Verdict {
 impl From<FactError> for Verdict {
     fn from(error: FactError) -> Self {
         let mut verdict = Self::new(Status::Unknown, error.reason);
-        verdict.caused_by_check = error.caused_by_check;
+        verdict.explained_by_check = error.explained_by_check;
         if verdict.summary.contains("Permission denied") {
             verdict.advice = Some("Run it as root.".to_owned());
         }
@@ -46,7 +46,7 @@ impl Verdict {
             summary: summary.to_string(),
             evidence: Vec::new(),
             advice: None,
-            caused_by_check: None,
+            explained_by_check: None,
             is_retryable: false,
             is_caused_by_peer: false,
         }
@@ -83,9 +83,9 @@ impl Verdict {
     }
 
     /// Names the check, or the family, that would report the cause of this problem.
-    pub fn caused_by_check(self, id_or_family: &'static str) -> Self {
+    pub fn explained_by_check(self, id_or_family: &'static str) -> Self {
         Self {
-            caused_by_check: Some(id_or_family),
+            explained_by_check: Some(id_or_family),
             ..self
         }
     }
@@ -135,7 +135,7 @@ impl Verdict {
         problems.sort_by_key(|problem| {
             Reverse((
                 problem.status,
-                problem.caused_by_check.is_none(),
+                problem.explained_by_check.is_none(),
                 !problem.is_caused_by_peer,
             ))
         });
@@ -144,10 +144,10 @@ impl Verdict {
 
     /// Merges `other` into `self`. `other` must not be the more severe of the two.
     fn merge(mut self, other: Self) -> Self {
-        // The report may skip a verdict that has `caused_by_check`. That must not hide `other`, which no other check
+        // The report may skip a verdict that has `explained_by_check`. That must not hide `other`, which no other check
         // reports.
-        if other.caused_by_check.is_none() {
-            self.caused_by_check = None;
+        if other.explained_by_check.is_none() {
+            self.explained_by_check = None;
         }
         // A failure blocks `bootstrap` unless a peer causes it. `bootstrap` waits, rather than stops, only if every
         // blocking failure is retryable. If a peer causes `self`, it does not block, so only `other` counts.

@@ -5,7 +5,7 @@
 
 /// The result of scanning a log.
 mod diagnosis;
-/// Cuts an example out of a line, unless the line may contain a secret.
+/// Quotes part of a matching line, unless the line may contain a secret.
 mod excerpt;
 /// Reads this host's journal.
 pub mod journal;

@@ -27,7 +27,7 @@ impl Facts {
             Kubeconfig::read(ADMIN_KUBECONFIG)?.with_context(|| format!("there is no usable {ADMIN_KUBECONFIG}"))?;
         let credentials = self.certificate_credentials(kubeconfig.client_certificate_and_key()?)?;
         self.own_api_server_client(Ok(credentials)).map_err(|error| FactError {
-            caused_by_check: error.caused_by_check.or(Some("cluster.api-server")),
+            explained_by_check: error.explained_by_check.or(Some("cluster.api-server")),
             ..error
         })
     }
@@ -39,7 +39,7 @@ impl Facts {
         requests: impl AsyncFnOnce(&HttpClient) -> Result<T, RequestError>,
     ) -> FactResult<T> {
         let result = self.admin_client()?.request(error_prefix, requests);
-        result.map_err(|error| FactError::caused_by_check("cluster.api-server", error))
+        result.map_err(|error| FactError::explained_by_check("cluster.api-server", error))
     }
 
     /// Makes a client for the API endpoint. If the endpoint and `credentials` both give an error, the endpoint's error
@@ -74,7 +74,7 @@ impl Facts {
     pub(super) fn api_endpoint(&self) -> FactResult<&Endpoint> {
         self.ensure_host_has_bundle_address()?;
         let endpoint = self.expected.endpoint.as_ref();
-        endpoint.ok_or_else(|| FactError::caused_by_check("host.discovery", "the API endpoint is not known"))
+        endpoint.ok_or_else(|| FactError::explained_by_check("host.discovery", "the API endpoint is not known"))
     }
 
     /// Returns credentials that identify no client. They verify the server if this host knows its cluster's CA.

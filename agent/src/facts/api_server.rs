@@ -54,7 +54,7 @@ impl Facts {
     pub fn require_api_server(&self) -> FactResult<&ApiServerInfo> {
         let reply = self.api_server()?.as_ref();
         reply.map_err(|error| {
-            FactError::caused_by_check("cluster.api", format!("the API server is unavailable: {error}"))
+            FactError::explained_by_check("cluster.api", format!("the API server is unavailable: {error}"))
         })
     }
 

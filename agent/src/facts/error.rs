@@ -9,22 +9,22 @@ pub struct FactError {
     pub reason: String,
     /// The check that reports the cause. This is a check's id, such as `pki.chain`, or a family of checks, such as
     /// `pki`.
-    pub caused_by_check: Option<&'static str>,
+    pub explained_by_check: Option<&'static str>,
 }
 
 impl FactError {
     pub fn new(reason: impl ToString) -> Self {
         Self {
             reason: reason.to_string(),
-            caused_by_check: None,
+            explained_by_check: None,
         }
     }
 
     /// Makes an error whose cause another check reports. `check` is that check's id, or the name of its family.
-    pub fn caused_by_check(check: &'static str, reason: impl ToString) -> Self {
+    pub fn explained_by_check(check: &'static str, reason: impl ToString) -> Self {
         Self {
             reason: reason.to_string(),
-            caused_by_check: Some(check),
+            explained_by_check: Some(check),
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::host::exec_cache;
 pub fn list_required_images(facts: &Facts) -> FactResult<Vec<String>> {
     let expected = &facts.expected;
     let Some(kubeadm_version) = *facts.kubeadm_version()? else {
-        return Err(FactError::caused_by_check(
+        return Err(FactError::explained_by_check(
             "runtime.kubernetes",
             "kubeadm is not installed",
         ));
@@ -29,7 +29,7 @@ pub fn list_required_images(facts: &Facts) -> FactResult<Vec<String>> {
     // The output can be cached, and no file's content affects it.
     let input_files = [];
     let output = exec_cache::output("kubeadm", &arguments, &input_files)
-        .map_err(|error| FactError::caused_by_check("runtime.version-skew", error))?;
+        .map_err(|error| FactError::explained_by_check("runtime.version-skew", error))?;
     let required = output.lines().filter(|image| is_required(image, expected));
     Ok(required.map(str::to_owned).collect())
 }

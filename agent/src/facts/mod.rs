@@ -300,7 +300,7 @@ impl Facts {
         };
         let address = plan.node.addresses.primary();
         if self.links()?.find_address(address).is_none() {
-            return Err(FactError::caused_by_check(
+            return Err(FactError::explained_by_check(
                 "identity.address",
                 format!("no packets are sent, because this host does not have {address}, its address in the bundle"),
             ));
@@ -312,7 +312,7 @@ impl Facts {
     fn read_required_file(&self, path: &str) -> FactResult<Vec<u8>> {
         self.expected
             .read_file(path)?
-            .ok_or_else(|| FactError::caused_by_check("drift.files", format!("there is no {path}")))
+            .ok_or_else(|| FactError::explained_by_check("drift.files", format!("there is no {path}")))
     }
 
     fn read_fact<T: Send + 'static>(&self, name: &str, read: fn(&Self) -> FactResult<T>) -> FactResult<T> {

@@ -86,7 +86,7 @@ pub fn probe_peers(facts: &Facts) -> FactResult<PeerProbes> {
     let tls = facts
         .expected
         .agent_tls()
-        .map_err(|error| FactError::caused_by_check("pki", format!("{error:#}")))?;
+        .map_err(|error| FactError::explained_by_check("pki", format!("{error:#}")))?;
 
     let peers = sample_peers(plan, MAX_PROBED_WORKERS);
     let check_in = CheckInRequest {

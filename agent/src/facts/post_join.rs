@@ -66,7 +66,7 @@ fn read_as_kubelet<T>(
 ) -> FactResult<T> {
     facts.require_api_server()?;
     let result = facts.kubelet_client()?.call(requests)?;
-    result.map_err(|error| FactError::caused_by_check("identity.unique", format!("{error_prefix}: {error}")))
+    result.map_err(|error| FactError::explained_by_check("identity.unique", format!("{error_prefix}: {error}")))
 }
 
 /// Counts the lease conflicts that the kubelet has logged in the last two minutes.

@@ -31,7 +31,8 @@ pub fn try_bootstrap_token(facts: &Facts) -> FactResult<Result<(), RequestError>
     Ok(node.map(|_| ()))
 }
 
-/// Gets the Node objects of this host and of a sample of the other nodes, and the cluster's kubelet configuration.
+/// Gets the cluster view: the Node objects of this host and of a sample of the other nodes, and the cluster's kubelet
+/// configuration.
 ///
 /// If the bundle has a bootstrap token, that is tried first, because a cluster that is joined by hand may run no
 /// agents. Otherwise, or if the token fails, the control planes' agents are asked.
@@ -52,7 +53,7 @@ pub fn get_cluster_view(facts: &Facts) -> FactResult<ClusterView> {
         Err(RetryError::Transient(reason)) => reason,
         Err(RetryError::Fatal(error)) => format!("{error:#}"),
     };
-    Err(FactError::caused_by_check(
+    Err(FactError::explained_by_check(
         "join.token",
         format!("the Nodes cannot be read: {}", reason.replace("\n  -", ";")),
     ))

@@ -45,13 +45,13 @@ impl Facts {
     pub fn runtime(&self) -> FactResult<&RuntimeInfo> {
         let sockets = self
             .cri_sockets()
-            .map_err(|error| FactError::caused_by_check("runtime.cri", error.reason))?;
+            .map_err(|error| FactError::explained_by_check("runtime.cri", error.reason))?;
         for socket in sockets {
             if let CriReply::Runtime(runtime) = &socket.reply {
                 return Ok(runtime);
             }
         }
-        Err(FactError::caused_by_check(
+        Err(FactError::explained_by_check(
             "runtime.cri",
             "no container runtime answers",
         ))

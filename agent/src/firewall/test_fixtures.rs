@@ -53,7 +53,7 @@ pub fn inbound_flow(port: u128) -> Flow {
         server_interface: String::new(),
         bridges: Vec::new(),
         is_after_dnat: false,
-        backend_with_unseen_cni_rules: None,
+        iptables_backend_of_cni: None,
         ignored_chain_prefixes: &[],
     }
 }

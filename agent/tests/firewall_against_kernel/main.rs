@@ -148,7 +148,7 @@ fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> P
         server_interface: server.firewall_interface(),
         bridges: Vec::new(),
         is_after_dnat: false,
-        backend_with_unseen_cni_rules: None,
+        iptables_backend_of_cni: None,
         ignored_chain_prefixes: &[],
     };
     // The budget limits how much work an evaluation may take.

@@ -85,17 +85,17 @@ fn check_failed_request(facts: &Facts, endpoint: &str, error: &RequestError) -> 
 fn failure_with_advice(error: &RequestError) -> Verdict {
     let fail = |advice: &str| Verdict::fail("the API server does not answer at the endpoint", advice);
     match error {
-        RequestError::Dns(_) => fail("Add the name to DNS.").caused_by_check("network.endpoint"),
+        RequestError::Dns(_) => fail("Add the name to DNS.").explained_by_check("network.endpoint"),
         RequestError::Connection(reachability) if reachability.is_blocked() => {
-            fail("Open the endpoint's port to this node.").caused_by_check("firewall.reachable")
+            fail("Open the endpoint's port to this node.").explained_by_check("firewall.reachable")
         }
         RequestError::Connection(_) => fail("Start the first control plane, and the load balancer if there is one."),
         RequestError::Closed | RequestError::Timeout => {
             fail("Check that the load balancer has a healthy control plane behind it.")
         }
-        RequestError::UnknownCa => fail("Check that the endpoint leads to this cluster.").caused_by_check("join.ca"),
+        RequestError::UnknownCa => fail("Check that the endpoint leads to this cluster.").explained_by_check("join.ca"),
         RequestError::Credentials(_) => {
-            fail("Restore the cluster's CA certificate on this host.").caused_by_check("pki.validity")
+            fail("Restore the cluster's CA certificate on this host.").explained_by_check("pki.validity")
         }
         RequestError::ServerCertificate(_) => fail(
             "Check this host's clock. On the control planes, run `joinwright-agent check --only pki.names,pki.validity`.",

@@ -22,13 +22,13 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     match facts.local_api_readiness_failures()? {
         Ok(failed_checks) if failed_checks.is_empty() => Ok(Verdict::pass("this host's API server is ready")),
         Ok(failed_checks) if failed_checks.iter().any(|line| line.starts_with("etcd")) => {
-            Ok(not_ready.with_evidence_lines(failed_checks).caused_by_check("etcd"))
+            Ok(not_ready.with_evidence_lines(failed_checks).explained_by_check("etcd"))
         }
         Ok(failed_checks) => Ok(not_ready.with_evidence_lines(failed_checks)),
         // The attempt to connect failed on this host, or access was denied. Neither shows whether the server is ready.
         Err(error @ (RequestError::Connection(Reachability::Failed(_)) | RequestError::Status(401 | 403, _))) => {
             let reason = format!("cannot query this host's API server: {error}");
-            Err(FactError::caused_by_check("pki.validity", reason))
+            Err(FactError::explained_by_check("pki.validity", reason))
         }
         Err(error) => Ok(not_ready.with_evidence(error)),
     }

@@ -26,7 +26,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         Err(RequestError::Connection(Reachability::Failed(reason))) => Err(FactError::new(reason)),
         Err(error) => Ok(Verdict::fail("the kubelet is not healthy", CHECK.fix)
             .with_evidence(format!("its /healthz: {error}"))
-            .caused_by_check("runtime")
+            .explained_by_check("runtime")
             .retryable()),
     }
 }

@@ -25,7 +25,7 @@ pub const CHECK: Check = Check {
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let Ok(Some(node)) = facts.own_node()? else {
         // The check `identity.unique` finds other machines that use this node's name. It is left to report the cause.
-        return Err(FactError::caused_by_check(
+        return Err(FactError::explained_by_check(
             "identity.unique",
             "the Node cannot be read, or does not exist",
         ));
@@ -68,7 +68,7 @@ fn check_not_ready(facts: &Facts, node: &Node) -> Verdict {
     };
     Verdict::fail(format!("the Node {} is not Ready", node.name), CHECK.fix)
         .with_evidence(format!("{}: {}", ready.reason, ready.message))
-        .caused_by_check(cause_check_id)
+        .explained_by_check(cause_check_id)
         .retryable()
 }
 
@@ -77,7 +77,7 @@ fn missing_address(node: &Node, bundle_address: IpAddr) -> Verdict {
     let summary = format!("the Node is at {node_addresses}, but the bundle has {bundle_address}");
     let advice = "Set --node-ip in /var/lib/kubelet/kubeadm-flags.env, and restart the kubelet.";
     Verdict::fail(summary, advice)
-        .caused_by_check("identity.unique")
+        .explained_by_check("identity.unique")
         .retryable()
 }
 

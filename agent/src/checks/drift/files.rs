@@ -11,7 +11,7 @@ use crate::facts::installed_files::{Drift, DriftedFile};
 
 pub const CHECK: Check = Check {
     id: "drift.files",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryRun,
     title: "The installed files match the bundle",
     why: "This check compares the host's files with the node's bundle (the files that `joinwright render` makes for \

@@ -16,7 +16,7 @@ use crate::kube::config_diff::{differing_paths, parse_extra_args};
 
 pub const CHECK: Check = Check {
     id: "drift.settings",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The live cluster has the settings in the cluster file",
     why: "kubeadm reads its config file once, at `kubeadm init`; later nodes get the copy in the cluster's \

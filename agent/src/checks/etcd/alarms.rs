@@ -37,7 +37,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         .filter_map(|(_, status)| status.alarms.as_ref())
         .collect();
     if alarm_lists.is_empty() {
-        return Err(FactError::caused_by_check(
+        return Err(FactError::explained_by_check(
             "etcd",
             "etcd's JSON gateway is off, and its /health does not say whether an alarm is raised",
         ));

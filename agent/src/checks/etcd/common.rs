@@ -14,7 +14,7 @@ use crate::host::network::request_error::RequestError;
 /// Evaluates a check of the running etcd cluster, or skips it while etcd is down and not yet meant to be up.
 pub fn skip_until_etcd_starts(facts: &Facts, check: fn(&Facts) -> FactResult<Verdict>) -> FactResult<Verdict> {
     if facts.expected.etcd.endpoints.is_empty() {
-        return Err(FactError::caused_by_check(
+        return Err(FactError::explained_by_check(
             "host.discovery",
             "etcd's endpoints are not known",
         ));

@@ -97,7 +97,7 @@ fn differs_from_bundle(etcd: &LocalMember, flag: &str) -> Verdict {
     let advice = "Undo that setting, or make the same change in the cluster file.";
     Verdict::fail(format!("etcd's {flag} differs from the bundle"), advice)
         .with_evidence(evidence)
-        .caused_by_check("drift.files")
+        .explained_by_check("drift.files")
 }
 
 /// Finds a static pod whose data directory is not mounted from the host.
@@ -123,5 +123,5 @@ fn check_initial_cluster_left_by_join(etcd: &LocalMember) -> Option<Verdict> {
     let advice =
         format!("Run `joinwright-agent etcd join`. To start a new etcd cluster instead, delete {ETCD_JOIN_CONF}.");
     let verdict = Verdict::fail(summary, advice).with_evidence(format!("see {}", initial_cluster.location));
-    Some(verdict.caused_by_check("etcd.members"))
+    Some(verdict.explained_by_check("etcd.members"))
 }

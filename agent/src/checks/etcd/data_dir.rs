@@ -35,7 +35,7 @@ const GROUP_OR_OTHERS_ACCESS: u32 = 0o077;
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     if facts.expected.etcd.data_dir.is_none() {
-        return Err(FactError::caused_by_check(
+        return Err(FactError::explained_by_check(
             "etcd.config",
             "no systemd unit or static pod says where etcd's data directory is",
         ));
@@ -196,5 +196,5 @@ fn check_data_belongs_to_cluster(facts: &Facts) -> Option<Verdict> {
 fn unusable_data(summary: String) -> Verdict {
     let advice = "If etcd runs under systemd, run `joinwright-agent etcd join` on this host, which stops etcd and moves the \
                   data aside. For a stacked member, run `kubeadm reset` on this host, and then join it again.";
-    Verdict::fail(summary, advice).caused_by_check("join.leftovers")
+    Verdict::fail(summary, advice).explained_by_check("join.leftovers")
 }

@@ -36,7 +36,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     }
 
     let local_disk =
-        check_local_disk(facts).map_err(|error| FactError::caused_by_check("etcd.data-dir", error.reason))?;
+        check_local_disk(facts).map_err(|error| FactError::explained_by_check("etcd.data-dir", error.reason))?;
 
     // Only a verdict with advice, such as that for a slow disk, counts as a problem here. So the `unknown` verdict for
     // other members that cannot be reached is ignored.

@@ -31,7 +31,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     }
 
     let Some(largest_lag) = lags.iter().max() else {
-        return Err(FactError::caused_by_check("etcd.reachable", "no member answers"));
+        return Err(FactError::explained_by_check("etcd.reachable", "no member answers"));
     };
     let summary = format!("the members that answer are at most {largest_lag} entries behind");
     Ok(Verdict::pass(summary).or_worst_of(problems))
@@ -41,7 +41,7 @@ fn lag_problem(member_status: &MemberStatus, lag: u64) -> Verdict {
     let summary = format!("{} is {lag} entries behind", member_status.member.label());
     let verdict = Verdict::warn(summary, CHECK.fix);
     if member_status.endpoint_status().is_some_and(|status| !status.has_leader) {
-        verdict.caused_by_check("etcd.leader")
+        verdict.explained_by_check("etcd.leader")
     } else {
         verdict
     }

@@ -72,7 +72,7 @@ fn check_stale_local_member(facts: &Facts, cluster: &ClusterStatus) -> FactResul
     }
     // The search may have missed the data, for example on a disk that is not mounted.
     if let Some(reason) = data_report.uncertainties.first() {
-        return Err(FactError::caused_by_check(
+        return Err(FactError::explained_by_check(
             "etcd.data-dir",
             format!("cannot tell whether this host has the data of {label}: {reason}"),
         ));
@@ -222,7 +222,7 @@ fn check_listed_member(member: &Member, bundle_members: &[EtcdMember]) -> Option
             format!("{label} has never started, but counts towards the size of the quorum"),
             format!("Start it, or run {remove_command}."),
         );
-        return Some(verdict.caused_by_check("etcd.reachable"));
+        return Some(verdict.explained_by_check("etcd.reachable"));
     }
     None
 }

@@ -43,10 +43,10 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     if cluster.voters().any(is_known_to_be_missing) {
         let verdict = Verdict::warn(cluster.describe_quorum(), CHECK.fix).with_evidence_lines(cluster.voter_problems());
         // "etcd" stands for the whole family of `etcd.*` checks.
-        problems.push(verdict.caused_by_check("etcd"));
+        problems.push(verdict.explained_by_check("etcd"));
     }
     if !cluster.has_quorum() {
-        problems.push(FactError::caused_by_check("etcd.leader", cluster.describe_quorum()).into());
+        problems.push(FactError::explained_by_check("etcd.leader", cluster.describe_quorum()).into());
     }
     Ok(Verdict::pass(cluster.describe_quorum())
         .with_evidence_lines(cluster.voter_problems())
@@ -61,10 +61,10 @@ fn check_linearizable_read(url: &EtcdUrl, status: &EndpointStatus) -> Option<Ver
     let verdict = Verdict::fail(summary, advice).with_evidence(format!("{url}: {read_error}"));
 
     if !status.has_leader {
-        return Some(verdict.caused_by_check("etcd.leader"));
+        return Some(verdict.explained_by_check("etcd.leader"));
     }
     if status.alarms.iter().flatten().any(|alarm| alarm.name == "CORRUPT") {
-        return Some(verdict.caused_by_check("etcd.alarms"));
+        return Some(verdict.explained_by_check("etcd.alarms"));
     }
     Some(verdict)
 }

@@ -183,10 +183,10 @@ fn failure_with_advice(facts: &Facts, endpoint: &FailedEndpoint<'_>) -> Verdict 
         RequestError::Connection(reachability) if reachability.is_blocked() => {
             let port = endpoint.url.endpoint.port;
             let advice = format!("If {name} is down, start or replace it. Otherwise open port {port} to this node.");
-            fail(&advice).caused_by_check("firewall.reachable")
+            fail(&advice).explained_by_check("firewall.reachable")
         }
         RequestError::Connection(_) if facts.misplaced_etcd_data().is_ok_and(Option::is_some) => {
-            fail("Do not start etcd until its data directory is correct.").caused_by_check("etcd.data-dir")
+            fail("Do not start etcd until its data directory is correct.").explained_by_check("etcd.data-dir")
         }
         RequestError::Connection(_) => fail(&advice_for_stopped_member(&facts.expected, endpoint)),
         RequestError::Timeout | RequestError::Closed => {
@@ -194,7 +194,7 @@ fn failure_with_advice(facts: &Facts, endpoint: &FailedEndpoint<'_>) -> Verdict 
         }
         RequestError::Dns(_) => fail("Add the name to DNS."),
         RequestError::Credentials(_) => {
-            fail("Restore this host's etcd client certificate and key.").caused_by_check("pki.keys")
+            fail("Restore this host's etcd client certificate and key.").explained_by_check("pki.keys")
         }
         RequestError::NotTls => fail(&format!("Turn on TLS for clients on {name}, or use an http:// URL.")),
         RequestError::OnlyTls => fail("Use an https:// URL."),

@@ -62,7 +62,7 @@ fn check_member(url: &EtcdUrl, status: &EndpointStatus, evidence: &mut Vec<Strin
     }
     let summary = "etcd's database is near its quota";
     let verdict = Verdict::fail_or_warn(fraction >= FAIL_AT_FRACTION, summary, CHECK.fix);
-    Ok(Some(verdict.with_evidence(size_line).caused_by_check("etcd.alarms")))
+    Ok(Some(verdict.with_evidence(size_line).explained_by_check("etcd.alarms")))
 }
 
 #[cfg(test)]

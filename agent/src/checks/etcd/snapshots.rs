@@ -36,7 +36,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         || !units.is_in_state(SNAPSHOT_TIMER_UNIT, Unit::is_enabled)
     {
         let summary = format!("{SNAPSHOT_TIMER_UNIT} is stopped or disabled");
-        problems.push(Verdict::warn(summary, "Run `joinwright-agent apply BUNDLE`.").caused_by_check("drift.files"));
+        problems.push(Verdict::warn(summary, "Run `joinwright-agent apply BUNDLE`.").explained_by_check("drift.files"));
     }
     if units.is_in_state(SERVICE, |unit| unit.active_state == "failed") {
         problems.push(Verdict::warn(

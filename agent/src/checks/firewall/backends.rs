@@ -5,7 +5,7 @@ use crate::firewall::rules::ruleset::{Backend, Ruleset};
 
 pub const CHECK: Check = Check {
     id: "firewall.backends",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "Only one of iptables-legacy and iptables-nft has rules",
     why: "iptables has two backends, iptables-legacy and iptables-nft. The kernel runs the rules of both, but each \

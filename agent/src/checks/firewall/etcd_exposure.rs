@@ -15,7 +15,7 @@ use crate::firewall::rules::ruleset::{Ruleset, TCP};
 
 pub const CHECK: Check = Check {
     id: "firewall.etcd-exposure",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The host's firewall opens etcd to the cluster only",
     why: "etcd holds every Secret, so TLS should not be its only protection. This check warns if the firewall's rules \
@@ -100,7 +100,7 @@ impl<'a> OutsideClients<'a> {
         let links = facts.links()?;
         let Some(assigned) = links.find_address(node_address) else {
             let reason = format!("this host does not have the address {node_address}");
-            return Err(FactError::caused_by_check("identity.address", reason));
+            return Err(FactError::explained_by_check("identity.address", reason));
         };
 
         let family = node_address.family();

@@ -6,7 +6,7 @@ use crate::firewall::rules::flow::Direction;
 
 pub const CHECK: Check = Check {
     id: "firewall.forward",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The host's firewall forwards pod traffic, now and after a reboot",
     why: "Even with every port open, a forward chain can reject what pods send. This check works that out from the \

@@ -6,7 +6,7 @@ use crate::firewall::rules::flow::Direction;
 
 pub const CHECK: Check = Check {
     id: "firewall.outbound",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The host's firewall lets it reach the cluster, now and after a reboot",
     why: "This host must connect to the other nodes' ports, to the API endpoint, and to an external etcd if there is \

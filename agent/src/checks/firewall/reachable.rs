@@ -14,7 +14,7 @@ use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "firewall.reachable",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The cluster's TCP ports can be reached from here",
     why: "This check connects to each TCP port that this node needs on another host. Without it, a blocked port shows \
@@ -94,9 +94,10 @@ fn host_has_rejected_port(probes: &[PortProbe], host: &str) -> bool {
 /// for all ports.
 fn find_problem(facts: &Facts, probes: &[PortProbe], probe: &PortProbe) -> Option<Verdict> {
     let mut problem = problem_from_probes(probes, probe)?;
-    problem.caused_by_check = check_that_reports_cause(facts, probe);
+    problem.explained_by_check = check_that_reports_cause(facts, probe);
 
-    let is_blocked_beyond_this_host = problem.status == Status::Fail && problem.caused_by_check != Some(OUTBOUND_CHECK);
+    let is_blocked_beyond_this_host =
+        problem.status == Status::Fail && problem.explained_by_check != Some(OUTBOUND_CHECK);
     if is_blocked_beyond_this_host {
         return Some(adjust_for_state_of_peer(facts, probes, probe, problem));
     }

@@ -7,7 +7,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.clock",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The clock is synchronised, and agrees with the cluster's",
     why: "If the clock is behind, new certificates are not yet valid. If it is ahead, tokens expire early. This check \

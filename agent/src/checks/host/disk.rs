@@ -8,7 +8,7 @@ use crate::kube::eviction;
 
 pub const CHECK: Check = Check {
     id: "host.disk",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "There is enough free disk space, and there are enough free inodes",
     why: "When free space or free inodes fall below the kubelet's `evictionHard` thresholds, it evicts pods and \

@@ -6,7 +6,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.programs",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The programs that this host's roles need are installed",
     why: "kubeadm stops if certain programs are missing, and warns about others. Which ones depends on its version, \

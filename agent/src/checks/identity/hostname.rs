@@ -10,7 +10,7 @@ use crate::host::systemd::flag_value;
 
 pub const CHECK: Check = Check {
     id: "identity.hostname",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryRun,
     title: "The host name is the node's name, now and after a reboot",
     why: "kubeadm names the Node after the host, in lower case, and the kubelet's certificate is valid for that name \

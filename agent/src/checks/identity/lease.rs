@@ -5,7 +5,7 @@ use crate::facts::post_join::LEASE_CONFLICT_MESSAGE;
 
 pub const CHECK: Check = Check {
     id: "identity.lease",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "Only this host's kubelet renews the node's lease",
     why: "Two kubelets with the same name both renew one Lease (the Node's heartbeat), so the Node looks alive even \
@@ -55,7 +55,7 @@ fn check_conflicts(facts: &Facts) -> FactResult<Option<Verdict>> {
 
 fn lease_is_shared(facts: &Facts) -> Verdict {
     let summary = format!("something else renews the lease of {}", facts.expected.name);
-    Verdict::fail(summary, CHECK.fix).caused_by_check("identity.unique")
+    Verdict::fail(summary, CHECK.fix).explained_by_check("identity.unique")
 }
 
 #[cfg(test)]

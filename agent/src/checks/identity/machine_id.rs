@@ -6,7 +6,7 @@ use crate::facts::identity::MACHINE_ID;
 
 pub const CHECK: Check = Check {
     id: "identity.machine-id",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryRun,
     title: "The host has a valid machine-id",
     why: "The kubelet reports /etc/machine-id in its Node, which lets the agent tell a clone from a reinstalled host. \

@@ -5,7 +5,7 @@ use crate::facts::cloud_init::CLOUD_USER_DATA;
 
 pub const CHECK: Check = Check {
     id: "identity.renaming",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryRun,
     title: "Nothing will rename the host at the next boot",
     why: "At boot, cloud-init sets the host name from its metadata, unless it is configured to preserve the name. \

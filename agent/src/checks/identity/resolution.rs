@@ -7,7 +7,7 @@ use crate::host::network::links::Links;
 
 pub const CHECK: Check = Check {
     id: "identity.resolution",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryRun,
     title: "The node's name resolves to this host's address, and localhost to loopback",
     why: "Programs on the host, including pods with `hostNetwork`, find their own address by looking up the host \

@@ -44,13 +44,13 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         Err(error) => {
             let is_denied = matches!(error, RequestError::Status(401 | 403, _));
             // Before the join, a refusal points to the token. Otherwise the likely cause is an expired certificate.
-            let caused_by_check = if is_denied && !expected.has_joined() {
+            let explained_by_check = if is_denied && !expected.has_joined() {
                 "join.token"
             } else {
                 "pki.validity"
             };
-            Err(FactError::caused_by_check(
-                caused_by_check,
+            Err(FactError::explained_by_check(
+                explained_by_check,
                 format!("cannot read the Node {name}: {error}"),
             ))
         }

@@ -15,7 +15,7 @@ use crate::kube::kubeadm::KUBELET_CLIENT_CERT;
 
 pub const CHECK: Check = Check {
     id: "join.leftovers",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryRun,
     title: "Nothing is left from an earlier cluster",
     why: "kubeadm refuses to join if the files of an earlier join exist. `kubeadm reset` leaves the CNI's interfaces, \

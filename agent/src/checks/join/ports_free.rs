@@ -9,7 +9,7 @@ use crate::host::network::sockets::Listener;
 
 pub const CHECK: Check = Check {
     id: "join.ports-free",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     // The check inspects every process, which the sandbox of the agent's service forbids.
     daemon_schedule: Schedule::Never,
     title: "The ports that this node needs are free, or held by the right program",

@@ -8,7 +8,7 @@ use crate::host::sysctl::to_proc_sys_path;
 
 pub const CHECK: Check = Check {
     id: "kernel.bridge-netfilter",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryRun,
     title: "Bridged traffic passes through netfilter, if the CNI needs that",
     why: "Flannel puts a node's pods on one bridge. Unless bridged packets pass through netfilter, a pod cannot use a \
@@ -41,7 +41,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         let advice = expected
             .advise_manual_fix_or_apply("Run `modprobe br_netfilter` and list the module in /etc/modules-load.d");
         let verdict = Verdict::fail("bridge netfilter is not loaded, but Flannel needs it", advice);
-        return Ok(verdict.caused_by_check("kernel.modules"));
+        return Ok(verdict.explained_by_check("kernel.modules"));
     }
 
     let problem = check_sysctls_are_on(facts, "bridge netfilter", &keys)?;

@@ -4,7 +4,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "kernel.cgroups",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryRun,
     title: "The kubelet supports the cgroup version, and has the controllers that it needs",
     why: "The kubelet does not start without the cpu, cpuset, memory and pids controllers. Raspberry Pi kernels boot \

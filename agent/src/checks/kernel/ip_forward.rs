@@ -9,7 +9,7 @@ use crate::host::sysctl::forwarding_keys;
 
 pub const CHECK: Check = Check {
     id: "kernel.ip-forward",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryRun,
     title: "The host forwards packets, now and after a reboot",
     why: "Without IP forwarding, pods reach nothing beyond their node, not even DNS. Forwarding often does not \

@@ -6,7 +6,7 @@ use crate::facts::kernel_modules::{KernelModule, ModuleState};
 
 pub const CHECK: Check = Check {
     id: "kernel.modules",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The required kernel modules are available, now and after a reboot",
     why: "The container runtime needs the module overlay, Flannel needs br_netfilter, and each kind of CNI tunnel, \

@@ -8,7 +8,7 @@ use crate::facts::swap::{Swap, SwapSource};
 
 pub const CHECK: Check = Check {
     id: "kernel.swap",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "Swap is off, now and after a reboot",
     why: "kubeadm only warns about swap, but the kubelet then refuses to start. After `swapoff -a` the join works, but \

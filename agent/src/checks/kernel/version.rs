@@ -4,7 +4,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "kernel.version",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryRun,
     title: "The kernel is new enough",
     why: "kubeadm 1.32 and 1.33 refuse a kernel older than 4.19, such as RHEL 8's. Later versions warn about one older \

@@ -8,7 +8,7 @@ use crate::host::network::links::{Links, Route};
 
 pub const CHECK: Check = Check {
     id: "network.default-route",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryRun,
     title: "There is a default route, or a route for the service subnet",
     why: "The kernel looks for a route before kube-proxy's rules translate a Service's address. Without a route, the \

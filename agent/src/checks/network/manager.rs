@@ -11,7 +11,7 @@ use crate::host::systemd::Unit;
 
 pub const CHECK: Check = Check {
     id: "network.manager",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The host's network manager leaves the CNI's interfaces and routes alone",
     why: "systemd-networkd takes over any interface that a .network file matches. When it restarts, it removes the \

@@ -12,7 +12,7 @@ use crate::facts::proxy::{ProxiedProgram, Proxy};
 
 pub const CHECK: Check = Check {
     id: "network.proxy",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "Wherever an HTTPS proxy is set, NO_PROXY covers the cluster's addresses",
     why: "A program that has HTTPS_PROXY set sends even the cluster's own traffic to the proxy, unless NO_PROXY \

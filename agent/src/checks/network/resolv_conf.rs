@@ -5,7 +5,7 @@ use crate::facts::dns::{NameServer, SYSTEMD_RESOLV_CONF};
 
 pub const CHECK: Check = Check {
     id: "network.resolv-conf",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryRun,
     title: "The kubelet's resolv.conf exists, and will not make CoreDNS loop",
     why: "The kubelet takes the pods' DNS servers from the file that its setting `resolvConf` names. It starts no pod \

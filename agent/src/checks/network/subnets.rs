@@ -8,7 +8,7 @@ use crate::host::network::cni_links::is_cni_link;
 
 pub const CHECK: Check = Check {
     id: "network.subnets",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryRun,
     title: "The pod and service subnets overlap nothing that the host uses",
     why: "The CNI and kube-proxy take over both subnets. Anything else that has an address in them, such as a name \

@@ -12,7 +12,7 @@ use crate::peer::protocol::BlockedTraffic;
 
 pub const CHECK: Check = Check {
     id: "peer.agents",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The other nodes' agents answer",
     why: "The `peer` checks test the network between nodes and look for cloned hosts, so they need `joinwright-agent` \
@@ -83,7 +83,7 @@ fn explain_failed_probe(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
             let advice = "Compare the clocks of both hosts, and deliver the latest bundles to them.";
             // This counts as the peer's problem, because the pki checks fail if this host's certificate is at fault.
             Verdict::fail(summary, advice)
-                .caused_by_check("pki")
+                .explained_by_check("pki")
                 .only_warn_in_bootstrap()
         }
         _ => {
@@ -114,7 +114,7 @@ fn explain_blocked_port(
             .find(|blocked| !blocked.is_inbound && certainly_blocks_port(blocked, port))
     {
         let summary = format!("the agent's port {port} on {name} is {}, on this host", blocked.rule);
-        return Verdict::fail(summary, advice).caused_by_check("firewall.outbound");
+        return Verdict::fail(summary, advice).explained_by_check("firewall.outbound");
     }
 
     let summary = format!("the agent's port {port} on {name} is {reachability}");

@@ -9,7 +9,7 @@ use crate::peer::probing::ProbeResult;
 
 pub const CHECK: Check = Check {
     id: "peer.clock",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "This host's clock agrees with those of the other nodes",
     why: "Certificates, tokens and leases depend on the hosts' clocks agreeing. This check asks the other nodes' \

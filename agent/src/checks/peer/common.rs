@@ -29,7 +29,7 @@ pub fn check_each_peer(
         let peer = &peer_probe.peer;
         let Ok(result) = &peer_probe.result else {
             problems.push(
-                FactError::caused_by_check("peer.agents", format!("{activity} needs {}'s agent", peer.name)).into(),
+                FactError::explained_by_check("peer.agents", format!("{activity} needs {}'s agent", peer.name)).into(),
             );
             continue;
         };

@@ -9,7 +9,7 @@ use crate::peer::probing::{PathResult, PathStatus, ProbeResult};
 
 pub const CHECK: Check = Check {
     id: "peer.mtu",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "Full-size packets pass between this node and the other nodes",
     why: "If small packets arrive but large ones are dropped silently, ping works while TLS handshakes and pod \

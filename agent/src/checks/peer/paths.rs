@@ -15,7 +15,7 @@ use crate::peer::protocol::{BlockedTraffic, Probe};
 
 pub const CHECK: Check = Check {
     id: "peer.paths",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "Test packets pass between this node and the other nodes, on each required port and in each direction",
     why: "A security group, a hypervisor or a switch can filter traffic where neither host can see it. So the agent \
@@ -157,7 +157,7 @@ impl BlockedPath<'_> {
             };
             return self
                 .blocked_on_host(&self.expected.name, rule)
-                .caused_by_check(firewall_check);
+                .explained_by_check(firewall_check);
         }
         if let Some(rule) = self.peer_rules.certainly_blocking_rule() {
             // This node can join without a worker that has not joined, so such a worker's rule only warns in bootstrap.

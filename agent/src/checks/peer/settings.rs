@@ -11,7 +11,7 @@ use crate::peer::probing::ProbeResult;
 
 pub const CHECK: Check = Check {
     id: "peer.settings",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The other nodes' bundles have the same cluster-wide settings as this node's",
     why: "`joinwright render` makes each node's files, its bundle, from the cluster file (the YAML file that \

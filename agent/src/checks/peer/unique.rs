@@ -13,7 +13,7 @@ use crate::peer::protocol::{CheckInReply, IdentityConflict, SharedIdentifier};
 
 pub const CHECK: Check = Check {
     id: "peer.unique",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "No other agent has this host's name, machine-id, product UUID, MAC or address",
     why: "Two hosts that are cloned from one image can share ids that must be unique, which breaks the pod network or \
@@ -89,7 +89,7 @@ fn conflict_problem(expected: &ExpectedState, conflict: &IdentityConflict) -> Ve
     match identifiers.as_slice() {
         // Some mainboards all ship with the same UUID, and Kubernetes runs on them.
         [SharedIdentifier::ProductUuid] => Verdict::warn(summary, advice),
-        [SharedIdentifier::HostName] => Verdict::fail(summary, advice).caused_by_check("identity.hostname"),
+        [SharedIdentifier::HostName] => Verdict::fail(summary, advice).explained_by_check("identity.hostname"),
         _ => Verdict::fail(summary, advice),
     }
 }
@@ -131,7 +131,7 @@ fn check_all_nodes_were_compared(expected: &ExpectedState, replies: &[&CheckInRe
     else {
         let reason =
             "comparing this host with every node needs the agent of a control plane that has its current bundle";
-        return Some(FactError::caused_by_check("peer.agents", reason).into());
+        return Some(FactError::explained_by_check("peer.agents", reason).into());
     };
     if unreported.count == 0 || expected.has_joined() {
         return None;
@@ -145,5 +145,5 @@ fn check_all_nodes_were_compared(expected: &ExpectedState, replies: &[&CheckInRe
         if is_list_truncated { ", ..." } else { "" }
     );
     let advice = "Start the agents of those nodes, or remove the nodes from the cluster file.";
-    Some(Verdict::problem(Status::Unknown, summary, advice).caused_by_check("peer.agents"))
+    Some(Verdict::problem(Status::Unknown, summary, advice).explained_by_check("peer.agents"))
 }

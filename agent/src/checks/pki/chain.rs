@@ -8,7 +8,7 @@ use crate::facts::pki::CertificateFile;
 
 pub const CHECK: Check = Check {
     id: "pki.chain",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "Each certificate is signed by its CA on this host",
     why: "Certificates that are left from an earlier cluster have the right names and dates, but the wrong signature. \
@@ -45,9 +45,9 @@ fn ca_is_unavailable(facts: &Facts, ca_path: &str) -> FactError {
         .certificates()
         .is_ok_and(|files| files.iter().any(|file| file.spec.path == ca_path));
     if exists {
-        FactError::caused_by_check("pki.validity", format!("{ca_path} is unusable"))
+        FactError::explained_by_check("pki.validity", format!("{ca_path} is unusable"))
     } else {
-        FactError::caused_by_check("drift.files", format!("{ca_path} is missing"))
+        FactError::explained_by_check("drift.files", format!("{ca_path} is missing"))
     }
 }
 

@@ -7,7 +7,7 @@ use crate::facts::pki::{CertificateFile, FilePermissions};
 
 pub const CHECK: Check = Check {
     id: "pki.modes",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "Each key can be read by the user that needs it, and by nobody else",
     why: "Anyone who can read the key of a CA or of an etcd client controls the cluster. etcd runs as its own user, \

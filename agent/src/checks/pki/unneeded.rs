@@ -7,7 +7,7 @@ use crate::facts::unneeded_keys::RemovalSafety;
 
 pub const CHECK: Check = Check {
     id: "pki.unneeded",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The host has no key that its roles do not need",
     why: "Anyone who breaks into a worker that has a CA's key, or a key for etcd, controls the cluster. Such keys are \

@@ -9,7 +9,7 @@ use crate::facts::pki::CertificateFile;
 
 pub const CHECK: Check = Check {
     id: "pki.validity",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "Every certificate is readable, is already valid, and has not expired",
     why: "kubeadm's certificates last a year, and a cluster that is not upgraded in that time stops working when they \
@@ -81,7 +81,7 @@ fn check_dates(
             );
             let mut verdict = Verdict::fail("certificates are not valid yet", advice).with_evidence(evidence);
             if is_clock_behind {
-                verdict = verdict.caused_by_check("host.clock");
+                verdict = verdict.explained_by_check("host.clock");
             }
             Some(verdict)
         }

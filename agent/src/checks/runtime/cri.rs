@@ -7,7 +7,7 @@ use crate::host::cri::{CriReply, RuntimeInfo};
 
 pub const CHECK: Check = Check {
     id: "runtime.cri",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "One container runtime answers CRI requests, now and after a reboot",
     why: "The kubelet starts nothing without a container runtime. Docker's containerd package comes with the CRI \

@@ -5,7 +5,7 @@ use crate::facts::images::image_base_name;
 
 pub const CHECK: Check = Check {
     id: "runtime.images",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The images that this node needs are present, or will come from the configured repository",
     why: "kubeadm looks for images by their full names. If you have pulled the images by hand from a mirror, kubeadm \

@@ -5,7 +5,7 @@ use crate::host::systemd::{Unit, flag_value};
 
 pub const CHECK: Check = Check {
     id: "runtime.kubernetes",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "kubeadm and the kubelet are installed, and the kubelet starts at boot",
     why: "kubeadm starts the kubelet but does not enable it, so the node goes down at its first reboot. Without \

@@ -8,7 +8,7 @@ use crate::host::cri::RuntimeInfo;
 
 pub const CHECK: Check = Check {
     id: "runtime.pause-image",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The container runtime's pause image is the one that kubeadm pulls",
     why: "The runtime chooses the pause image itself, and ignores kubeadm's image repository. On a host that reaches \

@@ -6,7 +6,7 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "runtime.version-skew",
-    must_pass_in_bootstrap: Gate::AFTER_HOST_SETUP_AND_LATER,
+    must_pass_in_bootstrap: Gate::FROM_HOST_SETUP_ONWARDS,
     daemon_schedule: Schedule::EveryTenthRun,
     title: "kubeadm and the kubelet are within the allowed version skew of the cluster",
     why: "A node must join with the minor version of kubeadm that last created or upgraded the cluster. The kubelet \
@@ -23,7 +23,8 @@ pub const CHECK: Check = Check {
 const MAX_KUBELET_LAG: u32 = 3;
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
-    let not_installed = || FactError::caused_by_check("runtime.kubernetes", "kubeadm or the kubelet is not installed");
+    let not_installed =
+        || FactError::explained_by_check("runtime.kubernetes", "kubeadm or the kubelet is not installed");
     let kubelet = facts.kubelet_version()?.ok_or_else(not_installed)?;
     // kubeadm's version matters only for the join.
     let kubeadm = if facts.expected.has_joined() {
@@ -75,7 +76,7 @@ fn find_cluster_version(facts: &Facts, kubeadm: Option<Version>) -> FactResult<(
     }
     match kubeadm {
         Some(version) => Ok((version, "kubeadm")),
-        None => Err(FactError::caused_by_check(
+        None => Err(FactError::explained_by_check(
             "cluster.api",
             "the API server does not report its version",
         )),

@@ -34,6 +34,7 @@ pub struct RemovalPlan {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum MemberState {
+    /// It answers, or there is other evidence that it runs, such as raft messages that a voter receives from it.
     Alive,
     /// It does not answer, but may come back.
     LooksGone,

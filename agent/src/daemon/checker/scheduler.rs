@@ -162,7 +162,7 @@ impl Scheduler {
         for (id, verdict) in new_verdicts {
             if verdict.status > self.last_status(id) {
                 ids.push(*id);
-                ids.extend(verdict.caused_by_check);
+                ids.extend(verdict.explained_by_check);
             }
         }
         ids

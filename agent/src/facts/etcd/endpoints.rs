@@ -65,7 +65,7 @@ impl From<ClusterStatusError> for FactError {
             ClusterStatusError::DifferentClusters(_) => "etcd.cluster-id",
             ClusterStatusError::NoReply | ClusterStatusError::NoMemberList => "etcd.reachable",
         };
-        Self::caused_by_check(reporting_check, error)
+        Self::explained_by_check(reporting_check, error)
     }
 }
 

@@ -22,9 +22,9 @@ impl Facts {
         let mut traffic = traffic.clone();
         let has_iptables_tables = ruleset.tables.iter().any(|table| table.backend != Backend::Nftables);
         if traffic.allow_rule_template.direction == Direction::Forward && has_iptables_tables {
-            let cni_backend = self.backend_with_unseen_cni_rules(ruleset)?;
+            let cni_backend = self.iptables_backend_of_cni(ruleset)?;
             for flow in &mut traffic.flows {
-                flow.backend_with_unseen_cni_rules = cni_backend;
+                flow.iptables_backend_of_cni = cni_backend;
             }
         }
         traffic.blocking_rules(ruleset).map_err(FactError::new)
@@ -32,7 +32,7 @@ impl Facts {
 
     /// Returns the iptables backend to which the CNI adds its rules for accepting forwarded packets. Returns `None` if
     /// there is no CNI, or if `ruleset` already contains those rules.
-    fn backend_with_unseen_cni_rules(&self, ruleset: &Ruleset) -> FactResult<Option<Backend>> {
+    fn iptables_backend_of_cni(&self, ruleset: &Ruleset) -> FactResult<Option<Backend>> {
         let cni = self.expected.cni.map_or(CniName::None, |cni| cni.name);
         let is_live = ruleset.tables.iter().all(|table| table.origin == TableOrigin::Kernel);
         // Calico's rules always count as unseen, because its accept rule depends on packet marks that are set in chains

@@ -122,7 +122,7 @@ impl<'a> Evaluation<'a> {
         // The CNI adds its own accept rules to this chain, so the chain's policy will not drop the pods' traffic.
         let cni_will_accept = chain.base.hook == Hook::Forward
             && table.name == "filter"
-            && self.flow.backend_with_unseen_cni_rules == Some(table.backend);
+            && self.flow.iptables_backend_of_cni == Some(table.backend);
         let policy_drops = chain.base.policy_drops && !cni_will_accept && self.mode == EvaluationMode::LikeKernel;
 
         // Untracked packets skip NAT chains.

@@ -64,7 +64,7 @@ pub struct Flow {
     pub is_after_dnat: bool,
     /// The iptables backend in which the CNI adds accept rules that the ruleset does not show. The policy of that
     /// backend's FORWARD chain is ignored.
-    pub backend_with_unseen_cni_rules: Option<Backend>,
+    pub iptables_backend_of_cni: Option<Backend>,
     /// Tables and chains whose names start with one of these are skipped.
     pub ignored_chain_prefixes: &'static [&'static str],
 }

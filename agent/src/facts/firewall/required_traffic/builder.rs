@@ -89,10 +89,11 @@ impl FlowEnd {
     }
 }
 
-/// Collects required traffic. The flows follow from this host's addresses and routes.
+/// Builds the list of traffic that the firewall must allow, from this host's addresses and routes.
 pub struct FlowBuilder<'a> {
     pub(super) expected: &'a ExpectedState,
     pub(super) links: &'a Links,
+    /// The cluster's settings, such as its CNI, that decide which ports are needed.
     pub(super) layout: PortLayout,
     /// The traffic that has been added so far.
     pub(super) required: Vec<RequiredTraffic>,
@@ -116,7 +117,7 @@ impl<'a> FlowBuilder<'a> {
     /// Adds the traffic between this host and `remote`. `port` is on this host, unless `direction` is `Out`.
     ///
     /// Without a bundle, an empty `remote` means that the other hosts are not known, so the traffic is added for any
-    /// address. Otherwise, nothing is added if `remote` has no other host of this family.
+    /// address. In every other case, nothing is added unless `remote` has another host of this IP family.
     pub(super) fn add_port(
         &mut self,
         direction: Direction,
@@ -226,15 +227,15 @@ impl<'a> FlowBuilder<'a> {
             server_interface: servers.interface,
             bridges: host_bridges.cloned().collect(),
             is_after_dnat: false,
-            backend_with_unseen_cni_rules: None,
+            iptables_backend_of_cni: None,
             ignored_chain_prefixes,
         }
     }
 
     /// Returns the hosts of `group`. Without a bundle they are not known, and the result is empty.
     ///
-    /// Control planes and etcd members are given by their single addresses. A group that includes the workers is given
-    /// by the node subnets.
+    /// The result has single addresses for control planes and etcd members, and the node subnets for a group that
+    /// includes the workers.
     pub(super) fn hosts_in(&self, group: HostGroup) -> RemoteHosts {
         let Some(plan) = self.expected.plan_from_bundle() else {
             return RemoteHosts::default();

@@ -30,7 +30,7 @@ pub fn list_required_traffic(facts: &Facts) -> FactResult<Vec<RequiredTraffic>> 
             .find(|address| links.find_address(**address).is_none())
     {
         let reason = format!("this host does not have the address {missing}");
-        return Err(FactError::caused_by_check("identity.address", reason));
+        return Err(FactError::explained_by_check("identity.address", reason));
     }
 
     let api_addresses = api_endpoint_addresses(facts);
