@@ -51,7 +51,13 @@ impl Bundle {
 
     fn from_archive(path: &Path) -> Result<Self> {
         let entries = archive::unpack(&files::read(path)?)?;
-        let manifest_paths: Vec<_> = entries.keys().filter(|path| path.ends_with(MANIFEST_FILE)).collect();
+        let mut manifest_paths: Vec<_> = entries.keys().filter(|path| path.ends_with(MANIFEST_FILE)).collect();
+        // One of the user's own files may have that name too.
+        let files_folders: Vec<_> = manifest_paths
+            .iter()
+            .map(|path| path.with_file_name(FILES_DIR))
+            .collect();
+        manifest_paths.retain(|path| !files_folders.iter().any(|folder| path.starts_with(folder)));
         ensure!(
             manifest_paths.len() < 2,
             "it contains the bundles of several nodes. Give each host only its own bundle"

@@ -15,7 +15,7 @@
 //! | The actual and the expected state | `facts` |
 //! | The other nodes' agents | `peer` |
 //! | The agent's own records | `state` |
-//! | The systems that make up a cluster | `etcd`, `firewall`, `kube` |
+//! | The systems that make up a cluster | `etcd`, `firewall`, `keepalived`, `kube` |
 //! | Their logs | `logs` |
 //! | Basics | `bundle`, `retry`, `host` |
 //!
@@ -45,6 +45,8 @@ mod facts;
 mod firewall;
 /// The operating system: files, programs, systemd, the network and the container runtime.
 mod host;
+/// keepalived's files, with which the control planes hold the virtual address.
+mod keepalived;
 /// The Kubernetes API, kubeconfigs, and kubeadm's files.
 mod kube;
 /// Finds in a component's own log why it failed.

@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
-use x509_parser::prelude::{GeneralName, ParsedExtension, X509Certificate, parse_x509_certificate};
+use x509_parser::prelude::{
+    AttributeTypeAndValue, FromDer, GeneralName, ParsedExtension, X509Certificate, X509CertificationRequest,
+    parse_x509_certificate,
+};
 
 use crate::sha256::sha256_hex;
 
@@ -135,6 +138,54 @@ impl Certificate {
             }
         }
         true
+    }
+}
+
+/// What a certificate signing request asks for.
+#[derive(Debug, Clone)]
+pub struct SigningRequest {
+    pub common_names: Vec<String>,
+    pub organizations: Vec<String>,
+    pub alt_names: BTreeSet<AltName>,
+}
+
+impl SigningRequest {
+    /// Parses a request in PEM. It fails unless every name in it can be read, so that none goes unseen.
+    pub fn from_pem(text: &[u8]) -> Result<Self> {
+        let blocks = pem::parse_many(text).map_err(|_| anyhow!("it is not valid PEM"))?;
+        let [block] = &blocks[..] else {
+            bail!("it is not one PEM block");
+        };
+        let (_, request) =
+            X509CertificationRequest::from_der(block.contents()).map_err(|_| anyhow!("it is damaged"))?;
+        let info = &request.certification_request_info;
+        ensure!(
+            info.attributes().len() <= 1,
+            "it has attributes other than its extensions"
+        );
+
+        let mut alt_names = BTreeSet::new();
+        for extension in request.requested_extensions().into_iter().flatten() {
+            match extension {
+                ParsedExtension::SubjectAlternativeName(names) => {
+                    for name in &names.general_names {
+                        alt_names.insert(to_alt_name(name).context("it has a name of an unexpected type")?);
+                    }
+                }
+                ParsedExtension::KeyUsage(_) | ParsedExtension::ExtendedKeyUsage(_) => {}
+                _ => bail!("it has an unexpected extension"),
+            }
+        }
+        let to_text = |attribute: &AttributeTypeAndValue<'_>| attribute.as_str().map(str::to_owned);
+        Ok(Self {
+            common_names: info.subject.iter_common_name().map(to_text).collect::<Result<_, _>>()?,
+            organizations: info
+                .subject
+                .iter_organization()
+                .map(to_text)
+                .collect::<Result<_, _>>()?,
+            alt_names,
+        })
     }
 }
 

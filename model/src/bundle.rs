@@ -103,13 +103,17 @@ string_enum! {
         Key = "key",
         /// The bootstrap token.
         Token = "token",
+        /// An item of the cluster file's `files` that everyone may read, or a manifest without a Secret.
+        Custom = "custom",
+        /// An item of `files` with a private mode, or a manifest with a Secret.
+        CustomSecret = "custom-secret",
     }
 }
 
 impl FileKind {
-    /// Whether the content comes from the cluster's stored keys, certificates and tokens, rather than from settings.
+    /// Whether the content is a key, a certificate, a token or a secret of the user's, rather than settings.
     pub fn is_credential(self) -> bool {
-        !matches!(self, Self::Config | Self::Block)
+        !matches!(self, Self::Config | Self::Block | Self::Custom)
     }
 }
 
@@ -126,6 +130,11 @@ impl FileMode {
     pub const PUBLIC_FOLDER: Self = Self(0o755);
     /// A folder that only its owner may enter.
     pub const PRIVATE_FOLDER: Self = Self(0o700);
+
+    /// Whether some users may not read the file.
+    pub fn is_private(self) -> bool {
+        self.0 & 0o004 == 0
+    }
 }
 
 impl FromStr for FileMode {

@@ -1,4 +1,4 @@
-//! The CNI plugin that the user will install, and how it carries pod traffic between nodes.
+//! The CNI plugin, and how it carries pod traffic between nodes.
 
 use serde::{Deserialize, Serialize};
 

@@ -124,6 +124,11 @@ string_enum! {
 pub struct Roles(BTreeSet<Role>);
 
 impl Roles {
+    /// Whether the host has one of the roles in `filter`. An empty filter matches every host.
+    pub fn matches_filter(&self, filter: &[Role]) -> bool {
+        filter.is_empty() || filter.iter().any(|role| self.has(*role))
+    }
+
     /// Whether the node has this role.
     pub fn has(&self, role: Role) -> bool {
         self.0.contains(&role)

@@ -58,6 +58,18 @@ pub const KUBERNETES_PKI: &str = "/etc/kubernetes/pki";
 /// The kubeconfig that kubeadm writes for the kubelet.
 pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 
+/// The folder of the Kubernetes manifests that `bootstrap` applies from a control plane.
+pub const ADDONS: &str = "/etc/joinwright/addons";
+
+// keepalived. The agent writes these files itself, because only it knows the name of the host's interface.
+
+pub const KEEPALIVED_CONF: &str = "/etc/keepalived/keepalived.conf";
+/// The script with which keepalived asks the local API server whether it is ready. Under SELinux, only a script in this
+/// folder may connect to any port.
+pub const KEEPALIVED_SCRIPT: &str = "/usr/libexec/keepalived/joinwright-api-is-ready";
+/// The systemd drop-in that restarts keepalived after a crash.
+pub const KEEPALIVED_DROP_IN: &str = "/etc/systemd/system/keepalived.service.d/joinwright.conf";
+
 // containerd and the CNI.
 
 /// The proxy variables for containerd and the package manager. The file may contain a password.

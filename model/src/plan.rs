@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::cni::Cni;
 use crate::immutable;
 use crate::labels::{LabelKey, LabelValue, Taint};
-use crate::names::{ClusterName, EtcdMode, NodeName, Roles};
-use crate::net::{Endpoint, EtcdUrl, PerFamily};
+use crate::names::{ClusterName, EtcdMode, NodeName, Role, Roles};
+use crate::net::{Endpoint, EtcdUrl, HasFamily, PerFamily};
 use crate::packages::Packages;
 use crate::paths::HostPath;
 use crate::ports::{self, FirewallMode, PortLayout, Traffic};
@@ -49,6 +49,9 @@ pub struct Plan {
     /// Where to install packages from. If it is `None`, the agent does not change the host's packages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub packages: Option<Packages>,
+    /// The Kubernetes manifests to apply, in order. Only control planes get this list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addons: Vec<Addon>,
     /// Digests of the cluster-wide settings that affect this node's files but have no field in this struct.
     #[serde(default)]
     pub digests: BTreeMap<String, String>,
@@ -65,6 +68,17 @@ pub struct ClusterNode {
     pub roles: Roles,
 }
 
+/// A file of Kubernetes objects in a control plane's bundle, from `network.cni` or `addons`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Addon {
+    /// Its name in messages: the path or URL in the cluster file, without a query.
+    pub name: String,
+    pub path: HostPath,
+    /// Whether it is part of the CNI plugin.
+    pub is_cni: bool,
+}
+
 /// The Kubernetes settings that concern one node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -72,6 +86,9 @@ pub struct Kubernetes {
     pub version: Version,
     /// kubeadm's `controlPlaneEndpoint`.
     pub endpoint: Endpoint,
+    /// The address that keepalived moves between the control planes.
+    #[serde(default, rename = "virtualIP", skip_serializing_if = "Option::is_none")]
+    pub virtual_ip: Option<IpAddr>,
     /// The control plane that runs `kubeadm init`. It may have left the cluster since.
     pub founder: Option<NodeName>,
     pub image_repository: String,
@@ -86,6 +103,12 @@ pub struct Kubernetes {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub ignore_preflight_errors: BTreeSet<String>,
     pub kubelet: Kubelet,
+    /// The cluster file's `kubeletExtraArgs` for this node, by flag name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub kubelet_extra_args: BTreeMap<String, String>,
+    /// Whether the control planes' agents approve the kubelets' requests for serving certificates.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub approves_serving_certificates: bool,
     /// The config file for `kubeadm init`. Only the founder has one.
     pub init_config: Option<HostPath>,
     /// The config file for `kubeadm join`. Every node that runs a kubelet has one.
@@ -138,7 +161,13 @@ pub struct Network {
     pub pod_subnets: PerFamily<IpNet>,
     pub service_subnets: PerFamily<IpNet>,
     pub node_subnets: Vec<IpNet>,
+    /// Who may reach the API servers and the agents, beside the nodes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub admin_subnets: Vec<IpNet>,
     pub cni: Cni,
+    /// Whether the control planes' bundles have the plugin's manifests. If not, the user installs it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub installs_cni: bool,
 }
 
 /// The etcd settings that concern one node.
@@ -255,6 +284,20 @@ impl Plan {
         self.kubernetes.init_config.is_some()
     }
 
+    /// Returns the virtual address, if this node is one of the control planes that may hold it.
+    pub fn own_virtual_ip(&self) -> Option<IpAddr> {
+        let is_control_plane = self.node.roles.has(Role::ControlPlane);
+        self.kubernetes.virtual_ip.filter(|_| is_control_plane)
+    }
+
+    /// Returns the control planes, sorted by name. They include this node, if it is one.
+    pub fn control_planes(&self) -> Vec<&ClusterNode> {
+        let nodes = self.peers.iter().chain([&self.node]);
+        let mut control_planes: Vec<_> = nodes.filter(|node| node.roles.has(Role::ControlPlane)).collect();
+        control_planes.sort_by_key(|node| &node.name);
+        control_planes
+    }
+
     /// Returns the node with this name, which may be a peer or this node.
     pub fn find_node(&self, name: &str) -> Option<&ClusterNode> {
         match self.peers.binary_search_by(|peer| peer.name.as_str().cmp(name)) {
@@ -293,6 +336,7 @@ impl Plan {
             &self.network,
             self.kubernetes.kube_proxy,
             self.agent.port,
+            self.kubernetes.virtual_ip,
         )
     }
 
@@ -335,6 +379,10 @@ impl Plan {
             set(immutable::KUBERNETES_VERSION, self.kubernetes.version.to_string());
             set(immutable::CGROUP_DRIVER, self.kubernetes.kubelet.cgroup_driver.clone());
         }
+        if self.node.roles.has(Role::ControlPlane) {
+            let address = self.kubernetes.virtual_ip.map(|address| address.to_string());
+            set(immutable::VIRTUAL_IP, address.unwrap_or(immutable::UNSET.to_owned()));
+        }
         if let Some(data_dir) = &self.etcd.data_dir {
             set(self.etcd_data_dir_setting_key(), data_dir.to_string());
         }
@@ -359,13 +407,21 @@ impl Plan {
 
 impl PortLayout {
     /// Collects the settings that decide which ports a cluster uses.
-    pub fn new(etcd_mode: EtcdMode, network: &Network, kube_proxy: bool, agent_port: u16) -> Self {
+    pub fn new(
+        etcd_mode: EtcdMode,
+        network: &Network,
+        kube_proxy: bool,
+        agent_port: u16,
+        virtual_ip: Option<IpAddr>,
+    ) -> Self {
         Self {
             etcd_mode,
             cni: network.cni,
             families: network.pod_subnets.families(),
             kube_proxy,
             agent_port: Some(agent_port),
+            installs_cni: network.installs_cni,
+            virtual_ip_family: virtual_ip.map(|address| address.family()),
         }
     }
 }

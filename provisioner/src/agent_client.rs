@@ -1,4 +1,4 @@
-//! Fetches the reports of the nodes' agents over mutual TLS, for `joinwright status`.
+//! Fetches the reports of the nodes' agents over mutual TLS, for `joinwright status` and `joinwright verify`.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -40,7 +40,7 @@ pub enum FreshReportFailure {
 }
 
 /// Requests every node's report. Returns each node's reply, or why there is none, in the order of `nodes`.
-pub fn fetch_reports(
+pub async fn fetch_reports(
     nodes: &[ClusterNode],
     port: u16,
     agent_ca: &CertificateAuthority,
@@ -61,8 +61,7 @@ pub fn fetch_reports(
         .map(fetch)
         .buffer_unordered(concurrency);
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let mut replies: Vec<(usize, _)> = runtime.block_on(requests.collect());
+    let mut replies: Vec<(usize, _)> = requests.collect().await;
     replies.sort_by_key(|(index, _)| *index);
     Ok(replies.into_iter().map(|(_, reply)| reply).collect())
 }

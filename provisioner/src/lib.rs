@@ -11,31 +11,39 @@
 //! | Layer | Modules |
 //! |---|---|
 //! | Commands | `cli` |
-//! | Work that the commands do | `output`, `import`, `agent_client` |
+//! | Work that the commands do | `output`, `import`, `admin_access`, `agent_client`, `verify` |
 //! | Each node's files | `render` |
 //! | Each node's settings | `plan` |
-//! | `cluster.lock` and the secrets | `state` |
+//! | The user's files and manifests | `inputs` |
+//! | `cluster.lock`, the secrets and the downloads | `state` |
 //! | The validated cluster file | `config` |
 //! | YAML | `yaml` |
-//! | Helpers | `limits`, `node_list`, `progress` |
+//! | Helpers | `limits`, `node_list`, `progress`, `runtime` |
 //!
 //! To follow a render from start to end, begin in `cli/render.rs`.
 
 /// The command line, with one module for each command.
 mod cli;
 
-/// Fetches the reports of the nodes' agents, for `joinwright status`.
+/// The administrator's kubeconfig, and whether the firewalls let this machine in.
+mod admin_access;
+/// Fetches the reports of the nodes' agents.
 mod agent_client;
 /// Drafts a cluster file from existing inventories, configs and hosts' files.
 mod import;
 /// Compares the rendered bundles with the output folder, and writes what differs.
 mod output;
+/// Proves with pods that the cluster works.
+mod verify;
 
 /// Renders the files of each node's bundle.
 mod render;
 
 /// Works out each node's settings, which its bundle holds in node.json.
 mod plan;
+
+/// Reads the files and the Kubernetes manifests that the cluster file names, and configures the CNI plugin's.
+mod inputs;
 
 /// Reads and updates `cluster.lock` and the secrets.
 mod state;
@@ -52,6 +60,8 @@ mod limits;
 mod node_list;
 /// Shows a progress bar during slow steps.
 mod progress;
+/// Runs async code.
+mod runtime;
 
 pub use cli::main;
 

@@ -12,11 +12,21 @@ pub const MAX_CONTROL_PLANES_OR_ETCD_NODES: usize = 32;
 /// The maximum number of nodes in a cluster file that does not set `network.nodeSubnets`.
 pub const MAX_NODES_WITHOUT_SUBNETS: usize = 100;
 
-/// The maximum number of subnets in `network.nodeSubnets`.
+/// The maximum number of subnets in `network.nodeSubnets`, and in `network.adminSubnets`.
 pub const MAX_NODE_SUBNETS: usize = 256;
 
 /// The maximum size of `firewall.extraPorts`, where a port counts once for each address or subnet in its `from`.
 pub const MAX_EXTRA_PORTS: usize = 256;
+
+/// The maximum number of items in `files`, and of manifests.
+pub const MAX_FILES_OR_MANIFESTS: usize = 256;
+
+/// The maximum size of `files` and the manifests together. A bundle with all of them must still fit into an archive
+/// that the agent reads.
+pub const MAX_FILE_AND_MANIFEST_BYTES: usize = 14 << 20;
+
+/// The maximum depth of nested lists and maps in a Kubernetes manifest. The schemas of CRDs are deep.
+pub const MAX_MANIFEST_NESTING_DEPTH: usize = 100;
 
 /// The maximum depth of nested YAML lists and maps. `import` also applies it to folders and inventory groups.
 pub const MAX_NESTING_DEPTH: usize = 32;

@@ -16,6 +16,7 @@ use joinwright_model::ports::{self, HostGroup};
 use serde_yaml::Value as Yaml;
 
 use crate::config::{self, Cluster, Node, TlsFile, find_extra_arg, merge_settings};
+use crate::inputs;
 use crate::state::lock::LockFile;
 
 /// The number of hex digits in the digest of a setting. A setting may contain a password, and a longer digest could be
@@ -33,6 +34,7 @@ pub struct Planner<'a> {
     /// Indexes into `cluster.nodes` of the nodes that are only workers.
     worker_only_indexes: Vec<usize>,
     etcd_members: Vec<EtcdMember>,
+    any_kubelet_requests_serving_certificate: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -52,6 +54,9 @@ impl<'a> Planner<'a> {
             control_plane_and_etcd_indexes,
             worker_only_indexes,
             etcd_members,
+            any_kubelet_requests_serving_certificate: nodes
+                .iter()
+                .any(|node| requests_serving_certificate(cluster, node)),
         }
     }
 
@@ -86,6 +91,11 @@ impl<'a> Planner<'a> {
             firewall: cluster.firewall.for_roles(roles),
             agent: cluster.agent.clone(),
             packages: cluster.packages.clone(),
+            addons: if roles.has(Role::ControlPlane) {
+                inputs::list_addons(cluster)?
+            } else {
+                Vec::new()
+            },
             digests: setting_digests(cluster, node)?,
             immutable: immutable_settings(cluster, node),
         })
@@ -109,6 +119,7 @@ impl<'a> Planner<'a> {
         Ok(Kubernetes {
             version: cluster.version,
             endpoint: cluster.endpoint.clone(),
+            virtual_ip: cluster.virtual_ip,
             founder: self.lock.founder.clone(),
             image_repository: cluster.image_repository.clone(),
             ca_hash: self.ca_hash.clone(),
@@ -116,6 +127,12 @@ impl<'a> Planner<'a> {
             kube_proxy_mode: cluster.kubeadm.kube_proxy_mode(),
             ignore_preflight_errors: cluster.kubeadm.ignore_preflight_errors.clone(),
             kubelet: serde_yaml::from_value(kubelet_settings(cluster, node))?,
+            kubelet_extra_args: node.kubelet_extra_args.clone(),
+            approves_serving_certificates: if roles.has(Role::ControlPlane) {
+                self.any_kubelet_requests_serving_certificate
+            } else {
+                requests_serving_certificate(cluster, node)
+            },
             init_config,
             join_config,
         })
@@ -316,6 +333,13 @@ fn kubelet_settings(cluster: &Cluster, node: &Node) -> Yaml {
     let mut settings = cluster.kubeadm.kubelet.clone().into();
     merge_settings(&mut settings, &node.kubelet_patch.clone().into());
     settings
+}
+
+/// Whether the node's kubelet asks the cluster for its serving certificate.
+fn requests_serving_certificate(cluster: &Cluster, node: &Node) -> bool {
+    const KEY: &str = "serverTLSBootstrap";
+    let setting = node.kubelet_patch.get(KEY).or(cluster.kubeadm.kubelet.get(KEY));
+    node.identity.roles.runs_kubelet() && setting.is_some_and(|value| *value == true)
 }
 
 /// Returns the node's immutable settings, which cannot be changed once the node has joined.

@@ -53,7 +53,7 @@ make_repository() {
   mkdir -p "$staging" "$REPOSITORY"/{deb,rpm}
   # Debian's own packages.
   download trixie "$BARE/var/lib/dpkg/status" install --download-only --no-install-recommends \
-    containerd iptables nftables
+    containerd iptables nftables keepalived firewalld
   cp "$CACHE"/apt/*.deb "$CACHE"/etcd-packages/*.deb "$REPOSITORY/deb/"
   rm -rf "$CACHE/apt"
   # apt writes an epoch's colon as %3a in a file name. Remove the %, which is special in a URL.

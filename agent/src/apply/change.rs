@@ -66,8 +66,26 @@ pub enum Change {
     },
     /// Restarts containerd, and the kubelet if it has joined.
     RestartContainerd,
-    /// Starts or stops the timer for etcd's snapshots.
-    SnapshotTimer { on: bool },
+    /// Starts, reloads or stops a systemd unit.
+    Unit { name: &'static str, action: UnitAction },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum UnitAction {
+    Start,
+    Reload,
+    Stop,
+}
+
+impl UnitAction {
+    /// The command of `systemctl`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Start => "start",
+            Self::Reload => "reload",
+            Self::Stop => "stop",
+        }
+    }
 }
 
 /// When a change is made. The stages run in the order of this list.
@@ -76,7 +94,7 @@ pub enum Change {
 /// values from the files.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum ChangeStage {
-    /// Adds the etcd user, and stops the snapshot timer.
+    /// Adds the etcd user, and stops units.
     BeforeFiles,
     Folders,
     Files,
@@ -86,7 +104,7 @@ pub(super) enum ChangeStage {
     Modules,
     /// Sets sysctls, the host name and swap, and adds firewall rules.
     LiveValues,
-    /// Removes firewall rules, restarts containerd, and starts the snapshot timer.
+    /// Removes firewall rules, restarts containerd, and starts or reloads units.
     AfterLiveValues,
     /// Updates the record of joinwright's firewall rules.
     RecordFirewallRules,
@@ -98,7 +116,11 @@ impl Change {
     /// Returns when this change is made, relative to the others.
     pub(super) fn stage(&self) -> ChangeStage {
         match self {
-            Self::AddEtcdUser | Self::SnapshotTimer { on: false } => ChangeStage::BeforeFiles,
+            Self::AddEtcdUser
+            | Self::Unit {
+                action: UnitAction::Stop,
+                ..
+            } => ChangeStage::BeforeFiles,
             Self::Folder { .. } => ChangeStage::Folders,
             Self::File { path, new, .. } if path == INSTALLED_MANIFEST && matches!(new, FileState::File { .. }) => {
                 ChangeStage::RecordBundle
@@ -111,7 +133,7 @@ impl Change {
             Self::Sysctl { .. } | Self::HostName { .. } | Self::Swap { .. } | Self::Firewall { removes: false, .. } => {
                 ChangeStage::LiveValues
             }
-            Self::Firewall { removes: true, .. } | Self::RestartContainerd | Self::SnapshotTimer { on: true } => {
+            Self::Firewall { removes: true, .. } | Self::RestartContainerd | Self::Unit { .. } => {
                 ChangeStage::AfterLiveValues
             }
         }
@@ -166,8 +188,7 @@ impl fmt::Display for Change {
                 write!(formatter, "in {location}, {actions}")
             }
             Self::RestartContainerd => write!(formatter, "restart containerd, and the kubelet if it has joined"),
-            Self::SnapshotTimer { on: true } => write!(formatter, "start {SNAPSHOT_TIMER_UNIT}"),
-            Self::SnapshotTimer { on: false } => write!(formatter, "stop {SNAPSHOT_TIMER_UNIT}"),
+            Self::Unit { name, action } => write!(formatter, "{} {name}", action.as_str()),
         }
     }
 }

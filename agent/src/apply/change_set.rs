@@ -65,6 +65,14 @@ impl ChangeSet {
         Ok(())
     }
 
+    /// Returns the new state of the file at `path`, if a change to it is planned.
+    pub(super) fn planned_state(&self, path: &str) -> Option<&FileState> {
+        self.changes.iter().find_map(|change| match change {
+            Change::File { path: changed, new, .. } if changed == path => Some(new),
+            _ => None,
+        })
+    }
+
     /// Adds the reloads that are needed, and sorts the changes into the order in which they are made.
     ///
     /// `is_resumed` means that an earlier run was interrupted. That run may have missed its reload, so one is always

@@ -7,7 +7,7 @@ use joinwright_common::files::{none_if_missing, parent_folder, read_if_present};
 use joinwright_model::bundle::{FileKind, FileMode, ManifestEntry, Owner};
 use joinwright_model::hosts::{find_block, replace_or_append_block};
 use joinwright_model::names::Role;
-use joinwright_model::paths::{CALICO_CNI, ETCD_CONF, ETCD_PKI, ETCD_UNIT, KUBEADM_PATCHES};
+use joinwright_model::paths::{ADDONS, CALICO_CNI, ETCD_CONF, ETCD_PKI, ETCD_UNIT, KUBEADM_PATCHES};
 
 use super::change::Change;
 use super::change_set::ChangeSet;
@@ -38,7 +38,7 @@ pub fn plan(
         change_set.plan_missing_folders(Path::new(KUBEADM_PATCHES));
     }
 
-    let replaced_ca_files = plan_bundle_files(bundle, join_state, change_set)?;
+    let replaced_ca_files = plan_bundle_files(bundle, installed, join_state, change_set)?;
     if let Some(installed) = installed {
         let keep_files_in_use = join_state.has_joined() && !options.force;
         obsolete_files::plan_removing_obsolete_files(bundle, installed, keep_files_in_use, change_set)?;
@@ -46,6 +46,9 @@ pub fn plan(
     if join_state.holds_etcd_data && change_set.changes.iter().any(needs_etcd_restart) {
         let note = "etcd keeps its old settings until it restarts. Restart one member at a time.";
         change_set.notes.push(note.to_owned());
+    }
+    if join_state.has_joined() {
+        note_changed_user_files(change_set);
     }
     change_set.plan_file(
         INSTALLED_MANIFEST,
@@ -102,6 +105,7 @@ fn plan_etcd_user_and_data_dir(bundle: &Bundle, change_set: &mut ChangeSet) -> R
 /// Plans each file of the bundle. If the host has joined, returns the paths of the CA files that would get another key.
 fn plan_bundle_files<'a>(
     bundle: &'a Bundle,
+    installed: Option<&Bundle>,
     join_state: &LocalJoinState,
     change_set: &mut ChangeSet,
 ) -> Result<Vec<&'a str>> {
@@ -136,9 +140,52 @@ fn plan_bundle_files<'a>(
         }
 
         let access = FileAccess::new(file.mode, file.owner);
-        change_set.plan_file(path, file.kind, FileState::File { content, access })?;
+        change_set.plan_file(
+            path,
+            kind_for_diff(file, installed),
+            FileState::File { content, access },
+        )?;
     }
     Ok(replaced_ca_files)
+}
+
+/// A diff shows the old content too. So one of the user's files counts as secret if it replaces a secret of theirs, or
+/// a private file that was on the host before.
+fn kind_for_diff(file: &ManifestEntry, installed: Option<&Bundle>) -> FileKind {
+    if file.kind != FileKind::Custom {
+        return file.kind;
+    }
+    let path = file.path.as_str();
+    let replaces_secret = match installed.and_then(|installed| installed.manifest.file(path)) {
+        Some(old) => old.kind == FileKind::CustomSecret,
+        None => Path::new(path)
+            .metadata()
+            .is_ok_and(|metadata| FileAccess::from_metadata(&metadata).mode.is_private()),
+    };
+    if replaces_secret {
+        FileKind::CustomSecret
+    } else {
+        file.kind
+    }
+}
+
+/// Tells the user of each of their own files that changes, since a running program may have read the old one.
+fn note_changed_user_files(change_set: &mut ChangeSet) {
+    for change in &change_set.changes {
+        if let Change::File {
+            path,
+            kind: FileKind::Custom | FileKind::CustomSecret,
+            old,
+            new,
+        } = change
+            && old.content().zip(new.content()).is_some_and(|(old, new)| old != new)
+            && !path.starts_with(ADDONS)
+        {
+            change_set.notes.push(format!(
+                "A running program, such as the API server, keeps the old {path} until it restarts."
+            ));
+        }
+    }
 }
 
 /// Tells the user that the host's version of a file is kept. A key gets no note, because its certificate has one.

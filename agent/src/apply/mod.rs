@@ -27,6 +27,8 @@ mod immutable;
 mod install;
 /// Whether this host has joined a cluster.
 mod join_state;
+/// Plans keepalived, which holds the virtual address.
+mod keepalived;
 /// Plans the removal of files and keys that the host does not need any more.
 mod obsolete_files;
 /// The flags of `apply` and `rollback`.
@@ -77,6 +79,8 @@ pub fn apply(bundle: Bundle, options: ApplyOptions) -> Result<ChangeSet> {
     // `Facts` reads the host's state on demand. With `None`, the host's files decide whether the node has joined.
     let facts = Facts::new(ExpectedState::from_bundle(bundle, None));
     let mut undo_log = UndoLog::resume_or_create()?;
+    let keepalived_refusals = keepalived::plan(&facts, undo_log.is_unfinished(), &mut change_set)?;
+    guard::refuse_unless_forced(&keepalived_refusals, options)?;
     obsolete_files::plan_removing_unneeded_keys(&facts, &mut change_set)?;
     fixes::plan(&facts, &join_state, options, &mut change_set)?;
     firewall::plan(&facts, &undo_log.firewall_added, options.force, &mut change_set);
@@ -138,6 +142,7 @@ pub fn rollback(options: ApplyOptions) -> Result<ChangeSet> {
         change_set.notes.extend(override_notes);
     }
     snapshot_timer::plan_start_or_stop(&mut change_set)?;
+    keepalived::plan_unit_action(undo_log.is_unfinished(), &mut change_set)?;
     change_set.finish_planning(undo_log.is_unfinished());
 
     if !options.dry_run {

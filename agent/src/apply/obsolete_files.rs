@@ -6,7 +6,7 @@ use anyhow::Result;
 use joinwright_common::files::read_if_present;
 use joinwright_common::sha256_hex;
 use joinwright_model::bundle::{FileKind, ManifestEntry};
-use joinwright_model::paths::{BOOTSTRAP_TOKEN, KUBEADM_PATCHES, PROXY_DROP_IN, PROXY_ENV, REGISTRY_MIRRORS};
+use joinwright_model::paths::{ADDONS, BOOTSTRAP_TOKEN, KUBEADM_PATCHES, PROXY_DROP_IN, PROXY_ENV, REGISTRY_MIRRORS};
 use joinwright_model::plan::TlsFiles;
 
 use super::change::Change;
@@ -18,7 +18,8 @@ use crate::facts::unneeded_keys::RemovalSafety;
 use crate::host::file_state::FileState;
 
 /// Files and folders that a joined node does not need in order to keep running.
-const NON_ESSENTIAL_PATHS: [&str; 5] = [
+const NON_ESSENTIAL_PATHS: [&str; 6] = [
+    ADDONS,
     BOOTSTRAP_TOKEN,
     KUBEADM_PATCHES,
     REGISTRY_MIRRORS,

@@ -13,7 +13,6 @@ use joinwright_model::paths::{ETCD_USER, KUBELET_KUBECONFIG};
 use nix::unistd::{Group, User, sethostname};
 
 use super::change::Change;
-use crate::etcd::snapshot::SNAPSHOT_TIMER_UNIT;
 use crate::host::exec;
 use crate::host::file_state::FileAccess;
 use crate::host::progress::fail_point;
@@ -53,8 +52,7 @@ fn perform(change: &Change) -> Result<()> {
             ..
         } => location.add_or_remove_rules(rules, *removes),
         Change::RestartContainerd => restart_containerd(),
-        Change::SnapshotTimer { on: true } => exec::run("systemctl", &["start", SNAPSHOT_TIMER_UNIT]),
-        Change::SnapshotTimer { on: false } => exec::run("systemctl", &["stop", SNAPSHOT_TIMER_UNIT]),
+        Change::Unit { name, action } => exec::run("systemctl", &[action.as_str(), name]),
     }
 }
 

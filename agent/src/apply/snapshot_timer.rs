@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use joinwright_model::bundle::FileKind;
 use joinwright_model::paths::{AGENT_PROGRAMS, FALLBACK_AGENT_DIR, SNAPSHOT_SERVICE, SNAPSHOT_TIMER};
 
-use super::change::Change;
+use super::change::{Change, UnitAction};
 use super::change_set::ChangeSet;
 use super::options::ApplyOptions;
 use crate::etcd::snapshot::SNAPSHOT_TIMER_UNIT;
@@ -67,18 +67,22 @@ pub fn plan_start_or_stop(change_set: &mut ChangeSet) -> Result<()> {
 
     let units = systemd::show_units(&[SNAPSHOT_TIMER_UNIT])?;
     if units.iter().any(|unit| unit.is_active() != should_run) {
-        change_set.changes.push(Change::SnapshotTimer { on: should_run });
+        let action = if should_run {
+            UnitAction::Start
+        } else {
+            UnitAction::Stop
+        };
+        change_set.changes.push(Change::Unit {
+            name: SNAPSHOT_TIMER_UNIT,
+            action,
+        });
     }
     Ok(())
 }
 
 fn will_be_enabled(change_set: &ChangeSet) -> Result<bool> {
-    for change in &change_set.changes {
-        if let Change::File { path, new, .. } = change
-            && path == ENABLE_LINK
-        {
-            return Ok(*new != FileState::Absent);
-        }
+    match change_set.planned_state(ENABLE_LINK) {
+        Some(link) => Ok(*link != FileState::Absent),
+        None => files::exists(ENABLE_LINK),
     }
-    files::exists(ENABLE_LINK)
 }

@@ -71,7 +71,7 @@ fn require_load_balancer(
     // The cluster file can waive a check, which means that its failure is accepted.
     let is_waived = bootstrap.plan().agent.waive.contains_key("cluster.api");
     let has_timed_out = wait_start.get_or_insert_with(Instant::now).elapsed() > LOAD_BALANCER_TIMEOUT;
-    if has_static_pod || is_waived || has_timed_out || facts.endpoint_is_own_api_server()? {
+    if has_static_pod || is_waived || has_timed_out || !facts.needs_load_balancer()? {
         return Ok(());
     }
 

@@ -2,6 +2,8 @@
 //!
 //! Each stage starts by reading the host's state, so a run can be interrupted at any point and the next one resumes.
 
+/// Applies the manifests of the CNI plugin and of `addons`.
+mod addons;
 /// The state that the stages of one run share.
 mod context;
 /// Watches for a component that crashes while kubeadm runs.

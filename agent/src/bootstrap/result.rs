@@ -32,6 +32,8 @@ pub enum Stage {
     Etcd,
     /// Runs `kubeadm init` or `kubeadm join`.
     Kubeadm,
+    /// Applies the manifests of the CNI plugin and of `addons`.
+    Addons,
     /// Labels the Node, and runs the checks of a joined node.
     Verify,
 }
@@ -47,6 +49,7 @@ impl Stage {
             Self::Host => "host",
             Self::Etcd => "etcd",
             Self::Kubeadm => "kubeadm",
+            Self::Addons => "addons",
             Self::Verify => "verify",
         }
     }

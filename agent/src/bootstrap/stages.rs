@@ -7,7 +7,7 @@ use joinwright_model::report::Phase;
 
 use super::context::Bootstrap;
 use super::result::Stage;
-use super::{etcd, gate, init, join, kubeadm_files, labels, rehearsal, service};
+use super::{addons, etcd, gate, init, join, kubeadm_files, labels, rehearsal, service};
 use crate::apply::change_set::ChangeSet;
 use crate::apply::packages::{self, Installation};
 use crate::apply::{self};
@@ -52,6 +52,8 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     // joined by now, so its vetoes no longer matter.
     vetoes::delete_file()?;
 
+    addons::apply_missing(bootstrap)?;
+
     bootstrap.enter_stage(Stage::Verify)?;
     bootstrap.retry(label_and_verify)
 }
@@ -77,6 +79,7 @@ pub fn dry_run(bootstrap: &Bootstrap<'_>) -> Result<DryRun> {
         let roles = joinwright_model::join(bootstrap.plan().node.roles.iter(), " and ");
         changes.push(format!("join the cluster as {roles}"));
     }
+    changes.extend(addons::list_missing(bootstrap));
 
     Ok(DryRun {
         changes,

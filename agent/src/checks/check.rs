@@ -116,6 +116,8 @@ pub enum Precondition {
     UsesEtcd,
     RunsEtcd,
     HasPeers,
+    HasVirtualIp,
+    HasAddons,
 }
 
 impl Precondition {
@@ -132,6 +134,8 @@ impl Precondition {
             Self::UsesEtcd => "on hosts that use etcd",
             Self::RunsEtcd => "on hosts that run etcd",
             Self::HasPeers => "in a cluster of several hosts",
+            Self::HasVirtualIp => "with `kubernetes.virtualIP`",
+            Self::HasAddons => "if `bootstrap` applies manifests",
         }
     }
 
@@ -160,6 +164,10 @@ impl Precondition {
                 Some("this host runs no etcd")
             }
             Self::HasPeers if expected.peers().is_empty() => Some("there is no other node"),
+            Self::HasVirtualIp if expected.virtual_ip().is_none() => Some("the cluster has no virtual address"),
+            Self::HasAddons if expected.plan_from_bundle().is_none_or(|plan| plan.addons.is_empty()) => {
+                Some("the bundle has no manifest")
+            }
             _ => None,
         }
     }

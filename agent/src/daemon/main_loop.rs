@@ -12,8 +12,8 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::checker::{self, CheckerCommand, CheckerConfig, Publisher, ReportCache};
-use super::metrics;
 use super::server::{self, AgentServer, ServerMode, ServerState};
+use super::{approver, metrics};
 use crate::bundle::{Bundle, INSTALLED_MANIFEST};
 use crate::facts::Facts;
 use crate::facts::expected::ExpectedState;
@@ -80,6 +80,7 @@ pub async fn run(options: &Options) -> Result<()> {
         tokio::select! {
             () = server::serve(loaded.server.clone(), start_checks) => {}
             () = metrics::serve(manifest.plan.agent.metrics, &state.reports, manifest.generation) => {}
+            () = approver::run(loaded.bundle.clone()) => {}
             () = wait_for_new_bundle(options, version) => log::info!("the bundle has changed"),
             _ = sighup.recv() => log::info!("reloading"),
             _ = sigterm.recv() => break Ok(()),

@@ -2,6 +2,8 @@
 //!
 //! It only reports problems, and never changes its host.
 
+/// Approves the kubelets' requests for serving certificates.
+mod approver;
 /// Runs the checks on a thread of their own, and publishes the results.
 mod checker;
 /// Starts the other parts, reloads the bundle, and handles signals.

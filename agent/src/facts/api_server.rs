@@ -58,6 +58,17 @@ impl Facts {
         })
     }
 
+    /// Whether something of the user's has to listen at the API endpoint.
+    pub fn needs_load_balancer(&self) -> FactResult<bool> {
+        let virtual_endpoint = self
+            .expected
+            .virtual_ip()
+            .map(|address| SocketAddr::new(address, API_SERVER));
+        let addresses = self.endpoint_addresses()?.as_deref().unwrap_or_default();
+        let is_virtual_ip = virtual_endpoint.is_some_and(|endpoint| addresses.contains(&endpoint));
+        Ok(!is_virtual_ip && !self.endpoint_is_own_api_server()?)
+    }
+
     /// Whether the API endpoint is the API server that this host runs or will run, with no load balancer in between.
     pub fn endpoint_is_own_api_server(&self) -> FactResult<bool> {
         let links = self.links()?;

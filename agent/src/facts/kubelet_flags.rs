@@ -12,7 +12,12 @@ impl Facts {
         let Some(unit) = self.units()?.get("kubelet.service") else {
             return Ok(None);
         };
-        let command = unit.command()?;
+        let mut command = unit.command()?;
+        // kubeadm has not written these yet.
+        if let Some(plan) = self.expected.plan_from_bundle().filter(|_| !self.expected.has_joined()) {
+            let flags = plan.kubernetes.kubelet_extra_args.iter();
+            command.extend(flags.map(|(name, value)| format!("--{name}={value}")));
+        }
         Ok(match command.split_first() {
             Some((program, flags)) if program.ends_with("/kubelet") => Some((program.clone(), flags.to_vec())),
             _ => None,

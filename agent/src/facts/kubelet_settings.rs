@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use super::{FactError, FactResult, Facts};
 use crate::host::files;
 use crate::host::systemd::{Unit, flag_value};
-use crate::kube::kubeadm::{KUBELET_CONFIG, parse_config_documents};
+use crate::kube::kubeadm::{KUBELET_CONFIG, KUBELET_FLAGS, parse_config_documents};
 
 /// The two times that are compared come from different clocks, and the kubelet does not read its file at once.
 const RESTART_MARGIN: Duration = Duration::from_secs(2);
@@ -24,6 +24,8 @@ pub struct KubeletSettings {
     pub config_path: String,
     /// Whether the config file was written after the running kubelet had read it.
     pub needs_restart: bool,
+    /// The same, for the file with the flags that kubeadm gives the kubelet.
+    pub has_newer_flags: bool,
 }
 
 pub fn read_kubelet_settings(facts: &Facts) -> FactResult<KubeletSettings> {
@@ -35,9 +37,13 @@ pub fn read_kubelet_settings(facts: &Facts) -> FactResult<KubeletSettings> {
         ));
     };
     let kubelet_uptime = facts.units()?.get("kubelet.service").and_then(Unit::time_active);
-    let ages = files::time_since_modified(config_path).zip(kubelet_uptime);
+    let is_newer_than_kubelet = |path| {
+        let ages = files::time_since_modified(path).zip(kubelet_uptime);
+        ages.is_some_and(|(file_age, kubelet_uptime)| file_age + RESTART_MARGIN < kubelet_uptime)
+    };
     Ok(KubeletSettings {
-        needs_restart: ages.is_some_and(|(file_age, kubelet_uptime)| file_age + RESTART_MARGIN < kubelet_uptime),
+        needs_restart: is_newer_than_kubelet(config_path),
+        has_newer_flags: is_newer_than_kubelet(KUBELET_FLAGS),
         shared: read_from_bundle(facts, KUBEADM_SETTINGS)?,
         own: read_from_bundle(facts, KUBELET_PATCH)?,
         in_config_file: find_kubelet_configuration(config_path, config_file.text.as_bytes())?,

@@ -47,11 +47,13 @@ pub mod unit_failures;
 pub mod units;
 pub mod unneeded_keys;
 mod versions;
+pub mod virtual_ip;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use joinwright_model::paths::KUBELET_KUBECONFIG;
 use joinwright_model::plan::Kubelet;
 use joinwright_model::systemd::Setting;
 use joinwright_model::versions::Version;
@@ -65,7 +67,8 @@ use crate::firewall::system::iptables;
 use crate::host::network::links::Links;
 use crate::host::network::request_error::RequestError;
 use crate::host::network::sockets::Listener;
-use crate::host::{cri, mounts};
+use crate::host::{cri, files, mounts};
+use crate::kube::addons::record::AppliedAddons;
 use crate::kube::api;
 use crate::kube::objects::{Lease, Node};
 use crate::logs::Failure;
@@ -220,6 +223,9 @@ facts! {
 
     /// The addresses to which the API endpoint resolves.
     endpoint_addresses: Result<Vec<SocketAddr>, String> = api_server::resolve_endpoint,
+    /// Who holds the virtual address. Only a control plane can read this.
+    virtual_ip_holders: virtual_ip::Holders = virtual_ip::find_holders,
+    keepalived: virtual_ip::KeepalivedState = virtual_ip::read_keepalived_state,
     /// The result of connecting to each TCP port that this node must reach.
     port_probes: Vec<port_probes::PortProbe> = port_probes::probe_required_ports,
     /// The reply of the API server behind the API endpoint.
@@ -242,6 +248,8 @@ facts! {
 
     /// When this node joined. `None` if the kubelet has no certificate that shows it.
     join_time: Option<OffsetDateTime> = post_join::read_join_time,
+    /// How long ago kubeadm wrote the kubelet's kubeconfig.
+    time_since_kubelet_setup: Option<Duration> = |_| Ok(files::time_since_modified(KUBELET_KUBECONFIG)),
     /// When the cluster and this host's Node were created.
     creation_times: api::CreationTimes = post_join::get_creation_times,
     /// The Lease of this host's Node.
@@ -261,6 +269,8 @@ facts! {
     service_scan: api::services::ServiceScan = post_join::scan_services,
     /// kubeadm's configuration in the bundle, in the cluster and in the manifests. Only a control plane can read this.
     cluster_settings: cluster_settings::ClusterSettings = cluster_settings::read_cluster_settings,
+    /// Which manifests have been applied to the cluster. Only a control plane can read this.
+    applied_addons: AppliedAddons = |facts| facts.read_as_admin("the applied manifests cannot be read", AppliedAddons::get),
     /// The KubeletConfiguration in the bundle, and in the kubelet's config file.
     kubelet_settings: kubelet_settings::KubeletSettings = kubelet_settings::read_kubelet_settings,
 

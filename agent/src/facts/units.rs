@@ -3,6 +3,7 @@
 use super::{FactResult, Facts};
 use crate::etcd::snapshot;
 use crate::host::systemd::{self, Unit};
+use crate::keepalived;
 
 /// The units that are always read.
 const UNITS_ALWAYS_READ: &[&str] = &[
@@ -16,6 +17,9 @@ const UNITS_ALWAYS_READ: &[&str] = &[
 
 /// The units that are read if the bundle configures etcd snapshots.
 const SNAPSHOT_UNITS: &[&str] = &[snapshot::SERVICE, snapshot::SNAPSHOT_TIMER_UNIT];
+
+/// The units that are read on a control plane of a cluster with a virtual address.
+const VIRTUAL_IP_UNITS: &[&str] = &[keepalived::UNIT];
 
 /// The units that matter only while they are active or enabled. A unit that is certainly neither is not read, because
 /// every unit in the query costs systemd some milliseconds.
@@ -44,9 +48,14 @@ impl Units {
     /// Returns the unit, if it exists. `name` must be in one of this file's lists.
     pub fn get(&self, name: &str) -> Option<&Unit> {
         debug_assert!(
-            [UNITS_ALWAYS_READ, SNAPSHOT_UNITS, UNITS_READ_IF_IN_USE]
-                .concat()
-                .contains(&name),
+            [
+                UNITS_ALWAYS_READ,
+                SNAPSHOT_UNITS,
+                VIRTUAL_IP_UNITS,
+                UNITS_READ_IF_IN_USE
+            ]
+            .concat()
+            .contains(&name),
             "{name} is not among the units that are read"
         );
         self.0.iter().find(|unit| unit.name == name && unit.exists())
@@ -73,6 +82,9 @@ pub fn read_units(facts: &Facts) -> FactResult<Units> {
     let mut names = UNITS_ALWAYS_READ.to_vec();
     if facts.expected.etcd.snapshots.is_some() {
         names.extend(SNAPSHOT_UNITS);
+    }
+    if facts.expected.is_control_plane() && facts.expected.virtual_ip().is_some() {
+        names.extend(VIRTUAL_IP_UNITS);
     }
     names.extend(systemd::filter_possibly_active_or_enabled(UNITS_READ_IF_IN_USE));
     Ok(Units(systemd::show_units(&names)?))

@@ -1,4 +1,4 @@
-//! The client for the API server, and every request with which the agent changes something in Kubernetes.
+//! The client for the API server, and the requests with which the agent changes Nodes and pods.
 
 use anyhow::{Result, anyhow};
 use joinwright_common::x509::format_timestamp;

@@ -1,8 +1,10 @@
 //! Kubernetes: the API server, kubeadm's files and the kubelet's settings.
 
+/// Applies the manifests of the CNI plugin and of `addons`.
+pub mod addons;
 /// Requests that read from the API server.
 pub mod api;
-/// The client for the API server, and every request that changes something there.
+/// The client for the API server, and the requests that change Nodes and pods.
 pub mod client;
 /// Compares kubeadm's configuration in the bundle with the cluster's.
 pub mod config_diff;
@@ -18,3 +20,5 @@ pub mod kubeadm;
 pub mod kubeconfig;
 /// The parts of Nodes, pods and Services that the agent uses.
 pub mod objects;
+/// Approves the kubelets' requests for serving certificates.
+pub mod serving_certificates;

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use joinwright_common::durable;
 use joinwright_model::bundle::FileMode;
-use joinwright_model::names::EtcdMode;
+use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::paths::{BOOT_SCRIPT, BOOT_SCRIPT_DONE_MARKER, ETCD_JOIN_CONF, ETCD_JOIN_DROP_IN};
 
 use super::plan::RemovalPlan;
@@ -16,6 +16,7 @@ use crate::facts::Facts;
 use crate::facts::expected::ExpectedState;
 use crate::host::systemd::{self, AGENT_UNIT};
 use crate::host::{exec, files};
+use crate::keepalived::{self, ConfigAuthor};
 use crate::kube::kubeadm::{KUBELET_CONFIG, is_kubeadm_running};
 use crate::kube::kubeconfig::Kubeconfig;
 use crate::state::pruning;
@@ -42,8 +43,16 @@ pub fn build_plan(expected: ExpectedState, cleans_host_only: bool) -> Result<Rem
 
     let mut plan = RemovalPlan::default();
     plan_disabling_boot_script(expected, &mut plan)?;
+    // The address moves on before this API server stops working. But the only control plane needs it in order to leave.
+    let has_other_control_plane = expected.peers().iter().any(|peer| peer.roles.has(Role::ControlPlane));
+    if has_other_control_plane {
+        plan_giving_up_virtual_ip(&mut plan)?;
+    }
     if !cleans_host_only {
         leave_cluster::plan_leaving(&facts, &mut plan)?;
+    }
+    if !has_other_control_plane {
+        plan_giving_up_virtual_ip(&mut plan)?;
     }
     plan_disabling_unit(AGENT_UNIT, &mut plan)?;
 
@@ -84,6 +93,14 @@ fn plan_disabling_boot_script(expected: &ExpectedState, plan: &mut RemovalPlan) 
         let owner = None;
         durable::write(path, done_marker.as_bytes(), FileMode::PUBLIC, owner)
     });
+    Ok(())
+}
+
+/// Plans to stop keepalived, if it runs for joinwright.
+fn plan_giving_up_virtual_ip(plan: &mut RemovalPlan) -> Result<()> {
+    if matches!(ConfigAuthor::read(), Ok(ConfigAuthor::Joinwright)) {
+        plan_disabling_unit(keepalived::UNIT, plan)?;
+    }
     Ok(())
 }
 

@@ -64,6 +64,7 @@ fn is_refused(setting: &ImmutableSetting, old: &str, new: &str) -> bool {
     match setting.refused {
         RefusedChanges::All => old != new,
         RefusedChanges::Removal => old != UNSET && new == UNSET,
+        RefusedChanges::AllOnceSet => old != UNSET && old != new,
         RefusedChanges::DowngradeOrSkippedMinor => is_downgrade_or_skips_a_minor(old, new),
         RefusedChanges::UnsafeRoleChange => advice_for_role_change(old, new).is_some(),
     }

@@ -17,6 +17,7 @@ pub const UNSET: &str = "unset";
 pub const ROLES: &str = "roles";
 pub const ADDRESS: &str = "address";
 pub const KUBERNETES_VERSION: &str = "kubernetes.version";
+pub const VIRTUAL_IP: &str = "kubernetes.virtualIP";
 pub const ETCD_VERSION: &str = "etcd.version";
 pub const ETCD_NAME: &str = "etcd.name";
 pub const ETCD_DATA_DIR: &str = "etcd.dataDir";
@@ -42,7 +43,9 @@ pub fn default_value(key: &str) -> Option<&'static str> {
         CPU_MANAGER_POLICY => Some("none"),
         MEMORY_MANAGER_POLICY => Some("None"),
         STATIC_POD_PATH => Some("/etc/kubernetes/manifests"),
-        ENCRYPTION_PROVIDER_CONFIG | ETCD_WAL_DIR | STACKED_ETCD_WAL_DIR | STACKED_ETCD_IMAGE_TAG => Some(UNSET),
+        VIRTUAL_IP | ENCRYPTION_PROVIDER_CONFIG | ETCD_WAL_DIR | STACKED_ETCD_WAL_DIR | STACKED_ETCD_IMAGE_TAG => {
+            Some(UNSET)
+        }
         _ => None,
     }
 }

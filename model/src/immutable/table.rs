@@ -36,6 +36,8 @@ pub(super) enum RefusedChanges {
     All,
     /// Unsetting it. Setting it, or changing its value, is allowed.
     Removal,
+    /// Unsetting it, or changing its value. Setting it is allowed.
+    AllOnceSet,
     DowngradeOrSkippedMinor,
     /// Adding or removing the etcd role. For a node with a kubelet, also adding or removing the control-plane role, or
     /// losing the kubelet.
@@ -151,6 +153,14 @@ pub const IMMUTABLE_SETTINGS: &[ImmutableSetting] = &[
         refused: RefusedChanges::Removal,
         reason: "the API server could not read the Secrets that are stored encrypted",
         advice: "Undo the edit, or decrypt the Secrets first and then run `joinwright-agent apply --force` on NAME.",
+    },
+    ImmutableSetting {
+        key: keys::VIRTUAL_IP,
+        scope: Scope::Node,
+        refused: RefusedChanges::AllOnceSet,
+        reason: "the nodes reach the API server at that address",
+        advice: "Undo the edit, or first make the endpoint lead to the API servers in another way, and then run \
+                 `joinwright-agent apply --force` with the new bundle on NAME.",
     },
     ImmutableSetting {
         key: keys::KUBERNETES_VERSION,

@@ -17,6 +17,10 @@ pub struct PortLayout {
     pub kube_proxy: bool,
     /// The port on which the agents listen. It is `None` if the agent runs without a bundle.
     pub agent_port: Option<u16>,
+    /// Whether `bootstrap` installs the CNI plugin, so that its settings are known.
+    pub installs_cni: bool,
+    /// The IP family of the virtual address, if there is one.
+    pub virtual_ip_family: Option<Family>,
 }
 
 impl PortLayout {
@@ -37,10 +41,10 @@ impl PortLayout {
         ports
     }
 
-    /// Returns the ports on which a host with these roles listens.
+    /// Returns the ports on which a host with these roles listens, without those that may be unused.
     pub fn ports_on(&self, roles: &Roles) -> Vec<ClusterPort> {
         let mut ports = self.ports();
-        ports.retain(|port| port.listeners.includes(roles, self));
+        ports.retain(|port| port.listeners.includes(roles, self) && !port.may_be_unused);
         ports
     }
 
@@ -58,7 +62,13 @@ impl PortLayout {
             PortCondition::StackedEtcd => self.etcd_mode == EtcdMode::Stacked,
             PortCondition::KubeProxy => self.kube_proxy,
             PortCondition::CalicoBgp => self.cni.name.is_calico() && self.cni.encapsulation != Encapsulation::Vxlan,
+            PortCondition::CalicoBgpBesideVxlan => {
+                self.uses_tunnel(CniName::Calico, Encapsulation::Vxlan) && !self.installs_cni
+            }
+            PortCondition::VirtualIp => self.virtual_ip_family.is_some(),
             PortCondition::Plugin(name) => self.uses_plugin(name),
+            PortCondition::InstalledByAgent(name) => self.cni.name == name && self.installs_cni,
+            PortCondition::InstalledByUser(name) => self.cni.name == name && !self.installs_cni,
             PortCondition::Tunnel(name, encapsulation) => self.uses_tunnel(name, encapsulation),
             PortCondition::TunnelForFamily(name, encapsulation, family) => {
                 self.uses_tunnel(name, encapsulation) && self.families.contains(&family)
@@ -91,7 +101,7 @@ impl HostGroup {
                 EtcdMode::External => false,
             },
             Self::EtcdClients => !roles.is_worker_only() || layout.cni.name == CniName::CalicoEtcd,
-            Self::Nodes | Self::NodesAndOutsideClients => roles.runs_kubelet(),
+            Self::Nodes | Self::NodesAndPods | Self::NodesAndOutsideClients => roles.runs_kubelet(),
             Self::AllHosts => true,
             Self::SameHost => false,
         }
@@ -107,12 +117,15 @@ impl ClusterPort {
         if let PortCondition::TunnelForFamily(_, _, family) = self.condition {
             return vec![family];
         }
+        if self.condition == PortCondition::VirtualIp {
+            return Vec::from_iter(layout.virtual_ip_family);
+        }
 
         let mut families = layout.families.clone();
         let carries_pod_traffic = self.listeners == HostGroup::Nodes
             && matches!(self.clients, HostGroup::Nodes | HostGroup::NodesAndOutsideClients);
         if matches!(self.traffic, Traffic::IpProtocol(_)) {
-            // The table's only such row is IP-in-IP, which works over IPv4 alone.
+            // The only other such row is IP-in-IP, which works over IPv4 alone.
             families.retain(|family| *family == Family::V4);
         } else if !carries_pod_traffic {
             families.truncate(1);
@@ -134,6 +147,8 @@ mod tests {
             families: vec![Family::V4],
             kube_proxy: true,
             agent_port: None,
+            installs_cni: false,
+            virtual_ip_family: None,
         };
         let mut ports = layout.ports_between(&client.iter().copied().collect(), &listener.iter().copied().collect());
         ports.retain(|port| !matches!(port.traffic, Traffic::TcpAndUdpRange(..)));

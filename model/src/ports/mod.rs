@@ -12,7 +12,7 @@ pub use table::{ClusterPort, HostGroup, PORT_TABLE, PortCondition};
 pub use traffic::{TCP, Traffic, UDP};
 
 pub use crate::port_numbers::{
-    API_SERVER, BGP, DEFAULT_AGENT_PORT, DEFAULT_METRICS_PORT, ETCD_CLIENT, ETCD_PEER, KUBELET,
+    API_SERVER, BGP, DEFAULT_AGENT_PORT, DEFAULT_METRICS_PORT, ETCD_CLIENT, ETCD_PEER, KUBELET, NODE_PORTS,
 };
 
 string_enum! {

@@ -10,7 +10,8 @@ use crate::net::parse_decimal;
 pub const TCP: u8 = 6;
 /// The IP protocol number of UDP.
 pub const UDP: u8 = 17;
-const VRRP: u8 = 112;
+/// The IP protocol number of VRRP, which keepalived speaks.
+pub(super) const VRRP: u8 = 112;
 
 /// A protocol with its destination ports. A range includes its first and its last port.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +38,14 @@ impl Traffic {
             UDP => Self::UdpRange(first, last),
             _ => Self::IpProtocol(protocol),
         }
+    }
+
+    /// Whether this includes TCP traffic to `port`.
+    pub fn includes_tcp_port(self, port: u16) -> bool {
+        let contains_port = |(first, last)| (first..=last).contains(&port);
+        self.protocols_and_ports()
+            .iter()
+            .any(|(protocol, range)| *protocol == TCP && range.is_some_and(contains_port))
     }
 
     /// Returns the number of each IP protocol in this traffic, with its first and last port if it has ports.

@@ -1,16 +1,12 @@
 //! `joinwright kubeconfig`: prints an admin kubeconfig with a newly issued client certificate.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use joinwright_common::exit::Exit;
 use joinwright_common::output::{print_stderr, print_stdout};
-use joinwright_common::pki::Subject;
-use rcgen::KeyPair;
-use serde_json::json;
 
+use crate::admin_access;
 use crate::state::project::ProjectArguments;
 use crate::state::secrets::Ca;
 use crate::yaml::write;
@@ -37,37 +33,10 @@ fn parse_ttl(text: &str) -> Result<Duration, &'static str> {
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let project = arguments.project.open()?;
     let secrets = project.open_existing_secrets()?;
-    let ca = secrets.authority(Ca::Cluster)?;
-
-    let admin = Subject {
-        common_name: "joinwright-admin".to_owned(),
-        // Unlike system:masters, this group gets its rights through RBAC, where they can be taken away.
-        organization: Some("kubeadm:cluster-admins"),
-        alt_names: BTreeSet::new(),
-        is_server: false,
-    };
-    let client_certificate = ca.issue(&admin, &KeyPair::generate()?, arguments.ttl)?;
-
-    let name = &project.cluster.name;
-    let user = format!("{name}-admin");
-    let kubeconfig = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": name,
-        "contexts": [{"name": name, "context": {"cluster": name, "user": user}}],
-        "clusters": [{"name": name, "cluster": {
-            "server": format!("https://{}", project.cluster.endpoint),
-            "certificate-authority-data": BASE64_STANDARD.encode(&ca.files.public),
-        }}],
-        "users": [{"name": user, "user": {
-            "client-certificate-data": BASE64_STANDARD.encode(&client_certificate.public),
-            "client-key-data": BASE64_STANDARD.encode(&client_certificate.private),
-        }}],
-    });
+    let kubeconfig = admin_access::kubeconfig(&project.cluster, secrets.authority(Ca::Cluster)?, arguments.ttl)?;
     print_stdout(&write::format_document(&serde_yaml::to_value(kubeconfig)?))?;
-    print_stderr(
-        "note: if the nodes have firewalls, and you are outside `network.nodeSubnets`, open the API server's port to \
-         your address in `firewall.extraPorts`",
-    );
+    if let Some(note) = admin_access::note_if_outside(&project.cluster) {
+        print_stderr(&format!("note: {note}"));
+    }
     Ok(Exit::Success)
 }

@@ -9,6 +9,7 @@ mod render;
 mod secrets;
 mod status;
 mod validate;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -45,6 +46,8 @@ enum Command {
     Kubeconfig(kubeconfig::Arguments),
     /// Ask every node's agent for its latest report, or for a fresh one
     Status(status::Arguments),
+    /// Prove with short-lived pods that the cluster works
+    Verify(verify::Arguments),
     /// Print the JSON Schema of the cluster file
     Schema,
     #[command(flatten)]
@@ -64,6 +67,7 @@ pub fn main() -> ExitCode {
         Command::Secrets(secrets::Command::Renew(arguments)) => arguments.output.finish(secrets::renew(&arguments)),
         Command::Kubeconfig(arguments) => text_output.finish(kubeconfig::run(&arguments)),
         Command::Status(arguments) => arguments.output.finish(status::run(&arguments)),
+        Command::Verify(arguments) => arguments.output.finish(verify::run(&arguments)),
         Command::Manual(command) => text_output.finish(command.run(Cli::command())),
         Command::Schema => text_output.finish(print_schema()),
     }

@@ -22,11 +22,14 @@ use serde::Serialize;
 use super::init::has_example_addresses;
 use super::node_filter::NodeFilter;
 use super::secrets::expiry_note;
-use crate::output::artifacts::ArtifactBuilder;
+use crate::inputs::InputReader;
+use crate::output::artifacts::{ArtifactBuilder, cilium};
 use crate::output::interrupted::{Journal, Leftovers, PendingReport};
+use crate::output::layout::CILIUM_VALUES_FILE;
 use crate::output::summary::{ChangeSummary, summarise};
 use crate::output::update::OutputUpdate;
 use crate::render::{Bundle, Credentials, render_bundles};
+use crate::state::downloads::{Downloads, Fetch};
 use crate::state::lock::{LockFile, start_over_advice};
 use crate::state::project::{Project, ProjectArguments};
 use crate::state::secrets::Secrets;
@@ -47,6 +50,9 @@ pub struct Arguments {
     /// Write placeholders instead of secrets, for reviewing a change; does not change the lock file
     #[arg(long, conflicts_with = "secrets")]
     no_secrets: bool,
+    /// Fetch the manifests' URLs again, and pin what they serve now
+    #[arg(long)]
+    refetch: bool,
     #[command(flatten)]
     pub output: OutputArgs,
 }
@@ -110,6 +116,7 @@ struct Render<'a> {
     lock: LockFile,
     /// `None` with `--no-secrets`. Such a render also leaves the lock file and the journal untouched.
     secrets: Option<Secrets>,
+    downloads: Downloads,
     journal: Journal,
     /// What an earlier render did not get to print, because it was killed.
     interrupted_report: Option<PendingReport>,
@@ -136,6 +143,11 @@ impl<'a> Render<'a> {
             output_folder,
             lock,
             secrets: None,
+            downloads: project.downloads(if arguments.refetch {
+                Fetch::Always
+            } else {
+                Fetch::IfNeeded
+            }),
             interrupted_report: None,
             report,
         };
@@ -178,7 +190,14 @@ impl<'a> Render<'a> {
     fn render_all_bundles(&mut self) -> Result<Vec<Bundle>> {
         let project = self.project;
         let credentials = Credentials::new(self.secrets.as_ref(), &project.cluster, &project.folder)?;
-        let mut bundles = render_bundles(&project.cluster, &self.lock, &credentials)?;
+        let input_reader = InputReader {
+            cluster: &project.cluster,
+            folder: &project.folder,
+            reads_private_files: self.secrets.is_some(),
+        };
+        let inputs = input_reader.read(&mut self.downloads)?;
+        self.lock.downloads = self.downloads.pins.clone();
+        let mut bundles = render_bundles(&project.cluster, &self.lock, &credentials, &inputs)?;
 
         self.warn_of_changes_that_nodes_refuse(&bundles);
         self.lock
@@ -247,7 +266,12 @@ impl<'a> Render<'a> {
             }
         }
         update.add_artifact(builder.build_inventory(&self.project.folder)?)?;
+        update.add_artifact(builder.build_cilium_values()?)?;
 
+        let cilium_values = self.output_folder.join(CILIUM_VALUES_FILE);
+        if update.writes(&cilium_values) {
+            self.add_note(cilium::install_note(&cilium_values));
+        }
         if !update.is_empty() {
             self.report.notes.extend(builder.notes());
         }
@@ -296,6 +320,7 @@ impl<'a> Render<'a> {
             self.journal.add_to_batch(&self.report, changes_lock_file, &mut batch)?;
             secrets.store.tighten_permissions()?;
             secrets.store.add_to_batch(&mut batch)?;
+            self.downloads.add_to_batch(&mut batch)?;
         }
         if changes_lock_file {
             batch.write(&project.lock_path, self.lock.to_text()?.as_bytes(), FileMode::PUBLIC)?;

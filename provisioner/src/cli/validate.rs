@@ -1,5 +1,6 @@
 //! `joinwright validate`: reports every error and warning in a cluster file, and compares it with its lock file.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -9,6 +10,7 @@ use joinwright_model::pluralise;
 use serde_json::json;
 
 use crate::config::Cluster;
+use crate::inputs::InputReader;
 use crate::plan::Planner;
 use crate::state::lock::{LockFile, RefusedChange, start_over_advice};
 use crate::state::project::{check_for_misnamed_lock, read_cluster_file, resolve_regular_file};
@@ -29,7 +31,20 @@ pub fn run(Arguments { file, strict, output }: &Arguments) -> Result<Exit> {
     let bytes = read_cluster_file(file)?;
     let (mut cluster, mut problems) = Cluster::read(&bytes);
     if let Some(cluster) = &cluster {
-        compare_with_lock(cluster, file, &bytes, &mut problems)?;
+        // A `Cluster` has no line numbers, so the cluster file is parsed again to find them.
+        let document = LazyCell::new(|| {
+            let text = yaml::decode_utf8_or_utf16(&bytes).ok()?;
+            yaml::parse(&text, &mut Problems::default())
+        });
+        let locate = |key: &str| match &*document {
+            Some(document) => locate_key(document, key),
+            None => Location::at_line(1),
+        };
+        // A pipe has no folder, and so neither a lock file nor files beside it.
+        if let Some(file) = resolve_regular_file(file) {
+            compare_with_lock(cluster, &file, locate, &mut problems)?;
+            check_inputs(cluster, &file, locate, &mut problems)?;
+        }
     }
     if !problems.errors.is_empty() {
         cluster = None;
@@ -70,23 +85,17 @@ fn summary_line(file_name: &str, cluster: Option<&Cluster>, problems: &Problems)
 }
 
 /// Adds the errors and warnings that `render` would give because of the lock file.
-fn compare_with_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mut Problems) -> Result<()> {
-    let Some(regular_file) = resolve_regular_file(file) else {
-        return Ok(());
-    };
-    let lock_path = regular_file.with_extension("lock");
+fn compare_with_lock(
+    cluster: &Cluster,
+    file: &Path,
+    locate: impl Fn(&str) -> Location,
+    problems: &mut Problems,
+) -> Result<()> {
+    let lock_path = file.with_extension("lock");
     // A cluster file whose own name ends in .lock cannot have a lock file.
     if lock_path == file {
         return Ok(());
     }
-    // A `Cluster` has no line numbers, so the cluster file is parsed again to find them.
-    let document = yaml::decode_utf8_or_utf16(bytes)
-        .ok()
-        .and_then(|text| yaml::parse(&text, &mut Problems::default()));
-    let locate = |key| match &document {
-        Some(document) => locate_key(document, key),
-        None => Location::at_line(1),
-    };
 
     let Some(lock) = LockFile::read(&lock_path)? else {
         if let Err(error) = check_for_misnamed_lock(&lock_path, cluster) {
@@ -115,19 +124,44 @@ fn compare_with_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mu
     Ok(())
 }
 
-/// Finds a dotted key such as `network.podSubnet` in the document, or else the nearest section that encloses it.
+/// Adds the problems of the local files and manifests. No URL is fetched, and no private file is read.
+fn check_inputs(
+    cluster: &Cluster,
+    file: &Path,
+    locate: impl Fn(&str) -> Location,
+    problems: &mut Problems,
+) -> Result<()> {
+    let reader = InputReader {
+        cluster,
+        folder: file.parent().unwrap_or(Path::new("")),
+        reads_private_files: false,
+    };
+    for problem in reader.check_local()? {
+        problems.add_invalid(&locate(&problem.key), problem.invalid);
+    }
+    Ok(())
+}
+
+/// Finds a key such as `network.podSubnet` or `addons[1]` in the document, or else the nearest section that encloses it.
 fn locate_key(document: &Value, key: &str) -> Location {
     let mut value = document;
     let mut location = Location::at_line(document.line);
-    for part in key.split('.') {
-        let Content::Map(entries) = &value.content else {
-            break;
-        };
-        let Some(entry) = entries.iter().find(|entry| *entry.key == *part) else {
-            break;
-        };
-        location = entry.location(&location);
-        value = &entry.value;
+    for part in key.split(['.', '[', ']']).filter(|part| !part.is_empty()) {
+        match (&value.content, part.parse::<usize>()) {
+            (Content::Map(entries), Err(_)) => {
+                let Some(entry) = entries.iter().find(|entry| *entry.key == *part) else {
+                    break;
+                };
+                location = entry.location(&location);
+                value = &entry.value;
+            }
+            (Content::List(items), Ok(index)) if index < items.len() => {
+                value = &items[index];
+                location = location.item(index, value.line, value.text());
+            }
+            // A single value may stand in place of a list.
+            _ => {}
+        }
     }
     location
 }

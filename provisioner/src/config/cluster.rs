@@ -1,21 +1,24 @@
 //! The validated cluster: the settings of the cluster file, checked against each other and with defaults filled in.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use joinwright_model::bundle::FileMode;
 use joinwright_model::labels::{LabelKey, LabelValue, Taint};
 use joinwright_model::names::{ClusterName, EtcdMode, NodeName, Role, Roles};
 use joinwright_model::net::{Endpoint, EtcdUrl};
 use joinwright_model::packages::Packages;
 use joinwright_model::paths::HostPath;
 use joinwright_model::plan::{self, Agent, ClusterNode, ExtraPort, KubeProxyMode, Network, Snapshots};
-use joinwright_model::ports::{FirewallMode, PortLayout};
+use joinwright_model::ports::{API_SERVER, FirewallMode, PortLayout};
 use joinwright_model::url::Url;
 use joinwright_model::versions::{EtcdVersion, KubeadmRelease, Version};
 use serde::Serialize;
 use serde_yaml::Mapping;
 
+use super::parsed::ManifestSource;
 use super::upstream_packages::{UPSTREAM_HOST, upstream_repositories};
 
 /// A valid cluster file.
@@ -26,6 +29,8 @@ pub struct Cluster {
     pub version: Version,
     /// The address at which every node reaches the API server.
     pub endpoint: Endpoint,
+    /// The address that keepalived moves between the control planes.
+    pub virtual_ip: Option<IpAddr>,
     /// The control plane that runs `kubeadm init`, if the cluster file names one. The first render records its choice
     /// in `cluster.lock`, and later renders use that record.
     pub founder: Option<NodeName>,
@@ -58,6 +63,11 @@ pub struct Cluster {
     /// The nodes, sorted by name. At least one is a control plane.
     pub nodes: Vec<Node>,
     pub kubeadm: KubeadmSettings,
+    /// The manifests of the CNI plugin. There are none if the user installs it.
+    pub cni_manifests: Vec<ManifestSource>,
+    /// The other manifests to apply, in order.
+    pub addons: Vec<ManifestSource>,
+    pub files: Vec<File>,
 }
 
 impl Cluster {
@@ -71,6 +81,29 @@ impl Cluster {
         self.nodes.iter().filter(move |node| node.identity.roles.has(role))
     }
 
+    /// Returns the DNS domain of the cluster's Services.
+    pub fn dns_domain(&self) -> &str {
+        let networking = self.kubeadm.cluster_configuration.get("networking");
+        let configured = networking.and_then(|networking| networking["dnsDomain"].as_str());
+        configured.unwrap_or("cluster.local")
+    }
+
+    /// Whether the hosts' firewalls let `address` reach the API servers.
+    pub fn admits_to_api_server(&self, address: IpAddr) -> bool {
+        let mut subnets = self.network.node_subnets.clone();
+        subnets.extend(&self.network.admin_subnets);
+        for port in self
+            .firewall
+            .for_roles(&Roles::from_iter([Role::ControlPlane]))
+            .extra_ports
+        {
+            if port.traffic.includes_tcp_port(API_SERVER) {
+                subnets.extend(port.from);
+            }
+        }
+        subnets.iter().any(|subnet| subnet.contains(&address))
+    }
+
     /// Returns the settings that determine which ports the cluster uses.
     pub fn port_layout(&self) -> PortLayout {
         PortLayout::new(
@@ -78,6 +111,7 @@ impl Cluster {
             &self.network,
             self.kubeadm.runs_kube_proxy(),
             self.agent.port,
+            self.virtual_ip,
         )
     }
 
@@ -111,9 +145,37 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// The KubeletConfiguration fields that are set for this node only.
     pub kubelet_patch: Mapping,
+    /// The user's flags for this node's kubelet, by name. They include those that are for all nodes.
+    pub kubelet_extra_args: BTreeMap<String, String>,
     /// The etcd member that runs on this node, if any.
     pub etcd_member: Option<EtcdMember>,
     pub ssh: Ssh,
+}
+
+/// An item of `files`.
+#[derive(Debug)]
+pub struct File {
+    pub path: HostPath,
+    pub content: FileContent,
+    pub mode: FileMode,
+    /// The roles of the hosts that get the file. An empty list means every host.
+    pub roles: Vec<Role>,
+}
+
+impl File {
+    /// Whether a host with these roles gets the file.
+    pub fn is_for(&self, host_roles: &Roles) -> bool {
+        host_roles.matches_filter(&self.roles)
+    }
+}
+
+/// Where the content of an item of `files` is.
+#[derive(Debug)]
+pub enum FileContent {
+    /// In the cluster file.
+    Text(String),
+    /// In this file. A relative path starts at the cluster file's folder.
+    Source(PathBuf),
 }
 
 /// An etcd member that runs on a node, under systemd or in kubeadm's static pod.
@@ -194,7 +256,7 @@ impl Firewall {
     pub fn for_roles(&self, host_roles: &Roles) -> plan::Firewall {
         let mut ports = BTreeSet::new();
         for (port, roles) in &self.extra_ports {
-            if roles.is_empty() || roles.iter().any(|role| host_roles.has(*role)) {
+            if host_roles.matches_filter(roles) {
                 ports.insert(port.clone());
             }
         }
@@ -260,11 +322,18 @@ pub struct KubeadmSettings {
 impl KubeadmSettings {
     /// Whether kubeadm installs kube-proxy.
     pub fn runs_kube_proxy(&self) -> bool {
-        let disabled = self
-            .cluster_configuration
-            .get("proxy")
-            .is_some_and(|proxy| proxy["disabled"] == true);
-        !disabled && !self.skips_addon("kube-proxy")
+        !self.is_disabled("proxy") && !self.skips_addon("kube-proxy")
+    }
+
+    /// Whether kubeadm installs CoreDNS.
+    pub fn runs_coredns(&self) -> bool {
+        !self.is_disabled("dns") && !self.skips_addon("coredns")
+    }
+
+    /// Whether this section of the ClusterConfiguration turns its add-on off.
+    fn is_disabled(&self, section: &str) -> bool {
+        let section = self.cluster_configuration.get(section);
+        section.is_some_and(|section| section["disabled"] == true)
     }
 
     /// Returns kube-proxy's mode, or `None` if kubeadm does not install kube-proxy.

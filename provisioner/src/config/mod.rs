@@ -6,14 +6,17 @@ mod cluster;
 mod kubeadm_yaml;
 /// The cluster file as written, before its values are checked against each other.
 mod parsed;
+/// The releases of the CNI plugins that joinwright installs.
+mod upstream_cni;
 /// The official Kubernetes package repositories.
 mod upstream_packages;
 /// The rules that turn the parsed file into a `Cluster`.
 mod validate;
 
-pub use cluster::{CloudInit, Cluster, Etcd, Node, TlsFile};
+pub use cluster::{CloudInit, Cluster, Etcd, File, FileContent, Node, TlsFile};
 pub use kubeadm_yaml::{build_extra_args, find_extra_arg, merge_settings};
-pub use parsed::schema;
+pub use parsed::{ManifestSource, schema};
+pub use upstream_cni::{CILIUM_CHART, CILIUM_RELEASE};
 
 use crate::yaml::Problems;
 

@@ -40,7 +40,8 @@ impl FileChange {
         if self.old == self.new {
             return format!("{label}: its mode goes back to {}\n", self.mode);
         }
-        if !self.path.ends_with(MANIFEST_FILE) {
+        // One of the user's own files may have that name too.
+        if !self.path.ends_with(MANIFEST_FILE) || self.kind != FileKind::Config {
             return diff::unified(&label, self.kind, self.old.as_deref(), self.new.as_deref());
         }
 

@@ -13,6 +13,8 @@ pub const CLOUD_INIT_FOLDER: &str = "cloud-init";
 pub const PUBLISH_FOLDER: &str = "publish";
 /// The Ansible inventory.
 pub const INVENTORY_FILE: &str = "inventory.yaml";
+/// The Helm values for Cilium.
+pub const CILIUM_VALUES_FILE: &str = "cilium-values.yaml";
 
 /// The files of a cloud-init seed.
 ///

@@ -9,7 +9,7 @@ mod gitignore;
 /// Lets a render finish the work of one that was killed.
 pub mod interrupted;
 /// The names of the output folder's files and subfolders.
-mod layout;
+pub mod layout;
 /// Works out which settings a render changes, for `render --diff`.
 pub mod summary;
 /// Compares the output folder with a render, and writes what differs.

@@ -106,6 +106,7 @@ impl OutputUpdate {
     pub fn add_bundle(&mut self, bundle: &Bundle) -> Result<()> {
         let node = bundle.node_name();
         let new = &bundle.manifest;
+        let mut old_secret_paths = Vec::new();
         if let Some(old) = self.read_old_manifest(node)? {
             if let Some(replacement) = describe_key_replacement(&old, new) {
                 self.key_loss = Some(KeyLoss {
@@ -120,12 +121,19 @@ impl OutputUpdate {
             for file in &old.files {
                 if new.file(file.path.as_str()).is_none() {
                     self.set_bundle_file(node, file, REMOVED)?;
+                } else if file.kind == FileKind::CustomSecret {
+                    old_secret_paths.push(file.path.clone());
                 }
             }
         }
 
         for (file, content) in bundle.files() {
-            self.set_bundle_file(node, file, Some(content))?;
+            let mut file = file.clone();
+            // A diff shows the old content too.
+            if old_secret_paths.contains(&file.path) {
+                file.kind = FileKind::CustomSecret;
+            }
+            self.set_bundle_file(node, &file, Some(content))?;
         }
         // node.json comes last, so that a bundle that was only partly written fails its own checksums.
         self.set_manifest(node, Some(bundle.manifest_json()?.as_bytes()))
@@ -170,6 +178,13 @@ impl OutputUpdate {
             );
         }
         Ok(())
+    }
+
+    /// Whether the update creates or replaces the file at `path`.
+    pub fn writes(&self, path: &Path) -> bool {
+        self.changes
+            .iter()
+            .any(|change| change.path == path && change.new.is_some())
     }
 
     /// The output folder.

@@ -5,6 +5,7 @@ use anyhow::Result;
 use joinwright_common::sha256_hex;
 use joinwright_model::bundle::{self, FileKind, FileMode, Manifest, ManifestEntry, Owner};
 use joinwright_model::names::NodeName;
+use joinwright_model::paths::HostPath;
 use joinwright_model::plan::Plan;
 
 /// Everything that is rendered for one node.
@@ -89,6 +90,12 @@ impl BundleFiles {
     /// file.
     pub fn add_private_config(&mut self, path: &str, content: String) -> Result<()> {
         self.add_private(path, FileKind::Config, content)
+    }
+
+    /// Returns the path of a file that is at `path`, in a folder at `path`, or at one of the folders of `path`.
+    pub fn find_overlapping(&self, path: &HostPath) -> Option<&HostPath> {
+        let mut paths = self.0.iter().map(|(file, _)| &file.path);
+        paths.find(|other| other.is_within(path.as_str()) || path.is_within(other.as_str()))
     }
 
     /// The content of the file that is installed at `path`, if there is one.

@@ -19,7 +19,7 @@ use crate::config::{Cluster, Etcd, TlsFile};
 use crate::state::lock::LockFile;
 use crate::state::secrets::{Ca, CertificatePurpose, Secrets};
 
-const PLACEHOLDER: &str = "Placeholder: rendered with --no-secrets.\n";
+pub(super) const PLACEHOLDER: &str = "Placeholder: rendered with --no-secrets.\n";
 /// The bootstrap token for `--no-secrets`. It has the form of a real token, so that kubeadm can validate the config.
 const PLACEHOLDER_TOKEN: &str = "nosecr.etsplaceholder00";
 

@@ -72,8 +72,9 @@ pub fn proxy_variables(plan: &Plan, cluster: &Cluster) -> Vec<(String, String)> 
 fn no_proxy(plan: &Plan, cluster: &Cluster, exclusions: &[String]) -> String {
     let network = &plan.network;
     let mut entries: Vec<String> = ["localhost", "127.0.0.1", "::1", ".svc"].map(str::to_owned).into();
-    entries.push(format!(".{}", dns_domain(cluster).unwrap_or("cluster.local")));
+    entries.push(format!(".{}", cluster.dns_domain()));
     entries.push(plan.kubernetes.endpoint.host.to_string());
+    entries.extend(plan.kubernetes.virtual_ip.map(|address| address.to_string()));
     entries.extend(network.pod_subnets.iter().map(|subnet| subnet.to_string()));
     entries.extend(network.service_subnets.iter().map(|subnet| subnet.to_string()));
     entries.extend(network.node_subnets.iter().map(|subnet| subnet.to_string()));
@@ -90,15 +91,6 @@ fn no_proxy(plan: &Plan, cluster: &Cluster, exclusions: &[String]) -> String {
 
     let mut seen = BTreeSet::new();
     join(entries.iter().filter(|entry| seen.insert(*entry)), ",")
-}
-
-fn dns_domain(cluster: &Cluster) -> Option<&str> {
-    cluster
-        .kubeadm
-        .cluster_configuration
-        .get("networking")?
-        .get("dnsDomain")?
-        .as_str()
 }
 
 /// The URLs from which a host downloads packages, their signing keys, the agent and its bundle.

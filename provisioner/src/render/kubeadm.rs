@@ -237,6 +237,7 @@ impl KubeadmDocuments<'_> {
         if !labels.is_empty() {
             kubelet_flags.push(("node-labels".to_owned(), labels));
         }
+        kubelet_flags.extend(self.plan.kubernetes.kubelet_extra_args.clone());
 
         // An empty list is written too. Without the key, kubeadm would taint a control plane that is also a worker.
         let taints: Vec<_> = self.plan.taints.iter().map(taint_fields).collect();

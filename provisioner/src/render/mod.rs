@@ -17,12 +17,15 @@ mod host;
 mod kubeadm;
 /// The text templates that are built into the program.
 pub mod templates;
+/// The cluster file's `files`, and the Kubernetes manifests.
+mod user_files;
 
 use anyhow::Result;
 use joinwright_common::parallel;
 use joinwright_model::plan::Plan;
 
 use crate::config::{Cluster, Node};
+use crate::inputs::InputFile;
 use crate::plan::Planner;
 use crate::progress;
 use crate::state::lock::LockFile;
@@ -32,14 +35,27 @@ use templates::Templates;
 
 /// Renders every node's bundle, in the order of the nodes' names. The caller has to set each bundle's generation, which
 /// is its version number. `lock` is `cluster.lock`, which records what earlier renders decided.
-pub fn render_bundles(cluster: &Cluster, lock: &LockFile, credentials: &Credentials<'_>) -> Result<Vec<Bundle>> {
+pub fn render_bundles(
+    cluster: &Cluster,
+    lock: &LockFile,
+    credentials: &Credentials<'_>,
+    inputs: &[InputFile],
+) -> Result<Vec<Bundle>> {
     let templates = Templates::new()?;
     let planner = Planner::new(cluster, lock, credentials::ca_hash(lock));
 
     let mut bundles = Vec::new();
     for chunk in progress::track_chunks("bundles", cluster.nodes.iter().enumerate()) {
         let rendered = parallel::map(&chunk, parallel::thread_count(), |&(index, node)| {
-            render_bundle(planner.plan(index)?, node, cluster, lock, credentials, &templates)
+            render_bundle(
+                planner.plan(index)?,
+                node,
+                cluster,
+                lock,
+                credentials,
+                inputs,
+                &templates,
+            )
         })?;
         bundles.extend(rendered);
     }
@@ -52,6 +68,7 @@ fn render_bundle(
     cluster: &Cluster,
     lock: &LockFile,
     credentials: &Credentials<'_>,
+    inputs: &[InputFile],
     templates: &Templates,
 ) -> Result<Bundle> {
     let mut files = render_files_from_plan_alone(&plan, templates)?;
@@ -59,6 +76,7 @@ fn render_bundle(
     downloads::render(&plan, cluster, templates, &mut files)?;
     kubeadm::render(&plan, node, cluster, credentials.bootstrap_token(), &mut files)?;
     credentials.render(&plan, &mut files)?;
+    user_files::render(&plan, inputs, credentials.are_placeholders(), &mut files)?;
     Ok(files.into_bundle(plan, credentials.are_placeholders()))
 }
 

@@ -8,6 +8,7 @@ use joinwright_common::files::{self, FileLock, parent_folder};
 use joinwright_common::output::print_stderr;
 use joinwright_model::pluralise;
 
+use super::downloads::{Downloads, Fetch};
 use super::lock::LockFile;
 use super::secrets::Secrets;
 use crate::config::Cluster;
@@ -83,6 +84,11 @@ impl ProjectArguments {
 }
 
 impl Project {
+    /// Lets other joinwright commands in this folder run again, and returns the cluster.
+    pub fn close(self) -> Cluster {
+        self.cluster
+    }
+
     /// Opens the secrets of a cluster that has been rendered before.
     pub fn open_existing_secrets(&self) -> Result<Secrets> {
         let Some(lock) = &self.lock else {
@@ -93,6 +99,12 @@ impl Project {
         };
         lock.check_locked_settings(&self.cluster, &self.lock_path)?;
         Secrets::open(&self.secrets_folder, &self.cluster, Some(lock))
+    }
+
+    /// Opens the copies of the manifests that earlier renders fetched.
+    pub fn downloads(&self, fetch: Fetch) -> Downloads {
+        let pins = self.lock.as_ref().map(|lock| lock.downloads.clone());
+        Downloads::new(&self.lock_path, pins.unwrap_or_default(), fetch)
     }
 
     /// The lock file as it is on disk, or a new one before the first render.

@@ -25,7 +25,7 @@ pub mod write;
 
 pub use decode::decode_utf8_or_utf16;
 pub use missing::MISSING_PLACEHOLDER;
-pub use parser::{parse, parse_third_party};
+pub use parser::{parse, parse_documents, parse_third_party};
 pub use problem::{Located, Location, Problem, Problems};
 pub(crate) use read::impl_scalars;
 pub use read::{Field, FromYaml, List, Map, RawMap, Required, ShortOrLong, Text, read_scalar};

@@ -32,6 +32,7 @@ pub fn parse(text: &str, problems: &mut Problems) -> Option<Rc<Value>> {
     let builder = TreeBuilder {
         max_values: MAX_EXPANDED_VALUES,
         max_bytes: MAX_EXPANDED_BYTES,
+        max_depth: MAX_NESTING_DEPTH,
         ..TreeBuilder::default()
     };
     let root = builder.build(text, problems)?.pop();
@@ -49,11 +50,17 @@ pub fn parse(text: &str, problems: &mut Problems) -> Option<Rc<Value>> {
 ///
 /// Returns the documents, or none after an error that stops the parsing.
 pub fn parse_third_party(text: &str, problems: &mut Problems) -> Vec<Rc<Value>> {
+    parse_documents(text, MAX_NESTING_DEPTH, problems)
+}
+
+/// Like [`parse_third_party`], with another limit on how deeply lists and maps are nested.
+pub fn parse_documents(text: &str, max_depth: usize, problems: &mut Problems) -> Vec<Rc<Value>> {
     // The limits grow with the file, so that they stop runaway aliases but not a large `kubectl get nodes -o yaml`.
     let builder = TreeBuilder {
         is_third_party: true,
         max_values: MAX_EXPANDED_VALUES.max(text.len() / FILE_BYTES_PER_ALLOWED_VALUE),
         max_bytes: MAX_EXPANDED_BYTES.max(text.len()),
+        max_depth,
         ..TreeBuilder::default()
     };
     builder.build(text, problems).unwrap_or_default()
@@ -75,6 +82,7 @@ struct TreeBuilder {
     is_third_party: bool,
     max_values: usize,
     max_bytes: usize,
+    max_depth: usize,
 }
 
 /// A list or map whose end has not been parsed yet.
@@ -200,9 +208,9 @@ impl TreeBuilder {
         self.total_size.values += size.values;
         self.total_size.bytes += size.bytes;
 
-        if self.open_collections.len() + size.depth > MAX_NESTING_DEPTH {
+        if self.open_collections.len() + size.depth > self.max_depth {
             return Err(InvalidValue::new(
-                format!("the nesting exceeds the limit of {MAX_NESTING_DEPTH} levels"),
+                format!("the nesting exceeds the limit of {} levels", self.max_depth),
                 "Use fewer nested lists and maps.",
             ));
         }

@@ -68,7 +68,7 @@ impl Location {
 
         // A truncated URL may have lost its `@`.
         let may_contain_credentials = value.contains("://") && (value.contains(['@', '?']) || value.ends_with("..."));
-        if may_contain_credentials || self.key.starts_with("proxy") {
+        if may_contain_credentials || self.key.starts_with("proxy") || self.key.ends_with(".content") {
             return true;
         }
 

@@ -31,6 +31,7 @@ pub struct Installation<'a> {
     manager: &'static dyn PackageManager,
     /// The programs to install.
     requirements: Vec<Requirement>,
+    has_joined: bool,
     /// Whether an earlier installation was interrupted.
     is_resumed: bool,
 }
@@ -38,8 +39,8 @@ pub struct Installation<'a> {
 impl<'a> Installation<'a> {
     /// Finds the programs to install, without changing anything.
     ///
-    /// Returns `None` if there is nothing to install. That is always so on a joined host, on an unsupported
-    /// distribution, and with `packages: false` in the cluster file.
+    /// Returns `None` if there is nothing to install. That is always so on an unsupported distribution, and with
+    /// `packages: false` in the cluster file. A joined host gets only what a virtual address needs.
     pub fn plan(bundle: &'a Bundle) -> Result<Option<Self>> {
         let plan = &bundle.manifest.plan;
         let Some(manager) = host_state::find_package_manager()? else {
@@ -48,7 +49,13 @@ impl<'a> Installation<'a> {
         let Some(settings) = &plan.packages else {
             return Ok(None);
         };
-        if LocalJoinState::read(plan)?.has_joined() {
+        let has_joined = LocalJoinState::read(plan)?.has_joined();
+        let candidates = if has_joined {
+            requirements::for_virtual_ip(plan)
+        } else {
+            requirements::for_node(plan, settings)
+        };
+        if candidates.is_empty() {
             return Ok(None);
         }
 
@@ -58,10 +65,11 @@ impl<'a> Installation<'a> {
             settings,
             manager,
             requirements: Vec::new(),
+            has_joined,
             is_resumed: interrupted_programs.is_some(),
         };
         let interrupted_programs = interrupted_programs.unwrap_or_default();
-        for requirement in requirements::for_node(plan, settings) {
+        for requirement in candidates {
             // An optional program is installed only together with the program that it accompanies.
             if let Some(main_program) = requirement.optional_companion_of
                 && !installation.installs(main_program)
@@ -74,9 +82,11 @@ impl<'a> Installation<'a> {
                 installation.requirements.push(requirement);
             }
         }
-        installation
-            .requirements
-            .extend(host_state::find_missing_kernel_modules(bundle, manager)?);
+        if !has_joined {
+            installation
+                .requirements
+                .extend(host_state::find_missing_kernel_modules(bundle, manager)?);
+        }
 
         if installation.requirements.is_empty() {
             return Ok(None);
@@ -161,7 +171,10 @@ impl<'a> Installation<'a> {
         let repositories: Vec<_> = all_repositories
             .filter(|repository| repository.format == self.manager.format())
             .collect();
-        self.manager.add_repositories(runner, &repositories)?;
+        // On a joined host, a new repository could make the host's own updates replace the kubelet.
+        if !self.has_joined {
+            self.manager.add_repositories(runner, &repositories)?;
+        }
         let refresh_messages = self.manager.refresh(runner)?;
 
         match self.choose_packages(runner) {

@@ -1,6 +1,6 @@
-//! Installs containerd, Kubernetes and etcd on a bare host, for `bootstrap`.
+//! Installs containerd, Kubernetes, etcd and keepalived on a bare host, for `bootstrap`.
 //!
-//! A joined node's packages are never changed.
+//! On a joined node, it only adds what a new virtual address needs.
 
 /// Advice for the failures whose cause apt's and dnf's own words do not make clear.
 mod advice;

@@ -11,6 +11,8 @@ use joinwright_model::plan::Plan;
 use joinwright_model::preflight;
 use joinwright_model::versions::{HostRequirements, KubeadmRelease, Version};
 
+use crate::keepalived;
+
 /// How many of a package's versions to list in the error when none of them fits.
 const MAX_LISTED_VERSIONS: usize = 6;
 
@@ -105,6 +107,7 @@ pub fn for_node(plan: &Plan, settings: &Packages) -> Vec<Requirement> {
             ..Requirement::new("kubectl", &["kubectl"]).with_release(kubernetes_release)
         });
     }
+    requirements.extend(for_virtual_ip(plan));
     if roles.has(Role::Etcd) {
         let min_version = Some(KubeadmRelease::for_version(plan.kubernetes.version).min_etcd_version);
         requirements.push(Requirement {
@@ -118,6 +121,18 @@ pub fn for_node(plan: &Plan, settings: &Packages) -> Vec<Requirement> {
         });
     }
     requirements
+}
+
+/// Returns the programs with which a control plane holds the virtual address. They follow the host's own updates.
+pub fn for_virtual_ip(plan: &Plan) -> Vec<Requirement> {
+    if plan.own_virtual_ip().is_none() {
+        return Vec::new();
+    }
+    let to_requirement = |program| Requirement {
+        is_held: false,
+        ..Requirement::new(program, &[program])
+    };
+    keepalived::PROGRAMS.map(to_requirement).into()
 }
 
 /// Returns the programs that kubeadm's preflight checks look for. Those that it only warns about are optional.

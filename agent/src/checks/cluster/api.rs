@@ -57,8 +57,7 @@ fn check_failed_request(facts: &Facts, endpoint: &str, error: &RequestError) -> 
 
     // Before `kubeadm init`, no API server can answer. But a load balancer should already accept connections.
     if let Some(skip) = skip_before_init(facts)? {
-        let lacks_load_balancer =
-            matches!(error, RequestError::Connection(_)) && !facts.endpoint_is_own_api_server()?;
+        let lacks_load_balancer = matches!(error, RequestError::Connection(_)) && facts.needs_load_balancer()?;
         if !lacks_load_balancer {
             return Ok(skip);
         }
@@ -76,9 +75,15 @@ fn check_failed_request(facts: &Facts, endpoint: &str, error: &RequestError) -> 
         error,
         RequestError::Closed | RequestError::Timeout | RequestError::Connection(_)
     );
-    Ok(failure_with_advice(error)
-        .with_evidence(evidence)
-        .retryable_if(may_be_starting))
+    let verdict = match (facts.expected.virtual_ip(), error) {
+        (Some(address), RequestError::Connection(Reachability::HostDown | Reachability::Refused)) => Verdict::fail(
+            format!("no API server answers at the virtual address {address}"),
+            "On a control plane, run `joinwright-agent check --only cluster`, which says who holds that address.",
+        )
+        .explained_by_check("cluster.virtual-ip"),
+        _ => failure_with_advice(error),
+    };
+    Ok(verdict.with_evidence(evidence).retryable_if(may_be_starting))
 }
 
 /// The failure for a request to the endpoint, with the advice that fits its error.

@@ -18,8 +18,8 @@ pub const CHECK: Check = Check {
     title: "The network plugin has set this node up",
     why: "Without the CNI plugin's config in /etc/cni/net.d, the Node is not Ready. Flannel's config survives a \
           reboot but its file /run/flannel/subnet.env does not, so the Node can be Ready while no pod starts. On a \
-          node that has never had a plugin this check only warns, because joinwright leaves it to you to install the \
-          plugin.",
+          node that has never had a plugin this check only warns, unless the cluster file has `bootstrap` install \
+          it.",
     fix: "Install the plugin. If it is installed, read the log of its pod on this node; the pod may be unable to pull its \
           image.",
     preconditions: &[Precondition::IsKubernetesNode, Precondition::HasJoined],
@@ -82,7 +82,8 @@ fn check_without_config(facts: &Facts) -> FactResult<Verdict> {
             "Restart the network plugin's pod on this node.",
         )
     } else {
-        Verdict::warn(
+        Verdict::fail_or_warn(
+            facts.expected.installs_cni(),
             "the node is waiting for its network plugin: /etc/cni/net.d has no config",
             install_advice(&facts.expected),
         )
@@ -106,6 +107,11 @@ fn has_pod_interface(links: &Links) -> bool {
 }
 
 fn install_advice(expected: &ExpectedState) -> String {
+    if expected.installs_cni() {
+        return "`bootstrap` on a control plane applies the plugin's manifest. If it has, look for the plugin's pod on \
+                this node with `kubectl get pods -A -o wide`, and describe it."
+            .to_owned();
+    }
     let plugin = match expected.cni {
         Some(cni) if cni.name != CniName::None => cni.name.to_string(),
         _ => "a network plugin".to_owned(),

@@ -3,6 +3,8 @@
 pub mod before_init;
 
 checks! {
+    keepalived,
+    virtual_ip,
     api,
     api_server,
     identity,

@@ -7,17 +7,19 @@ use serde_json::Value as Json;
 use super::advice::rewrite_kubelet_config_command;
 use crate::checks::prelude::*;
 use crate::facts::kubelet_settings::KubeletSettings;
+use crate::host::systemd::flag_value;
 use crate::kube::config_diff::differing_paths;
-use crate::kube::kubeadm::KUBELET_CONFIG;
+use crate::kube::kubeadm::{KUBELET_CONFIG, KUBELET_FLAGS};
 
 pub const CHECK: Check = Check {
     id: "drift.kubelet",
     must_pass_in_bootstrap: &[Gate::AfterJoin],
     daemon_schedule: Schedule::EveryTenthRun,
-    title: "The kubelet's config file has the settings in the cluster file",
+    title: "The kubelet's config file and flags have the settings in the cluster file",
     why: "kubeadm writes the kubelet's config file when the node joins, and at an upgrade. So a `kubeletConfiguration` \
           that you change in the cluster file, for all nodes or for one, has no effect on a node until kubeadm writes \
-          that file again, and the kubelet restarts. This check finds the nodes on which that is still to do. It \
+          that file again, and the kubelet restarts. This check finds the nodes on which that is still to do, \
+          and those that lack a flag of `kubeletExtraArgs`. It \
           compares only the settings that the cluster file has, and shows no values, since they may be secret.",
     fix: "Run the commands that the finding gives, and restart the kubelet.",
     preconditions: &[
@@ -32,6 +34,38 @@ pub const CHECK: Check = Check {
 const IGNORED_KEYS: [&str; 3] = ["kind", "cgroupDriver", "containerRuntimeEndpoint"];
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
+    Ok(check_config_file(facts)?.or_worst_of(check_flags(facts)?))
+}
+
+/// Compares `kubeletExtraArgs` with the flags that the kubelet's unit gives it.
+fn check_flags(facts: &Facts) -> FactResult<Option<Verdict>> {
+    let wanted = &facts.expected.require_plan()?.kubernetes.kubelet_extra_args;
+    if wanted.is_empty() {
+        return Ok(None);
+    }
+    let command = &facts.kubelet_config()?.command;
+    let differing = wanted
+        .iter()
+        .filter(|(name, value)| flag_value(command, name) != Some(value));
+    let names: Vec<_> = differing.map(|(name, _)| format!("--{name}")).collect();
+    if !names.is_empty() {
+        return Ok(Some(Verdict::warn(
+            format!("the kubelet does not have the cluster file's {}", join(names, ", ")),
+            format!("kubeadm writes the flags only at the join. Set them in {KUBELET_FLAGS}, and restart the kubelet."),
+        )));
+    }
+    Ok(facts
+        .kubelet_settings()?
+        .has_newer_flags
+        .then(|| restart_warning(KUBELET_FLAGS)))
+}
+
+fn restart_warning(path: &str) -> Verdict {
+    let summary = format!("{path} has been written since the kubelet started");
+    Verdict::warn(summary, "Run `systemctl restart kubelet`, so that it reads the file.").retryable()
+}
+
+fn check_config_file(facts: &Facts) -> FactResult<Verdict> {
     let settings = facts.kubelet_settings()?;
     let config_path = &settings.config_path;
     let differences = |wanted: &Json| {
@@ -75,8 +109,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 fn verdict_without_differences(settings: &KubeletSettings) -> Verdict {
     let config_path = &settings.config_path;
     if settings.needs_restart {
-        let summary = format!("{config_path} has been written since the kubelet started");
-        Verdict::warn(summary, "Run `systemctl restart kubelet`, so that it reads the file.").retryable()
+        restart_warning(config_path)
     } else if settings.shared.is_null() && settings.own.is_null() {
         Verdict::skip("the bundle has no kubelet settings; render it again, and deliver it")
     } else {
@@ -113,6 +146,7 @@ mod tests {
             in_config_file: json!({"maxPods": 42, "syncFrequency": "2m0s", "evictionHard": {"a": "1", "b": "2"}}),
             config_path: KUBELET_CONFIG.to_owned(),
             needs_restart: false,
+            has_newer_flags: false,
         };
         evaluate(&given!(joined(worker()); kubelet_settings = settings))
     }

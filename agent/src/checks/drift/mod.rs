@@ -6,4 +6,5 @@ checks! {
     files,
     settings,
     kubelet,
+    addons,
 }

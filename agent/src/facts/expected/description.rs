@@ -129,6 +129,16 @@ impl ExpectedState {
         self.roles.has(Role::ControlPlane)
     }
 
+    /// Returns the cluster's virtual address, if the bundle has one.
+    pub fn virtual_ip(&self) -> Option<IpAddr> {
+        self.plan_from_bundle()?.kubernetes.virtual_ip
+    }
+
+    /// Whether `bootstrap` on the control planes installs the CNI plugin.
+    pub fn installs_cni(&self) -> bool {
+        self.plan_from_bundle().is_some_and(|plan| plan.network.installs_cni)
+    }
+
     /// Whether this node's next step is `kubeadm init`.
     pub fn is_about_to_init(&self) -> bool {
         !self.has_joined() && !self.cluster_exists && self.plan_from_bundle().is_some_and(Plan::is_founder)
@@ -157,6 +167,8 @@ impl ExpectedState {
             families: self.ip_families(),
             kube_proxy: self.plan_from_bundle().is_some_and(|plan| plan.kubernetes.kube_proxy),
             agent_port: self.plan_from_bundle().map(|plan| plan.agent.port),
+            installs_cni: self.installs_cni(),
+            virtual_ip_family: self.virtual_ip().map(|address| address.family()),
         }
     }
 

@@ -23,6 +23,7 @@ use super::tcp;
 use crate::host::time_limit::{BUSY_REQUEST_FACTOR, TimeLimit};
 
 const TIMEOUT: Duration = Duration::from_secs(4);
+const APPLY_TIMEOUT: Duration = Duration::from_secs(40);
 /// Overrides [`TIMEOUT`] for a download that may take any time.
 const UNLIMITED_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
 const MAX_REPLY_BYTES: usize = 4 << 20;
@@ -116,6 +117,16 @@ impl HttpClient {
         self.send(request).await
     }
 
+    /// Sends `object` as a Kubernetes server-side apply. An admission webhook may make that take long.
+    pub async fn apply(&self, path: &str, object: &Json) -> Result<HttpResponse, RequestError> {
+        let request = self
+            .request(Method::PATCH, path)
+            .body(object.to_string())
+            .header(CONTENT_TYPE, "application/apply-patch+yaml")
+            .timeout(APPLY_TIMEOUT);
+        self.send_with_limit(request, APPLY_TIMEOUT).await
+    }
+
     pub async fn delete(&self, path: &str, body: &Json) -> Result<HttpResponse, RequestError> {
         self.send(self.request(Method::DELETE, path).json(body)).await
     }
@@ -161,7 +172,16 @@ impl HttpClient {
         self.inner.request(method, format!("{}{path}", self.base_url))
     }
 
-    async fn send(&self, mut request: RequestBuilder) -> Result<HttpResponse, RequestError> {
+    async fn send(&self, request: RequestBuilder) -> Result<HttpResponse, RequestError> {
+        self.send_with_limit(request, TIMEOUT).await
+    }
+
+    /// `limit_if_idle` is how long a client that waits longer on a busy host waits otherwise.
+    async fn send_with_limit(
+        &self,
+        mut request: RequestBuilder,
+        limit_if_idle: Duration,
+    ) -> Result<HttpResponse, RequestError> {
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
@@ -169,7 +189,7 @@ impl HttpClient {
         // server would log that.
         let task = tokio::spawn(async { HttpResponse::read(request.send().await?).await });
         let result = if self.waits_if_busy {
-            let limit = TimeLimit::for_request(TIMEOUT);
+            let limit = TimeLimit::for_request(limit_if_idle);
             limit.wait_for(task).await.map_err(|_| RequestError::Timeout)?
         } else {
             task.await

@@ -12,6 +12,8 @@ pub mod grpc;
 pub mod https;
 /// The host's interfaces, addresses and routes.
 pub mod links;
+/// Asks with ARP or neighbour discovery who has an address.
+pub mod neighbours;
 /// The result of a TCP connection attempt.
 pub mod reachability;
 /// The ways in which a request can fail.

@@ -1,4 +1,4 @@
-//! Requests that read from the API server. Those that change something are in `kube::client`.
+//! Requests that read from the API server.
 
 /// The ConfigMaps in which kubeadm stores the cluster's configuration.
 mod config_maps;
@@ -11,7 +11,7 @@ pub mod nodes;
 /// Lists of pods.
 pub mod pods;
 /// Getting one object, and listing objects page by page.
-mod request;
+pub(super) mod request;
 /// The search for Services without endpoints.
 pub mod services;
 

@@ -1,11 +1,11 @@
 //! `joinwright status`: fetches every agent's report, and shows the state of each node and the problems found.
 
 /// The state of one node.
-mod node_status;
+pub mod node_status;
 /// Groups the nodes' findings into problems.
-mod problems;
+pub mod problems;
 /// Formats the result for a terminal.
-mod text;
+pub mod text;
 
 use std::time::Duration;
 
@@ -18,8 +18,10 @@ use joinwright_model::report::{ReportRequest, Status};
 use serde_json::json;
 
 use super::node_filter::NodeFilter;
-use crate::agent_client;
+use crate::inputs::InputReader;
 use crate::render::{Credentials, render_bundles};
+use crate::runtime;
+use crate::state::downloads::Fetch;
 use crate::state::lock::LockFile;
 use crate::state::project::{Project, ProjectArguments};
 use crate::state::secrets::{Ca, Secrets};
@@ -72,12 +74,15 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     drop(project);
 
     let query = ReportRequest { fresh: arguments.fresh };
-    let replies = agent_client::fetch_reports(&nodes, port, secrets.authority(Ca::Agent)?, arguments.timeout, &query)?;
-    let statuses: Vec<_> = nodes
-        .iter()
-        .zip(replies)
-        .map(|(node, reply)| NodeStatus::new(node, lock.generation_of(&node.name), reply))
-        .collect();
+    let agent_ca = secrets.authority(Ca::Agent)?;
+    let statuses = runtime::block_on(node_status::fetch(
+        &nodes,
+        &lock,
+        port,
+        agent_ca,
+        arguments.timeout,
+        &query,
+    ))?;
     let problems = problems::group_findings(&statuses, port);
     // The most severe problem comes first.
     let worst_status = problems.first().map_or(Status::Pass, |problem| problem.finding.status);
@@ -105,7 +110,7 @@ fn note_unrendered_changes(project: &Project, lock: &LockFile, secrets: &mut Sec
             pluralise(bundles, "bundle")
         )),
         Err(error) => print_stderr(&format!(
-            "note: the cluster file has changes that are not rendered yet: {error:#}."
+            "note: the cluster file may have changes that are not rendered yet: {error:#}."
         )),
     }
 }
@@ -116,8 +121,15 @@ fn count_unrendered_bundles(project: &Project, lock: &LockFile, secrets: &mut Se
     secrets.load_node_certificates(cluster, lock)?;
     let credentials = Credentials::new(Some(secrets), cluster, &project.folder)?;
 
+    let input_reader = InputReader {
+        cluster,
+        folder: &project.folder,
+        reads_private_files: true,
+    };
+    let inputs = input_reader.read(&mut project.downloads(Fetch::Never))?;
+
     let mut changed = 0;
-    for bundle in render_bundles(cluster, lock, &credentials)? {
+    for bundle in render_bundles(cluster, lock, &credentials, &inputs)? {
         let recorded_digest = lock.nodes.get(bundle.node_name()).map(|record| &record.digest);
         if recorded_digest != Some(&bundle.digest()?) {
             changed += 1;

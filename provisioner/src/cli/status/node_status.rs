@@ -2,13 +2,33 @@
 
 use std::cmp::Ordering;
 use std::net::IpAddr;
+use std::time::Duration;
 
+use anyhow::Result;
+use joinwright_common::pki::CertificateAuthority;
 use joinwright_model::names::{NodeName, Roles};
 use joinwright_model::plan::ClusterNode;
-use joinwright_model::report::{Report, Status};
+use joinwright_model::report::{Report, ReportRequest, Status};
 use serde::{Serialize, Serializer};
 
-use crate::agent_client::{AgentReply, FreshReportFailure};
+use crate::agent_client::{AgentReply, FreshReportFailure, fetch_reports};
+use crate::state::lock::LockFile;
+
+/// Asks the nodes' agents, which listen on `port`, for their reports. `timeout` is for each request.
+pub async fn fetch(
+    nodes: &[ClusterNode],
+    lock: &LockFile,
+    port: u16,
+    agent_ca: &CertificateAuthority,
+    timeout: Duration,
+    request: &ReportRequest,
+) -> Result<Vec<NodeStatus>> {
+    let replies = fetch_reports(nodes, port, agent_ca, timeout, request).await?;
+    let statuses = nodes.iter().zip(replies);
+    Ok(statuses
+        .map(|(node, reply)| NodeStatus::new(node, lock.generation_of(&node.name), reply))
+        .collect())
+}
 
 /// One row of the status table, and one entry of `nodes` in the JSON. A field is `None` where it is not known.
 #[derive(Serialize)]
@@ -34,7 +54,7 @@ pub struct NodeStatus {
 impl NodeStatus {
     /// Builds the status from the agent's reply. `rendered_generation` is the generation of the node's last rendered
     /// bundle, from the lock file.
-    pub fn new(node: &ClusterNode, rendered_generation: u64, reply: Result<AgentReply, String>) -> Self {
+    fn new(node: &ClusterNode, rendered_generation: u64, reply: Result<AgentReply, String>) -> Self {
         let mut status = Self {
             name: node.name.clone(),
             address: node.addresses.primary(),

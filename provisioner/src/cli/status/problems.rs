@@ -52,8 +52,8 @@ fn agent_finding(node: &NodeStatus, agent_port: u16) -> Option<Finding> {
         ReportState::Unreachable => unknown(
             &format!("cannot get the agent's report: {}", node.error.as_ref()?),
             &format!(
-                "Start joinwright-agent on that host. If you run this from outside the cluster, open port {agent_port} \
-                 to your address in `firewall.extraPorts`."
+                "Start joinwright-agent on that host. If you run this from outside the cluster, add your address to \
+                 `network.adminSubnets`, which opens port {agent_port} to it."
             ),
         ),
         ReportState::Pending => unknown(

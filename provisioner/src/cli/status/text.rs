@@ -10,7 +10,7 @@ use crate::node_list;
 
 const MAX_EVIDENCE_LINES: usize = 3;
 /// Lines are not wrapped or coloured.
-const STYLE: Style = Style {
+pub const STYLE: Style = Style {
     width: None,
     colour: false,
 };
@@ -54,7 +54,8 @@ fn format_report_age(node: &NodeStatus) -> String {
     }
 }
 
-fn format_problem(SharedProblem { finding, nodes }: &SharedProblem) -> String {
+/// Formats one problem, with the nodes that have it.
+pub fn format_problem(SharedProblem { finding, nodes }: &SharedProblem) -> String {
     let mut text = format!(
         "{} {} on {}\n",
         finding.status.as_str().to_uppercase(),

@@ -8,7 +8,9 @@ use serde_json::json;
 use super::agent::Agent;
 use super::cloud_init::CloudInit;
 use super::etcd::Etcd;
+use super::files::{File, ManifestSource};
 use super::firewall::Firewall;
+use super::flags::Flags;
 use super::kubernetes::{Kubeadm, Kubernetes};
 use super::network::Network;
 use super::node::Node;
@@ -45,6 +47,12 @@ sections! {
         "nodes" nodes: Required<List<Node>>,
         /// Settings that are merged into the rendered kubeadm configs.
         "kubeadm" kubeadm: Field<Kubeadm>,
+        /// Flags for every node's kubelet, by name.
+        "kubeletExtraArgs" kubelet_extra_args: Field<Flags>,
+        /// Files to install on the hosts, such as an audit policy or an encryption config.
+        "files" files: Field<List<File>>,
+        /// Kubernetes manifests that `bootstrap` applies, in this order. Each is a path or a URL.
+        "addons" addons: Field<List<ManifestSource>>,
         /// How Ansible connects to the hosts.
         "ssh" ssh: Field<Ssh>,
         /// The proxy for packages, images and downloads: a URL, or a map.

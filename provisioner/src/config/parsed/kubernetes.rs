@@ -1,19 +1,25 @@
 //! The `kubernetes` and `kubeadm` sections of the cluster file.
 
+use std::net::IpAddr;
+
 use joinwright_model::InvalidValue;
 use joinwright_model::names::{DnsName, NodeName};
-use joinwright_model::net::{Endpoint, Host};
+use joinwright_model::net::{Endpoint, Host, parse_address};
 use joinwright_model::versions::Version;
 
-use crate::yaml::{Field, List, RawMap, Required, Text, impl_scalars, sections};
+use crate::yaml::{Field, List, RawMap, Required, Text, impl_scalars, parse_bool, sections};
 
 sections! {
     /// The `kubernetes` section.
     Kubernetes {
         /// The Kubernetes release, such as 1.34.3.
         "version" version: Required<Version>,
-        /// The HOST:PORT at which every node reaches the API server. Default, with one control plane: its address.
+        /// The HOST:PORT at which every node reaches the API server. Default: `virtualIP`, or else the address of the
+        /// only control plane.
         "endpoint" endpoint: Field<Endpoint>,
+        /// An unused address in the control planes' subnet, which keepalived keeps on a control plane whose API server
+        /// is ready. Write true if `endpoint` is that address. Default: false.
+        "virtualIP" virtual_ip: Field<VirtualIp>,
         /// The control plane that runs `kubeadm init`. Default: the first by name.
         "founder" founder: Field<NodeName>,
         /// Whether the cluster was initialised without joinwright. If so, no node runs `kubeadm init`, and joinwright
@@ -50,9 +56,26 @@ pub struct ImageRepository(pub String);
 #[derive(Debug)]
 pub struct SubjectAltName(pub String);
 
+/// The value of `virtualIP`.
+#[derive(Debug)]
+pub enum VirtualIp {
+    Off,
+    SameAsEndpoint,
+    Address(IpAddr),
+}
+
 impl_scalars! {
+    VirtualIp: parse_virtual_ip => {"type": ["boolean", "string"]};
     ImageRepository: parse_image_repository => {"type": "string"};
     SubjectAltName: parse_subject_alt_name => {"type": "string"};
+}
+
+fn parse_virtual_ip(text: &str) -> Result<VirtualIp, InvalidValue> {
+    Ok(match parse_bool(text) {
+        Some(false) => VirtualIp::Off,
+        Some(true) => VirtualIp::SameAsEndpoint,
+        None => VirtualIp::Address(parse_address(text)?),
+    })
 }
 
 fn parse_image_repository(text: &str) -> Result<ImageRepository, InvalidValue> {

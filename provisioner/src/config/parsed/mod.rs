@@ -11,8 +11,12 @@ mod cloud_init;
 mod etcd;
 /// The top level of the cluster file.
 mod file;
+/// An item of `files`, and the path or URL of a manifest.
+mod files;
 /// The `firewall` section.
 mod firewall;
+/// A program's flags, as in `extraArgs` and `kubeletExtraArgs`.
+mod flags;
 /// The `kubernetes` and `kubeadm` sections.
 mod kubernetes;
 /// The `network` section.
@@ -34,8 +38,10 @@ pub use agent::{Agent, AgentSource};
 pub use cloud_init::CloudInit;
 pub use etcd::{Etcd, Snapshots, check_environment_value};
 pub use file::{ClusterFile, parse, schema};
+pub use files::{File, ManifestSource};
 pub use firewall::{ExtraPort, Firewall};
-pub use kubernetes::{Kubeadm, Kubernetes};
+pub use flags::Flags;
+pub use kubernetes::{Kubeadm, Kubernetes, VirtualIp};
 pub use network::{Cni, Network};
 pub use node::{Node, Taint};
 pub use packages::{Packages, Repository, UpstreamRepository};

@@ -5,6 +5,8 @@ use joinwright_model::InvalidValue;
 use joinwright_model::cni::{CniName, Encapsulation};
 use joinwright_model::net::parse_decimal;
 
+use super::files::ManifestSource;
+use super::firewall::SourceSubnet;
 use crate::yaml::{Field, List, Required, ShortOrLong, impl_scalars, sections};
 
 sections! {
@@ -16,7 +18,9 @@ sections! {
         "serviceSubnet" service_subnet: Field<List<IpNet>>,
         /// The subnets that contain the nodes' addresses. Default, with up to 100 nodes: each node's address.
         "nodeSubnets" node_subnets: Field<List<IpNet>>,
-        /// The network plugin that you will install. Default: flannel.
+        /// The addresses or subnets, beside the nodes', from which the API servers and the agents may be reached.
+        "adminSubnets" admin_subnets: Field<List<SourceSubnet>>,
+        /// The network plugin. Default: flannel, which you install yourself.
         "cni" cni: Field<ShortOrLong<CniName, Cni>>,
     }
 
@@ -28,6 +32,10 @@ sections! {
         "encapsulation" encapsulation: Field<Encapsulation>,
         /// The MTU of pod interfaces. Default: the plugin detects it.
         "mtu" mtu: Field<Mtu>,
+        /// Whether `bootstrap` installs Flannel or Calico. Default: true with `manifest`, and otherwise false.
+        "install" install: Field<bool>,
+        /// The paths or URLs of the plugin's manifests. Default, with `install`: upstream's.
+        "manifest" manifest: Field<List<ManifestSource>>,
     }
 }
 

@@ -7,6 +7,7 @@ use joinwright_model::labels::{self, LabelKey, LabelValue, TaintEffect};
 use joinwright_model::names::{NodeName, Role};
 
 use super::etcd::NodeEtcd;
+use super::flags::Flags;
 use super::ssh::Ssh;
 use crate::yaml::{Field, FromYaml, List, Location, Map, Problems, RawMap, Required, ShortOrLong, Value, sections};
 
@@ -25,6 +26,8 @@ sections! {
         "taints" taints: Field<List<ShortOrLong<labels::Taint, Taint>>>,
         /// KubeletConfiguration fields for this node only.
         "kubeletConfiguration" kubelet_configuration: Field<RawMap>,
+        /// Flags for this node's kubelet. They override the top-level `kubeletExtraArgs`, flag by flag.
+        "kubeletExtraArgs" kubelet_extra_args: Field<Flags>,
         /// Settings for this node's etcd member, if etcd runs under systemd.
         "etcd" etcd: Field<NodeEtcd>,
         /// How Ansible connects to this host. These settings override the top-level `ssh`.

@@ -7,7 +7,6 @@ use joinwright_model::url::Url;
 use joinwright_model::{InvalidValue, closest_match, did_you_mean_or};
 
 use super::duplicates::report_duplicates;
-use super::firewall::includes_tcp_port;
 use crate::config::cluster::AgentSource;
 use crate::config::parsed;
 use crate::yaml::{Located, Location, Problems};
@@ -55,7 +54,7 @@ pub fn validate(section: Option<&parsed::Agent>, problems: &mut Problems) -> Age
 fn check_port_is_not_reserved(port: u16, location: &Location, problems: &mut Problems) {
     let conflict = ports::PORT_TABLE.iter().find(|known_port| {
         let is_agents_own_port = known_port.condition == PortCondition::AgentPortKnown;
-        !is_agents_own_port && includes_tcp_port(known_port.traffic, port)
+        !is_agents_own_port && known_port.traffic.includes_tcp_port(port)
     });
     if let Some(known_port) = conflict {
         let message = format!("this port is reserved for the {}", known_port.purpose);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use joinwright_model::names::Role;
 use joinwright_model::plan::{self, ExtraPort};
-use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, TCP, Traffic};
+use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, Traffic};
 
 use crate::config::cluster::Firewall;
 use crate::config::parsed;
@@ -64,7 +64,7 @@ fn validate_extra_port(item: &ExtraPortItem, problems: &mut Problems) -> Option<
 
     // Without `from`, the port is open to the subnets of the nodes and pods.
     let is_open_to_subnet = sources.is_empty() || sources.iter().any(|net| net.prefix_len() < net.max_prefix_len());
-    let includes_etcd = includes_tcp_port(traffic, ETCD_CLIENT) || includes_tcp_port(traffic, ETCD_PEER);
+    let includes_etcd = traffic.includes_tcp_port(ETCD_CLIENT) || traffic.includes_tcp_port(ETCD_PEER);
     if includes_etcd && is_open_to_subnet {
         problems.add_error(
             &item.location,
@@ -78,13 +78,4 @@ fn validate_extra_port(item: &ExtraPortItem, problems: &mut Problems) -> Option<
         from: sources.into_iter().collect(),
     };
     Some((port, roles))
-}
-
-/// Whether `traffic` includes TCP traffic to `port`.
-pub fn includes_tcp_port(traffic: Traffic, port: u16) -> bool {
-    let contains_port = |(first, last)| (first..=last).contains(&port);
-    traffic
-        .protocols_and_ports()
-        .iter()
-        .any(|(protocol, range)| *protocol == TCP && range.is_some_and(contains_port))
 }

@@ -67,7 +67,8 @@ pub fn check_founder(section: Option<&parsed::Kubernetes>, nodes: &NodeEntries<'
     }
 }
 
-/// Returns the API endpoint. Without `kubernetes.endpoint`, that is the address of the only control plane.
+/// Returns the API endpoint. Without `kubernetes.endpoint`, that is the virtual address, or else the address of
+/// the only control plane.
 pub fn validate_endpoint(
     section: Option<&Located<parsed::Kubernetes>>,
     nodes: &NodeEntries<'_>,
@@ -80,12 +81,19 @@ pub fn validate_endpoint(
         return Some(endpoint.value.clone());
     }
 
+    let virtual_ip = section.virtual_ip.get();
+    if let Some(parsed::VirtualIp::Address(address)) = virtual_ip {
+        return Some(Endpoint::from_address(*address, ports::API_SERVER));
+    }
+
     let control_plane_count = nodes.count_with_role(Role::ControlPlane);
-    if control_plane_count > 1 && section.endpoint.is_absent() {
+    let has_virtual_ip = section.virtual_ip.is_set() && !matches!(virtual_ip, Some(parsed::VirtualIp::Off));
+    if control_plane_count > 1 && section.endpoint.is_absent() && !has_virtual_ip {
         problems.add_error(
             &section.location.for_missing_key("endpoint"),
             format!("{control_plane_count} control planes need one endpoint in front of them"),
-            "Set it to your load balancer or virtual address, as HOST:PORT.",
+            "Set it to your load balancer, as HOST:PORT. Or set `kubernetes.virtualIP` to an unused address in their \
+             subnet.",
         );
     }
 

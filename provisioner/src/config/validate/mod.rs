@@ -14,12 +14,16 @@ mod data_dir;
 mod duplicates;
 /// The `etcd` section.
 mod etcd;
+/// The `files` section.
+mod files;
 /// The `firewall` section.
 mod firewall;
 /// The `kubeadm` section, and a node's `kubeletConfiguration`.
 mod kubeadm;
 /// The `kubernetes` section: the version, the endpoint, and which control plane runs `kubeadm init`.
 mod kubernetes;
+/// `addons`, and the manifests of the CNI plugin.
+mod manifests;
 /// The `network` section.
 mod network;
 /// The names, addresses and roles in `nodes`, which most other rules need.
@@ -34,8 +38,13 @@ mod proxy;
 mod registries;
 /// The `ssh` sections.
 mod ssh;
+/// `kubernetes.virtualIP`.
+mod virtual_ip;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
+
+use joinwright_model::net::Endpoint;
 
 use super::cluster::Cluster;
 use super::parsed::ClusterFile;
@@ -52,13 +61,19 @@ pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> 
     let version = kubernetes::validate_version(file.kubernetes.get(), problems);
     let entries = NodeEntries::validate(&file.nodes, problems);
     let etcd_mode = etcd::mode(file, &entries);
-    let kubeadm = kubeadm::validate(file.kubeadm.get(), version, etcd_mode, &entries, problems);
-    let network = network::validate(&file.network, &entries, &kubeadm.cluster_configuration, problems);
+    let mut files = files::validate(&file.files, problems);
+    let kubeadm = kubeadm::validate(file.kubeadm.get(), version, etcd_mode, &entries, &mut files, problems);
+    let (cni_manifests, addons) = manifests::validate(file, problems);
+    let mut network = network::validate(&file.network, &entries, &kubeadm.cluster_configuration, problems);
+    if let Some(network) = &mut network {
+        network.installs_cni = !cni_manifests.is_empty();
+    }
     kubernetes::check_founder(file.kubernetes.get(), &entries, problems);
     let endpoint = kubernetes::validate_endpoint(file.kubernetes.located(), &entries, network.as_ref(), problems);
+    let virtual_ip = virtual_ip::validate(file.kubernetes.get(), &entries, network.as_ref(), problems);
     let etcd = etcd::validate(file, etcd_mode, version, &entries, problems);
     ssh::check_top_level(file.ssh.get(), problems);
-    let nodes = nodes::validate(file, &entries, network.as_ref(), etcd_mode, &kubeadm, problems);
+    let nodes = nodes::validate(file, &entries, network.as_ref(), etcd_mode, &kubeadm, &files, problems);
     let valid_nodes = nodes.as_deref().unwrap_or_default();
     let snapshots = etcd::validate_snapshots(file.etcd.get(), etcd_mode, valid_nodes, problems);
 
@@ -77,7 +92,16 @@ pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> 
         Some(repository) => repository.0.clone(),
         None => DEFAULT_IMAGE_REPOSITORY.to_owned(),
     };
-    let extra_sans = kubernetes.extra_sans.items().iter().map(|name| name.0.clone());
+    let mut extra_sans: BTreeSet<_> = kubernetes
+        .extra_sans
+        .items()
+        .iter()
+        .map(|name| name.0.clone())
+        .collect();
+    // kubeadm adds only the endpoint, which may be a name.
+    if virtual_ip != endpoint.as_ref().and_then(Endpoint::address) {
+        extra_sans.extend(virtual_ip.map(|address| address.to_string()));
+    }
     let certificate_validity = file.pki.get().and_then(|pki| pki.validity.get());
     let ca_validity = file.pki.get().and_then(|pki| pki.ca_validity.get());
 
@@ -85,12 +109,13 @@ pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> 
         name: file.name.get()?.clone(),
         version: version?,
         endpoint: endpoint?,
+        virtual_ip,
         founder: kubernetes.founder.get().cloned(),
         // An adopted cluster is one that was initialised without joinwright.
         is_adopted: kubernetes.adopted.is_true(),
         has_bootstrap_token: kubernetes.bootstrap_token.is_true(),
         image_repository,
-        extra_sans: extra_sans.collect(),
+        extra_sans,
         network: network?,
         etcd: etcd?,
         snapshots,
@@ -105,5 +130,8 @@ pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> 
         ca_validity: ca_validity.map_or(DEFAULT_CA_VALIDITY, |validity| validity.0),
         nodes: nodes?,
         kubeadm,
+        cni_manifests,
+        addons,
+        files,
     })
 }

@@ -208,4 +208,5 @@ fn reject_kubelet_settings(node: &parsed::Node, problems: &mut Problems) {
     reject(node.labels.location());
     reject(node.taints.location());
     reject(node.kubelet_configuration.location());
+    reject(node.kubelet_extra_args.location());
 }

@@ -7,9 +7,10 @@ use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::plan::{ClusterNode, Network};
 
 use super::duplicates::report_duplicates;
+use super::kubeadm::kubelet_flags;
 use super::node_entries::{NodeEntries, NodeEntry};
 use super::{etcd, kubeadm, ssh};
-use crate::config::cluster::{KubeadmSettings, Node};
+use crate::config::cluster::{File, KubeadmSettings, Node};
 use crate::config::parsed::{self, ClusterFile};
 use crate::yaml::{Problems, ShortOrLong};
 
@@ -21,19 +22,23 @@ pub fn validate(
     network: Option<&Network>,
     etcd_mode: Option<EtcdMode>,
     kubeadm_settings: &KubeadmSettings,
+    files: &[File],
     problems: &mut Problems,
 ) -> Option<Vec<Node>> {
+    let shared_flags = kubelet_flags::validate(&file.kubelet_extra_args, problems);
     let mut nodes = Vec::new();
     for entry in &entries.all {
         let labels = validate_labels(entry.parsed, problems);
         let taints = validate_taints(entry, problems);
         let kubelet_patch = kubeadm::validate_kubelet_patch(&entry.parsed.kubelet_configuration, problems);
+        let kubelet_extra_args = kubelet_flags::for_node(entry, &shared_flags, files, problems);
         if let Some(identity) = node_identity(entry, network) {
             nodes.push(Node {
                 identity,
                 labels,
                 taints,
                 kubelet_patch,
+                kubelet_extra_args,
                 etcd_member: etcd::member_on(entry, file.etcd.get(), etcd_mode, kubeadm_settings),
                 ssh: ssh::merge(entry.parsed.ssh.get(), file.ssh.get()),
             });

@@ -3,6 +3,8 @@
 
 /// The Ansible inventory.
 mod ansible;
+/// Cilium's Helm values.
+pub mod cilium;
 /// A node's cloud-init seed.
 mod cloud_init;
 
@@ -11,12 +13,14 @@ use std::path::Path;
 use anyhow::Result;
 use joinwright_common::{archive, parallel};
 use joinwright_model::bundle::{FILES_DIR, FileKind, FileMode, MANIFEST_FILE, ManifestEntry};
+use joinwright_model::cni::CniName;
 use joinwright_model::names::NodeName;
 use joinwright_model::paths::AGENT_PKI;
 use joinwright_model::pluralise;
 
 use super::layout::{
-    ARCHIVES_FOLDER, CLOUD_INIT_FILES, CLOUD_INIT_FOLDER, INVENTORY_FILE, PUBLISH_FOLDER, published_archive_path,
+    ARCHIVES_FOLDER, CILIUM_VALUES_FILE, CLOUD_INIT_FILES, CLOUD_INIT_FOLDER, INVENTORY_FILE, PUBLISH_FOLDER,
+    published_archive_path,
 };
 use crate::config::Cluster;
 use crate::node_list;
@@ -80,6 +84,17 @@ impl<'a> ArtifactBuilder<'a> {
             path: INVENTORY_FILE.to_owned(),
             mode: FileMode::PUBLIC,
             content: Some(inventory.into_bytes()),
+        })
+    }
+
+    /// Builds Cilium's Helm values. With another plugin, the artifact removes that file.
+    pub fn build_cilium_values(&self) -> Result<Artifact> {
+        let uses_cilium = self.cluster.network.cni.name == CniName::Cilium;
+        let values = uses_cilium.then(|| cilium::render_values(self.cluster)).transpose()?;
+        Ok(Artifact {
+            path: CILIUM_VALUES_FILE.to_owned(),
+            mode: FileMode::PUBLIC,
+            content: values.map(String::into_bytes),
         })
     }
 

@@ -12,6 +12,7 @@ use joinwright_model::bundle::{FILES_DIR, MANIFEST_FILE, Manifest};
 
 use super::journal::Journal;
 use crate::output::layout::{ARCHIVES_FOLDER, CLOUD_INIT_FOLDER, INVENTORY_FILE, NODES_FOLDER, PUBLISH_FOLDER};
+use crate::state::downloads;
 use crate::state::project::Project;
 use crate::state::secrets::NODE_CERTIFICATES_FOLDER;
 
@@ -53,6 +54,7 @@ impl Leftovers {
         for node in list_folder(&certificates_folder)? {
             self.search_folder(&certificates_folder.join(node))?;
         }
+        self.search_folder(&downloads::folder_beside(&project.lock_path))?;
         self.add_temporary_files_of(&project.lock_path);
         self.add_temporary_files_of(journal.path_beside_lock());
         Ok(())

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use joinwright_common::sha256_hex;
-use joinwright_model::bundle::{MANIFEST_FILE, Manifest};
+use joinwright_model::bundle::{FileKind, MANIFEST_FILE, Manifest};
 use joinwright_model::{immutable, paths};
 
 use super::kubeadm_files::KubeadmComparison;
@@ -77,6 +77,10 @@ impl FileComparison<'_> {
         if self.files_from_old_plan.content_of(path).is_some() || self.files_from_new_plan.content_of(path).is_some() {
             return self.files_from_old_plan.content_of(path) == change.old.as_deref();
         }
+        if let Some(key) = self.key_that_names(path) {
+            changes.add_setting(key);
+            return true;
+        }
         if path == paths::PROXY_ENV {
             return self.explain_proxy(change, changes);
         }
@@ -106,6 +110,16 @@ impl FileComparison<'_> {
             _ if path.starts_with(paths::KUBEADM_PATCHES) => kubeadm.explain_kubelet_patch(change, changes),
             _ => explain_registry_mirrors(path, change, changes),
         }
+    }
+
+    /// Returns the key of the cluster file from which one of the user's files or manifests comes.
+    fn key_that_names(&self, path: &str) -> Option<&'static str> {
+        let mut addons = self.new.plan.addons.iter().chain(&self.old.plan.addons);
+        if let Some(addon) = addons.find(|addon| addon.path.as_str() == path) {
+            return Some(if addon.is_cni { "network.cni.manifest" } else { "addons" });
+        }
+        let file = self.new.file(path).or(self.old.file(path))?;
+        matches!(file.kind, FileKind::Custom | FileKind::CustomSecret).then_some("files")
     }
 
     fn is_added_or_removed(&self, path: &str) -> bool {

@@ -126,6 +126,11 @@ impl KubeadmComparison<'_> {
                 self.old.kubernetes.ignore_preflight_errors != self.new.kubernetes.ignore_preflight_errors
                     || self.old.agent.waive != self.new.agent.waive
             }
+            _ if is_within_any(path, &["nodeRegistration.kubeletExtraArgs"])
+                && self.old.kubernetes.kubelet_extra_args != self.new.kubernetes.kubelet_extra_args =>
+            {
+                true
+            }
             _ if is_within_any(path, &["bootstrapTokens", "discovery"]) => self.token_setting_changed,
             _ => is_within_any(path, NODE_FIELDS_EXPLAINED_ELSEWHERE),
         }

@@ -94,6 +94,21 @@ impl PlanComparison<'_> {
             &mut updated.kubernetes.ignore_preflight_errors,
             &new.kubernetes.ignore_preflight_errors,
         );
+        changes.record_optional_and_copy(
+            immutable::VIRTUAL_IP,
+            &mut updated.kubernetes.virtual_ip,
+            &new.kubernetes.virtual_ip,
+        );
+        changes.record_and_copy(
+            "network.adminSubnets",
+            &mut updated.network.admin_subnets,
+            &new.network.admin_subnets,
+        );
+        changes.record_values_and_copy(
+            "network.cni.install",
+            &mut updated.network.installs_cni,
+            &new.network.installs_cni,
+        );
         changes.record_and_copy("labels", &mut updated.labels, &new.labels);
 
         if updated.node.roles != new.node.roles {
@@ -202,6 +217,19 @@ impl PlanComparison<'_> {
     fn explain_role_dependent_settings(&mut self) {
         let changes = &mut *self.changes;
         changes.record_and_copy("taints", &mut self.updated.taints, &self.new.taints);
+        changes.record_and_copy(
+            "kubeletExtraArgs",
+            &mut self.updated.kubernetes.kubelet_extra_args,
+            &self.new.kubernetes.kubelet_extra_args,
+        );
+        for (key, is_cni) in [("network.cni.manifest", true), ("addons", false)] {
+            let [old, new] =
+                [self.old, self.new].map(|plan| plan.addons.iter().filter(move |addon| addon.is_cni == is_cni));
+            if !old.eq(new) {
+                changes.add_setting(key);
+            }
+        }
+        self.updated.addons = self.new.addons.clone();
         if let (Some(old), Some(new)) = (self.old.local_etcd_member(), self.new.local_etcd_member())
             && old.name != new.name
         {
@@ -275,6 +303,7 @@ impl PlanComparison<'_> {
         let sources = ["kubeadm", "kubeletConfiguration", "etcd.settings"];
         if changes.kubeadm_digest_change.is_some() || sources.iter().any(|source| changes.has_setting_under(source)) {
             updated.kubernetes.kubelet = new.kubernetes.kubelet.clone();
+            updated.kubernetes.approves_serving_certificates = new.kubernetes.approves_serving_certificates;
             updated.kubernetes.kube_proxy = new.kubernetes.kube_proxy;
             updated.kubernetes.kube_proxy_mode = new.kubernetes.kube_proxy_mode;
             updated.immutable = new.immutable.clone();

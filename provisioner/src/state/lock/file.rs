@@ -43,6 +43,9 @@ pub struct LockFile {
     /// The last render's values of the immutable settings, which cannot be changed once a node has joined.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) settings: ImmutableValues,
+    /// The SHA-256 of each manifest that was fetched, by its URL.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub downloads: BTreeMap<String, String>,
     pub nodes: BTreeMap<NodeName, NodeRecord>,
 }
 

@@ -54,6 +54,7 @@ impl LockFile {
             },
             revoked_agent_keys: BTreeSet::new(),
             settings: ImmutableValues::new(),
+            downloads: BTreeMap::new(),
             nodes: BTreeMap::new(),
         }
     }

@@ -248,7 +248,7 @@ impl<'a> FlowBuilder<'a> {
             .flat_map(|peer| peer.addresses.iter());
         if !matches!(
             group,
-            HostGroup::Nodes | HostGroup::NodesAndOutsideClients | HostGroup::AllHosts
+            HostGroup::Nodes | HostGroup::NodesAndPods | HostGroup::NodesAndOutsideClients | HostGroup::AllHosts
         ) {
             return RemoteHosts::from_addresses(peer_addresses);
         }

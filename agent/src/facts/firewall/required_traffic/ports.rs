@@ -18,6 +18,10 @@ impl FlowBuilder<'_> {
     pub(super) fn add_standard_ports(&mut self, api_endpoint_addresses: &[SocketAddr]) {
         let roles = &self.expected.roles;
         for port in self.layout.ports() {
+            // Only a bundle says that the cluster's administrator wants such a port open.
+            if port.may_be_unused && !self.expected.has_bundle() {
+                continue;
+            }
             let listens_here = port.listeners.includes(roles, &self.layout);
             let needs_inbound = listens_here && port.clients != HostGroup::SameHost;
             // Without a bundle the other hosts' roles are not known, so only the ports that every node has count.
@@ -27,6 +31,10 @@ impl FlowBuilder<'_> {
             for family in port.families(&self.layout) {
                 if needs_inbound {
                     self.add_port(Direction::In, &port, family, self.hosts_in(port.clients));
+                }
+                if needs_inbound && port.clients == HostGroup::NodesAndPods {
+                    let pods = RemoteHosts::from_subnets(Vec::from_iter(self.pod_subnet(family)));
+                    self.add_port(Direction::In, &port, family, pods);
                 }
                 if needs_outbound {
                     self.add_port(Direction::Out, &port, family, self.hosts_in(port.listeners));
@@ -82,6 +90,27 @@ impl FlowBuilder<'_> {
             let port = ClusterPort::custom(Traffic::Tcp(server.port()), purpose);
             let remote = RemoteHosts::from_addresses([server.ip()]);
             self.add_port(Direction::Out, &port, server.ip().family(), remote);
+        }
+    }
+
+    /// Adds the connections from `network.adminSubnets` to the agent and, on a control plane, to the API server.
+    pub(super) fn add_admin_access(&mut self) {
+        let Some(plan) = self.expected.plan_from_bundle() else {
+            return;
+        };
+        let mut numbers = vec![plan.agent.port];
+        if self.expected.is_control_plane() {
+            numbers.push(API_SERVER);
+        }
+        for number in numbers {
+            let port = ClusterPort {
+                is_optional: true,
+                ..ClusterPort::custom(Traffic::Tcp(number), "network.adminSubnets")
+            };
+            for family in plan.node.addresses.families() {
+                let admins = RemoteHosts::from_subnets(plan.network.admin_subnets.clone());
+                self.add_port(Direction::In, &port, family, admins);
+            }
         }
     }
 

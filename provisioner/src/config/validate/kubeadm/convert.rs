@@ -7,10 +7,9 @@ use joinwright_model::versions::KubeadmApi;
 use serde_yaml::{Mapping, Value as Yaml};
 
 use crate::config::kubeadm_yaml::build_extra_args;
+use crate::config::parsed::Flags;
 use crate::config::validate::duplicates::report_duplicates;
-use crate::yaml::{
-    self, Content, FromYaml, List, Located, Location, Map, MapEntry, Problems, RawMap, Required, Text, Value, sections,
-};
+use crate::yaml::{self, Content, FromYaml, Located, Location, MapEntry, Problems, RawMap, Value};
 
 /// Fields in which every scalar is a string, even if it looks like a number: `cpu: 1`, `imageTag: 1.10`.
 #[rustfmt::skip]
@@ -27,16 +26,6 @@ const LIST_FIELDS: &[&str] = &[
     "allowedUnsafeSysctls", "certSANs", "clusterDNS", "enforceNodeAllocatable", "excludeCIDRs", "extraEnvs",
     "extraVolumes", "nodePortAddresses", "peerCertSANs", "serverCertSANs", "tlsCipherSuites",
 ];
-
-sections! {
-    /// An item of `extraArgs`, when that is written as a list.
-    ExtraArg {
-        /// The name of the flag, without its leading dashes.
-        "name" name: Required<Text>,
-        /// The value of the flag.
-        "value" value: Required<Text>,
-    }
-}
 
 /// One setting that the user has written: a key at any depth, or a flag in `extraArgs`.
 pub struct UserSetting {
@@ -157,20 +146,9 @@ impl Converter<'_> {
     }
 
     /// Converts `extraArgs`, and records each flag as a setting.
-    ///
-    /// It accepts both v1beta3's map and v1beta4's list, so that a cluster file still works after the upgrade from
-    /// Kubernetes 1.30 to 1.31.
     fn convert_extra_args(&mut self, extra_args: &Rc<Value>, path: &str, location: &Location) -> Yaml {
-        let mut flags = read_flags(extra_args, location, self.problems).unwrap_or_default();
-        for (name, value) in &mut flags {
-            *name = name.trim_start_matches('-').to_owned();
-            if name.is_empty() || name.contains(|c: char| c == '=' || c.is_whitespace()) {
-                self.problems.add_error(
-                    &value.location,
-                    "the name of a flag cannot be empty, or contain `=` or a space",
-                    "Write the flag's name and its value separately.",
-                );
-            }
+        let Flags(flags) = Flags::from_yaml(extra_args, location, self.problems).unwrap_or_default();
+        for (name, value) in &flags {
             self.settings.push(UserSetting {
                 path: format!("{path}.{name}"),
                 location: value.location.clone(),
@@ -179,7 +157,6 @@ impl Converter<'_> {
             });
         }
 
-        flags.sort_by(|(a, _), (b, _)| a.cmp(b));
         if self.api == KubeadmApi::V1beta3 {
             let names = flags.iter().map(|(name, value)| (name, &value.location));
             let advice = "Keep one of the two. Before Kubernetes 1.31, kubeadm accepts each flag only once.";
@@ -189,28 +166,6 @@ impl Converter<'_> {
         let flags = flags.into_iter().map(|(name, value)| (name, value.as_str().to_owned()));
         build_extra_args(self.api, flags)
     }
-}
-
-/// Reads the names and values of the flags in `extraArgs`, which may be a map or a list.
-fn read_flags(
-    extra_args: &Rc<Value>,
-    location: &Location,
-    problems: &mut Problems,
-) -> Option<Vec<(String, Located<Text>)>> {
-    if !matches!(extra_args.content, Content::List(_)) {
-        return Map::from_yaml(extra_args, location, problems).map(|map| map.0);
-    }
-
-    let mut flags = Vec::new();
-    for item in List::<ExtraArg>::from_yaml(extra_args, location, problems)?.items {
-        let ExtraArg { name, value } = item.value;
-        if let Some(name) = name.get()
-            && let Some(value) = value.located()
-        {
-            flags.push((name.as_str().to_owned(), value.clone()));
-        }
-    }
-    Some(flags)
 }
 
 /// Infers the type of an unquoted scalar, but rejects yes, no, on and off, which only YAML 1.1 reads as booleans.

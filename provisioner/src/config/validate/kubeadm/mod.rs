@@ -7,13 +7,15 @@ mod cluster_configuration;
 mod component_keys;
 /// Converts the settings to the YAML types that kubeadm expects.
 mod convert;
+/// Validates `kubeletExtraArgs`.
+pub mod kubelet_flags;
 /// Validates `skipPhases`.
 mod phases;
 /// Validates `ignorePreflightErrors`.
 mod preflight;
 /// The fields that the user may not set.
 mod reserved;
-/// Finds flags whose file no volume brings into the static pod.
+/// Brings the files that flags name into the static pods.
 mod volumes;
 
 use joinwright_model::InvalidValue;
@@ -22,7 +24,7 @@ use joinwright_model::versions::{self, KubeadmApi, Version};
 use serde_yaml::Mapping;
 
 use super::node_entries::NodeEntries;
-use crate::config::cluster::KubeadmSettings;
+use crate::config::cluster::{File, KubeadmSettings};
 use crate::config::parsed;
 use crate::yaml::{Field, Problems, RawMap};
 use component_keys::{KUBE_PROXY_KEYS, KUBELET_KEYS, warn_about_unknown_keys};
@@ -30,11 +32,14 @@ use convert::{ConvertedDocument, UserSetting, convert_document};
 use reserved::{RESERVED_CLUSTER_FIELDS, RESERVED_KUBE_PROXY_FIELDS, RESERVED_KUBELET_FIELDS, check_not_reserved};
 
 /// Returns the settings that all nodes share. `version` and `etcd_mode` are `None` if they are invalid.
+///
+/// It narrows the roles of those `files` that only the control plane needs.
 pub fn validate(
     section: Option<&parsed::Kubeadm>,
     version: Option<Version>,
     etcd_mode: Option<EtcdMode>,
     nodes: &NodeEntries<'_>,
+    files: &mut [File],
     problems: &mut Problems,
 ) -> KubeadmSettings {
     let mut settings = KubeadmSettings::default();
@@ -43,12 +48,12 @@ pub fn validate(
         versions::KubeadmRelease::for_version(version).api
     });
 
-    let cluster_document = validate_document(&section.cluster_configuration, api, problems, |setting| {
+    let mut cluster_document = validate_document(&section.cluster_configuration, api, problems, |setting| {
         check_not_reserved(&setting.path, RESERVED_CLUSTER_FIELDS)?;
         cluster_configuration::check_setting(setting, version, etcd_mode)?;
         reject_address_of_one_node(setting, nodes)
     });
-    volumes::warn_about_unmounted_files(&cluster_document.settings, problems);
+    volumes::mount_files(&mut cluster_document, files, problems);
     settings.cluster_configuration = cluster_document.fields;
     settings.kubelet = validate_document(&section.kubelet_configuration, api, problems, |setting| {
         check_kubelet_setting(setting)?;

@@ -51,6 +51,25 @@ pub const RESERVED_CLUSTER_FIELDS: ReservedFields = &[
 pub const RESERVED_KUBELET_FIELDS: ReservedFields =
     &[API_VERSION_AND_KIND, (&["port", "healthzPort"], STANDARD_PORT_ADVICE)];
 
+/// The reserved flags of the kubelet.
+#[rustfmt::skip]
+pub const RESERVED_KUBELET_FLAGS: ReservedFields = &[
+    (&["hostname-override"], "Set the node's `name`."),
+    (&["node-ip"], "Set the node's `address`."),
+    (&["node-labels"], "Set the node's `labels`."),
+    (&["register-with-taints"], "Set the node's `taints`."),
+    (&["port", "healthz-port"], STANDARD_PORT_ADVICE),
+    (
+        &["config", "kubeconfig", "bootstrap-kubeconfig", "cert-dir"],
+        "Remove it: kubeadm writes the kubelet's files, and expects them at their usual paths.",
+    ),
+    (
+        &["cgroup-driver", "cluster-domain", "cpu-manager-policy", "eviction-hard", "fail-cgroupv1", "fail-swap-on",
+            "memory-manager-policy", "pod-manifest-path", "resolv-conf", "rotate-server-certificates"],
+        "Set the matching field of `kubeletConfiguration`, where joinwright reads it too.",
+    ),
+];
+
 /// The reserved fields of KubeProxyConfiguration.
 pub const RESERVED_KUBE_PROXY_FIELDS: ReservedFields = &[
     API_VERSION_AND_KIND,

@@ -1,9 +1,17 @@
-//! Warns of a control plane flag that names a file which its static pod cannot see.
+//! Makes sure that a control plane's static pod can see each file that one of its flags names.
 
 use std::path::Path;
 
-use super::convert::UserSetting;
+use joinwright_model::names::{Role, Roles};
+use serde_yaml::{Mapping, Value as Yaml};
+
+use super::convert::ConvertedDocument;
+use crate::config::cluster::File;
+use crate::config::kubeadm_yaml::merge_settings;
 use crate::yaml::Problems;
+
+/// A flag whose name ends in one of these, and whose value is an absolute path, names a file that the component reads.
+const FILE_FLAG_ENDINGS: [&str; 5] = ["-file", "config", "-certificate-authority", "-certificate", "-key"];
 
 /// What kubeadm mounts into the API server's and the controller manager's pods.
 const CERTIFICATE_FOLDERS: [&str; 7] = [
@@ -26,26 +34,72 @@ const DEFAULT_MOUNTS: [(&str, Option<&str>, &[&str]); 3] = [
     ("scheduler", Some("/etc/kubernetes/scheduler.conf"), &[]),
 ];
 
-/// `settings` are those of the ClusterConfiguration.
-pub fn warn_about_unmounted_files(settings: &[UserSetting], problems: &mut Problems) {
+/// Adds a volume to the ClusterConfiguration for each item of `files` that a flag names, and keeps such a file to the
+/// control planes unless it lists its roles. Reports a flag whose file is in no volume.
+pub fn mount_files(document: &mut ConvertedDocument, files: &mut [File], problems: &mut Problems) {
     for (component, kubeconfig, default_mounts) in DEFAULT_MOUNTS {
         let mount_key = format!("{component}.extraVolumes[].mountPath");
-        let own_mounts = settings.iter().filter(|setting| setting.path == mount_key);
+        let own_mounts = document.settings.iter().filter(|setting| setting.path == mount_key);
         let mut mounts: Vec<_> = own_mounts.filter_map(|setting| setting.text.as_deref()).collect();
         mounts.extend(default_mounts.iter().copied().chain(kubeconfig));
 
-        for setting in settings {
-            if let Some(flag) = setting.path.strip_prefix(&format!("{component}.extraArgs."))
-                && (flag.ends_with("-file") || flag.ends_with("config"))
-                && let Some(path) = setting.text.as_deref().filter(|text| text.starts_with('/'))
-                && !mounts.iter().any(|mount| Path::new(path).starts_with(mount))
-            {
-                problems.add_warning(
+        let flag_prefix = format!("{component}.extraArgs.");
+        for setting in &document.settings {
+            let Some(flag) = setting.path.strip_prefix(&flag_prefix) else {
+                continue;
+            };
+            let Some(path) = setting.text.as_deref().filter(|text| text.starts_with('/')) else {
+                continue;
+            };
+            let is_mounted = mounts.iter().any(|mount| Path::new(path).starts_with(mount));
+
+            let Some(file) = files
+                .iter_mut()
+                .find(|file| Path::new(file.path.as_str()) == Path::new(path))
+            else {
+                if !is_mounted && FILE_FLAG_ENDINGS.iter().any(|ending| flag.ends_with(ending)) {
+                    problems.add_error(
+                        &setting.location,
+                        "no volume brings this file into the static pod, so the component cannot open it",
+                        format!(
+                            "List the file under `files`. If it is on the hosts already, add its folder to \
+                             `{component}.extraVolumes`, as `hostPath` and `mountPath`."
+                        ),
+                    );
+                }
+                continue;
+            };
+
+            if file.roles.is_empty() {
+                file.roles.push(Role::ControlPlane);
+            }
+            if !file.is_for(&Roles::from_iter([Role::ControlPlane])) {
+                problems.add_error(
                     &setting.location,
-                    "no volume brings this file into the static pod, so the component cannot open it",
-                    format!("Add its folder to `{component}.extraVolumes`, as `hostPath` and `mountPath`."),
+                    "`files` does not give this file to the control planes",
+                    "Add control-plane to the file's `roles`.",
                 );
+            }
+            if !is_mounted {
+                add_volume(&mut document.fields, component, file.path.as_str());
+                mounts.push(path);
             }
         }
     }
+}
+
+/// Mounts the one file, because its folder may hold keys that the component must not read.
+fn add_volume(cluster_configuration: &mut Mapping, component: &str, path: &str) {
+    // The name depends only on the path, so that adding another file does not change it.
+    let name = format!("file-{}", &joinwright_common::sha256_hex(path.as_bytes())[..12]);
+    let volume = Mapping::from_iter([
+        ("hostPath".into(), path.into()),
+        ("mountPath".into(), path.into()),
+        ("name".into(), name.into()),
+        ("pathType".into(), "File".into()),
+        ("readOnly".into(), true.into()),
+    ]);
+    let addition = Mapping::from_iter([("extraVolumes".into(), vec![volume].into())]);
+    let section = cluster_configuration.entry(component.into()).or_insert(Yaml::Null);
+    merge_settings(section, &addition.into());
 }

@@ -67,13 +67,17 @@ pub fn validate(
     }
 
     let node_subnets = subnets::validate_node_subnets(section, nodes, problems);
+    let admin_subnets = subnets::validate_admin_subnets(section, problems);
     let cni = cni::validate(&section.cni, &families, problems);
     let primary_family = *families.first()?;
     Some(Network {
         pod_subnets: one_per_family(&pod_subnets)?.with_primary(primary_family),
         service_subnets: one_per_family(&service_subnets)?.with_primary(primary_family),
         node_subnets,
+        admin_subnets,
         cni: cni?,
+        // The caller sets this, once it has validated the manifests.
+        installs_cni: false,
     })
 }
 

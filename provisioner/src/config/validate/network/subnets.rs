@@ -185,3 +185,14 @@ pub fn validate_node_subnets(
     }
     subnets.into_iter().collect()
 }
+
+/// Returns `network.adminSubnets`, sorted.
+pub fn validate_admin_subnets(section: &parsed::Network, problems: &mut Problems) -> Vec<IpNet> {
+    let items = section.admin_subnets.items();
+    if let Some(excess) = items.get(MAX_NODE_SUBNETS) {
+        let message = format!("the list exceeds the limit of {MAX_NODE_SUBNETS} subnets");
+        problems.add_error(&excess.location, message, "Use wider subnets.");
+    }
+    let subnets: BTreeSet<_> = items.iter().map(|subnet| subnet.0).collect();
+    subnets.into_iter().collect()
+}
