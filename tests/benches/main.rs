@@ -5,6 +5,7 @@ mod check;
 mod check_ins;
 mod cluster;
 mod cost;
+mod failover;
 mod firewall;
 mod gallery;
 mod join;
@@ -23,10 +24,11 @@ enum Benchmark {
     InCluster(fn(&Cluster<'_>)),
 }
 
-const BENCHMARKS: [(&str, Benchmark); 8] = [
+const BENCHMARKS: [(&str, Benchmark); 9] = [
     ("render", Benchmark::Standalone(render::measure)),
     ("firewall", Benchmark::Standalone(firewall::measure)),
     ("check-ins", Benchmark::Standalone(check_ins::measure)),
+    ("failover", Benchmark::Standalone(failover::measure)),
     ("check", Benchmark::InCluster(check::measure)),
     ("join", Benchmark::InCluster(join::measure)),
     ("gallery", Benchmark::InCluster(gallery::measure)),

@@ -92,6 +92,7 @@ fn assert_cluster_works(hosts: &[Host<'_>; 3], admin: &Host<'_>, outsider: &Host
     admin.assert_pods_talk(w1, cp1);
     admin.assert_pods_talk(cp1, w2);
     admin.assert_pods_talk(w2, w1);
+    assert_node_ports_are_open_to_the_nodes_only(hosts, admin, outsider);
 
     for host in hosts {
         host.check_when_settled()
@@ -100,4 +101,24 @@ fn assert_cluster_works(hosts: &[Host<'_>; 3], admin: &Host<'_>, outsider: &Host
         assert_reaches_ssh_but_not_the_kubelet(outsider, host);
         assert!(!host.apply().changed, "apply changed {}", host.name);
     }
+}
+
+/// Publishes a pod on each node at a NodePort of the real kube-proxy.
+fn assert_node_ports_are_open_to_the_nodes_only(hosts: &[Host<'_>; 3], admin: &Host<'_>, outsider: &Host<'_>) {
+    for host in hosts {
+        admin.start_web_server_pod(&format!("web-{}", host.name), host);
+    }
+    let ports = r#"{"spec": {"externalTrafficPolicy": "Local", "selector": {"app": "web"}}}"#;
+    admin.sh(&format!(
+        "kubectl label pods --all app=web
+         kubectl create service nodeport web --tcp 8080 --node-port 30080
+         kubectl patch service web -p '{ports}'"
+    ));
+
+    for (host, other_node) in hosts.iter().zip(hosts.iter().cycle().skip(1)) {
+        let fetch = format!("curl -fsS --max-time 2 {}:30080/page", host.address());
+        other_node.wait_until(&format!("{fetch} | grep 'from {}'", host.name));
+        assert_ne!(outsider.run(&fetch).code, Some(0), "{}", host.name);
+    }
+    admin.sh("kubectl delete service web; kubectl delete pods --all");
 }

@@ -34,6 +34,8 @@ const DOES_NOT_APPLY: &[&str] = &[
     "no such traffic is known for this host",
     "this host filters nothing",
     "there is no other node",
+    "the cluster has no virtual address",
+    "the bundle has no manifest",
     "the node has joined",
     "the node has not joined",
     "etcd has not been started yet",

@@ -38,7 +38,7 @@ const HAPROXY_HEALTH_CHECK: &str = "check inter 2s fastinter 500ms downinter 500
 /// Returns a cluster file for the lab. A node is a tuple such as `("w1", 21, "roles: worker")`: its name, its *host
 /// number* (the N in 10.77.0.N), and its other keys as YAML.
 ///
-/// The file skips CoreDNS, because the lab reaches no registry. The disk and the conntrack table belong to the machine
+/// The file skips CoreDNS, which few tests need. The disk and the conntrack table belong to the machine
 /// that runs the lab. So the file tells the kubelet to tolerate a nearly full disk, and kube-proxy to leave the table's
 /// size alone.
 pub fn cluster_file(nodes: &[(&str, u8, &str)]) -> String {
@@ -125,6 +125,26 @@ impl Host<'_> {
         self.lab
             .run_lab_script(label, &["load_images", &self.name, role])
             .exits(0);
+    }
+
+    /// Starts a registry on port 5000, and pushes to it the lab's images whose names match the shell pattern.
+    pub fn start_registry(&self, image_pattern: &str) {
+        let config = r#"{version: 0.1, storage: {filesystem: {rootdirectory: /srv}}, http: {addr: ":5000"}}"#;
+        self.sh(&format!(
+            "echo '{config}' >/etc/registry.yaml
+             systemd-run docker-registry serve /etc/registry.yaml"
+        ));
+        self.wait_until("curl -fsS localhost:5000/v2/ && ctr version");
+
+        // `${image#*/}` is the image's name without its registry.
+        self.sh(&format!(
+            "for image in /lab/images/{image_pattern}.tar; do
+               ctr images import --no-unpack $image
+             done
+             for image in $(ctr images ls -q | grep ^registry); do
+               ctr images push --plain-http localhost:5000/${{image#*/}} $image
+             done"
+        ));
     }
 
     /// Runs `kubeadm COMMAND` directly, not through the agent, with the file `config` in /etc/kubernetes.

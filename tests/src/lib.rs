@@ -16,12 +16,16 @@ mod etcd_writer;
 /// Enables a host's firewall, and probes its ports.
 mod firewall;
 pub mod five_nodes;
+/// A manifest of Flannel's shape that works in the lab.
+mod flannel_stand_in;
 /// Boots a host, and runs scripts on it.
 mod host;
 /// Creates the lab and its shared directory.
 mod lab;
 /// Sets up a pod network, and tests it with pods.
 mod pod_network;
+/// Finds and moves the virtual address.
+pub mod virtual_ip;
 /// Boots a host that is a virtual machine.
 mod virtual_machine;
 
@@ -30,6 +34,7 @@ pub use check_run::{CheckRun, INCOMPLETE_CLUSTER_CHECKS, MACHINE_DEPENDENT_CHECK
 pub use cluster::{ENDPOINT, KUBERNETES_VERSION, cluster_file, with_bootstrap_token, with_external_etcd};
 pub use command::CommandOutput;
 pub use etcd_writer::EtcdWriter;
+pub use flannel_stand_in::flannel_stand_in;
 pub use host::Host;
 pub use lab::{Lab, cache, repository};
 

@@ -31,12 +31,26 @@ impl Host<'_> {
         }
     }
 
+    /// Creates a pod on `node`, unless it exists. On port 8080, the pod serves a page that names its node.
+    #[track_caller]
+    pub fn start_web_server_pod(&self, pod: &str, node: &Host<'_>) {
+        let node_name = &node.name;
+        let overrides = json!({"spec": {"nodeName": node_name, "terminationGracePeriodSeconds": 0}});
+        let serve_page = format!("echo from {node_name} >/page; exec /bin/busybox httpd -f -p 8080 -h /");
+        // The pause image of the test hosts is busybox, so it can also be the web server.
+        let create_pod = format!(
+            "kubectl run {pod} --image registry.k8s.io/pause:3.10.1 --overrides '{overrides}' \
+             --command -- /bin/busybox sh -c '{serve_page}'"
+        );
+        self.wait_until(&format!("kubectl get pod {pod} || {create_pod}"));
+    }
+
     /// Asserts that a pod on the node `from` can fetch a page from a pod on the node `to`, at each address of that pod.
     /// Call it on a host that has kubectl.
     #[track_caller]
     pub fn assert_pods_talk(&self, from: &Host<'_>, to: &Host<'_>) {
-        start_web_server_pod(self, "client", from);
-        start_web_server_pod(self, "server", to);
+        self.start_web_server_pod("client", from);
+        self.start_web_server_pod("server", to);
         self.wait_until("kubectl wait --for=condition=Ready --timeout=30s pod/client pod/server");
 
         let addresses = self.sh("kubectl get pod server -o 'jsonpath={.status.podIPs[*].ip}'");
@@ -110,20 +124,6 @@ fn add_route(node: &Host<'_>, subnet: &str, peer: &Host<'_>) {
          bridge fdb add {peer_mac} dev flannel.1 dst {peer_address}
          ip route add {subnet} via {gateway} dev flannel.1 onlink"
     ));
-}
-
-/// Creates a pod on `node`, unless it exists. On port 8080, the pod serves a page that names its node.
-#[track_caller]
-fn start_web_server_pod(admin: &Host<'_>, pod: &str, node: &Host<'_>) {
-    let node_name = &node.name;
-    let overrides = json!({"spec": {"nodeName": node_name, "terminationGracePeriodSeconds": 0}});
-    let serve_page = format!("echo from {node_name} >/page; exec /bin/busybox httpd -f -p 8080 -h /");
-    // The pause image of the test hosts is busybox, so it can also be the web server.
-    let create_pod = format!(
-        "kubectl run {pod} --image registry.k8s.io/pause:3.10.1 --overrides '{overrides}' \
-         --command -- /bin/busybox sh -c '{serve_page}'"
-    );
-    admin.wait_until(&format!("kubectl get pod {pod} || {create_pod}"));
 }
 
 /// Returns the MAC address of a node's link flannel.1.

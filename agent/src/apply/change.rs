@@ -74,6 +74,8 @@ pub enum Change {
 pub enum UnitAction {
     Start,
     Reload,
+    /// Reloads a unit that is running, and starts any other.
+    ReloadOrRestart,
     Stop,
 }
 
@@ -83,6 +85,7 @@ impl UnitAction {
         match self {
             Self::Start => "start",
             Self::Reload => "reload",
+            Self::ReloadOrRestart => "reload-or-restart",
             Self::Stop => "stop",
         }
     }
@@ -188,6 +191,10 @@ impl fmt::Display for Change {
                 write!(formatter, "in {location}, {actions}")
             }
             Self::RestartContainerd => write!(formatter, "restart containerd, and the kubelet if it has joined"),
+            Self::Unit {
+                name,
+                action: UnitAction::ReloadOrRestart,
+            } => write!(formatter, "start or reload {name}"),
             Self::Unit { name, action } => write!(formatter, "{} {name}", action.as_str()),
         }
     }

@@ -83,7 +83,7 @@ pub fn apply(bundle: Bundle, options: ApplyOptions) -> Result<ChangeSet> {
     guard::refuse_unless_forced(&keepalived_refusals, options)?;
     obsolete_files::plan_removing_unneeded_keys(&facts, &mut change_set)?;
     fixes::plan(&facts, &join_state, options, &mut change_set)?;
-    firewall::plan(&facts, &undo_log.firewall_added, options.force, &mut change_set);
+    firewall::plan(&facts, &undo_log, options.force, &mut change_set);
     let wants_snapshots = facts.expected.etcd.snapshots.is_some();
     snapshot_timer::plan(wants_snapshots, options, &mut change_set)?;
     plan_missed_containerd_restart(&undo_log, &join_state, &mut change_set);
@@ -142,6 +142,7 @@ pub fn rollback(options: ApplyOptions) -> Result<ChangeSet> {
         change_set.notes.extend(override_notes);
     }
     snapshot_timer::plan_start_or_stop(&mut change_set)?;
+    firewall::node_ports::plan_unit_action(&mut change_set)?;
     keepalived::plan_unit_action(undo_log.is_unfinished(), &mut change_set)?;
     change_set.finish_planning(undo_log.is_unfinished());
 

@@ -11,6 +11,7 @@ use joinwright_model::plan::TlsFiles;
 
 use super::change::Change;
 use super::change_set::ChangeSet;
+use super::firewall::node_ports;
 use super::snapshot_timer;
 use crate::bundle::Bundle;
 use crate::facts::Facts;
@@ -32,7 +33,7 @@ pub fn is_non_essential(path: &str) -> bool {
     let is_listed = NON_ESSENTIAL_PATHS
         .iter()
         .any(|listed| Path::new(path).starts_with(listed));
-    is_listed || snapshot_timer::is_timer_file(path)
+    is_listed || snapshot_timer::is_timer_file(path) || node_ports::is_filter_file(path)
 }
 
 /// Plans to remove the files of the previous bundle, `installed`, that `bundle` does not use.

@@ -70,7 +70,7 @@ impl Facts {
     }
 
     /// Whether the API endpoint is the API server that this host runs or will run, with no load balancer in between.
-    pub fn endpoint_is_own_api_server(&self) -> FactResult<bool> {
+    fn endpoint_is_own_api_server(&self) -> FactResult<bool> {
         let links = self.links()?;
         let Ok(addresses) = self.endpoint_addresses()? else {
             return Ok(false);

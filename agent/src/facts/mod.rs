@@ -168,6 +168,8 @@ facts! {
     external_etcd: firewall::required_traffic::ExternalEtcd = firewall::required_traffic::resolve_external_etcd,
     /// The traffic that this host's firewall must allow.
     required_traffic: Vec<RequiredTraffic> = firewall::required_traffic::list_required_traffic,
+    /// The table that keeps the NodePorts as closed as the input rules say.
+    node_port_filter: firewall::node_ports::NodePortFilter = firewall::node_ports::read_filter,
     /// The results of contacting the other nodes' agents, and of probing the ports between them and this host.
     peer_probes: peer_probes::PeerProbes = peer_probes::probe_peers,
     /// The name servers that the host itself uses.

@@ -12,6 +12,8 @@
 pub mod evaluate;
 /// Finds the rules that joinwright added among all those of a ruleset.
 pub mod joinwright_rules;
+/// Keeps NodePorts as closed as the firewall's input rules say.
+pub mod node_port_filter;
 /// Parses each firewall's own format.
 pub mod parse;
 /// The types for rules, traffic and sets of packets.

@@ -34,7 +34,7 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
     let file_without_w2 = site.cluster_file(&nodes[..4]);
     site.lab.render(&file_without_w2);
     let workstation = site.boot_workstation();
-    start_registry(&workstation, ALL_IMAGES);
+    workstation.start_registry(ALL_IMAGES);
     let [cp1, cp2, cp3, w1, w2] = nodes.map(|(name, number, _)| boot_with_ssh(&workstation, name, number));
 
     one_playbook_run_forms_the_cluster(&workstation);
@@ -149,7 +149,7 @@ fn cloud_init_forms_grows_and_shrinks_a_cluster() {
     let file_without_w2 = site.cluster_file(&nodes[..4]) + "cloudInit: {embedKeys: true}";
     site.lab.render(&file_without_w2);
     let workstation = site.boot_workstation();
-    start_registry(&workstation, ALL_IMAGES);
+    workstation.start_registry(ALL_IMAGES);
     let hosts = nodes.map(|(name, number, _)| site.lab.boot_bare(name, number));
     let [cp1, cp2, cp3, w1, w2] = &hosts;
     let first_hosts = &hosts[..4];

@@ -32,7 +32,7 @@ fn apt_installs_and_holds_the_planned_versions_and_no_etcd_starts() {
     let file = site.cluster_file(&[("cp1", 11, CONTROL_PLANE_WITH_ETCD)]);
     site.lab.render(&file);
     let workstation = site.boot_workstation();
-    start_registry(&workstation, "kube-apiserver");
+    workstation.start_registry("kube-apiserver");
     let cp1 = site.lab.boot_bare("cp1", 11);
     cp1.bootstrap("--dry-run")
         .exits(4)

@@ -88,26 +88,6 @@ pub fn start_proxy(workstation: &Host<'_>) {
     ));
 }
 
-/// Starts the registry mirror, and pushes to it the lab's images whose names match the shell pattern.
-pub fn start_registry(workstation: &Host<'_>, image_pattern: &str) {
-    let config = r#"{version: 0.1, storage: {filesystem: {rootdirectory: /srv}}, http: {addr: ":5000"}}"#;
-    workstation.sh(&format!(
-        "echo '{config}' >/etc/registry.yaml
-         systemd-run docker-registry serve /etc/registry.yaml"
-    ));
-    workstation.wait_until("curl -fsS localhost:5000/v2/ && ctr version");
-
-    // `${image#*/}` is the image's name without its registry.
-    workstation.sh(&format!(
-        "for image in /lab/images/{image_pattern}.tar; do
-           ctr images import --no-unpack $image
-         done
-         for image in $(ctr images ls -q | grep ^registry); do
-           ctr images push --plain-http localhost:5000/${{image#*/}} $image
-         done"
-    ));
-}
-
 /// Boots a host without Kubernetes at 10.77.0.`number`. The workstation can log in there with SSH, as the user `ops`,
 /// and use sudo.
 pub fn boot_with_ssh<'a>(workstation: &Host<'a>, name: &str, number: u8) -> Host<'a> {

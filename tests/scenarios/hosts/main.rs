@@ -15,6 +15,7 @@ mod firewall_rules;
 mod firewalld_versions;
 mod idle_connections;
 mod network_managers;
+mod node_ports;
 mod peer_guards;
 mod peer_identity;
 mod peer_paths;
@@ -24,6 +25,7 @@ mod stock_containerd;
 mod sysctl;
 mod transaction;
 mod undo_logs;
+mod virtual_ip;
 
 use joinwright_tests::{Host, Lab, cluster_file};
 

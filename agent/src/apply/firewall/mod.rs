@@ -14,6 +14,8 @@ mod combined_edits;
 mod lost_traffic;
 /// Tells which of joinwright's rules the node's rendered config still needs.
 mod needed_rules;
+/// Plans the table that keeps the NodePorts as closed as the input rules say.
+pub mod node_ports;
 /// Works out which of joinwright's rules to add to one ruleset, and which to remove from it.
 mod ruleset_edits;
 /// Adds rules to a copy of a ruleset until the required traffic gets through.
@@ -30,6 +32,7 @@ use crate::firewall::joinwright_rules;
 use crate::firewall::rules::placement::{PlacedRule, RuleLocation};
 use crate::firewall::system::added_rules::{self, ADDED_RULES_FILE};
 use crate::host::file_state::FileState;
+use crate::state::undo_log::UndoLog;
 use changes::plan_saved_files;
 use combined_edits::plan_live_and_boot_edits;
 use ruleset_edits::{RulesetEdits, without_positions};
@@ -37,13 +40,15 @@ use ruleset_edits::{RulesetEdits, without_positions};
 /// Adds the firewall's changes to `change_set`, if the bundle has `firewall.mode: open`. If they cannot be worked out,
 /// it adds only a note.
 ///
-/// `possibly_added` are the rules that an interrupted `apply` may have added. With `force`, a rule of joinwright's
+/// `undo_log` has the rules that an interrupted `apply` may have added. With `force`, a rule of joinwright's
 /// that overrides a ban is removed even if that cuts a joined node off from another node.
-pub fn plan(facts: &Facts, possibly_added: &[PlacedRule], force: bool, change_set: &mut ChangeSet) {
+pub fn plan(facts: &Facts, undo_log: &UndoLog, force: bool, change_set: &mut ChangeSet) {
     let mode = facts.expected.plan_from_bundle().map(|plan| plan.firewall.mode);
     if mode == Some(FirewallMode::Open) {
         let earlier_change_count = change_set.changes.len();
-        if let Err(error) = plan_changes(facts, possibly_added, force, change_set) {
+        let planned = plan_changes(facts, &undo_log.firewall_added, force, change_set)
+            .and_then(|()| node_ports::plan(facts, force, undo_log.is_unfinished(), change_set));
+        if let Err(error) = planned {
             change_set.changes.truncate(earlier_change_count);
             change_set
                 .notes

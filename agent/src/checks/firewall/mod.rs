@@ -10,5 +10,6 @@ checks! {
     forward,
     backends,
     etcd_exposure,
+    node_ports,
     reachable,
 }

@@ -5,6 +5,7 @@ use joinwright_model::net::Family;
 
 use crate::facts::{FactResult, Facts};
 use crate::firewall::evaluate::firewalld_chains::has_egress_zone_chain;
+use crate::firewall::node_port_filter;
 use crate::firewall::rules::ruleset::{Backend, Ruleset};
 use crate::firewall::system::added_rules::mark_recorded_rules;
 use crate::firewall::system::boot_rules;
@@ -64,6 +65,8 @@ pub fn read_rules(facts: &Facts) -> FactResult<Ruleset> {
         )?);
     }
 
+    // A dump of the live rules has this table too.
+    tables.retain(|table| table.name != node_port_filter::TABLE);
     let mut ruleset = Ruleset { tables };
     mark_recorded_rules(&mut ruleset);
     Ok(ruleset)

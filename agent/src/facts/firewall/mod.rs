@@ -4,6 +4,8 @@
 pub mod boot;
 /// The rules that are in the kernel.
 pub mod live;
+/// Whether the NodePorts are as closed as the input rules say.
+pub mod node_ports;
 /// The traffic that the firewall has to let through.
 pub mod required_traffic;
 

@@ -58,11 +58,9 @@ impl RequiredTraffic {
     /// The rule that allows the packets of `phase` between this host and `remote`.
     pub fn allow_rule_for(&self, remote: IpNet, phase: FlowPhase) -> TrafficRule {
         let mut rule = self.allow_rule_template.clone();
-        rule.kind = if phase == FlowPhase::Reply {
-            TrafficRuleKind::AllowReplies
-        } else {
-            TrafficRuleKind::AllowRequests
-        };
+        if phase == FlowPhase::Reply {
+            rule.kind = TrafficRuleKind::AllowReplies;
+        }
         if self.remote_address_field() == CLIENT_ADDRESS_FIELD {
             rule.clients = Some(remote);
         } else {

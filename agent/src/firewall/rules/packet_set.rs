@@ -4,7 +4,7 @@
 //! each with its ranges of ports. Subtrees are shared, so that a set stays small when many clients have the same
 //! servers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use super::budget::{RulesetTooComplex, StepBudget};
@@ -127,6 +127,18 @@ impl PacketSet {
         let mut spans = Vec::new();
         self.collect_spans(field, &mut HashSet::new(), &mut spans);
         spans.into_iter().collect()
+    }
+
+    /// Splits the set's values in `field` into runs, within each of which every value goes with the same other fields.
+    pub fn uniform_runs(&self, field: usize) -> Vec<Span> {
+        let mut spans = Vec::new();
+        self.collect_spans(field, &mut HashSet::new(), &mut spans);
+        let starts: BTreeSet<_> = spans
+            .iter()
+            .flat_map(|&(first, last)| [first, last.saturating_add(1)])
+            .collect();
+        let runs = starts.iter().zip(starts.iter().skip(1));
+        runs.map(|(&first, &next)| (first, next - 1)).collect()
     }
 
     /// Adds the spans that lie `depth` levels down to `spans`. `visited` keeps a shared subtree from being read twice.

@@ -47,6 +47,9 @@ impl TrafficRule {
         if self.is_for_replies() {
             matches.push("ct state established".to_owned());
         }
+        if self.kind == TrafficRuleKind::AllowDnatRequests {
+            matches.push("ct status dnat".to_owned());
+        }
         matches.join(" ")
     }
 
@@ -72,6 +75,9 @@ impl TrafficRule {
         }
         if self.is_for_replies() {
             arguments.push("-m conntrack --ctstate ESTABLISHED".to_owned());
+        }
+        if self.kind == TrafficRuleKind::AllowDnatRequests {
+            arguments.push("-m conntrack --ctstate DNAT".to_owned());
         }
         arguments.push(format!("-m comment --comment {RULE_COMMENT} -j ACCEPT"));
         arguments.join(" ")

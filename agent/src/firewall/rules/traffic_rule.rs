@@ -45,6 +45,10 @@ pub enum TrafficRuleKind {
     /// Accepts the packets from the clients to the servers.
     #[serde(rename = "requests")]
     AllowRequests,
+    /// Like `AllowRequests`, but only for connections whose destination has been translated, as kube-proxy does for a
+    /// NodePort. So the clients cannot reach a pod directly.
+    #[serde(rename = "dnatRequests")]
+    AllowDnatRequests,
     /// Accepts the servers' replies on established connections.
     #[serde(rename = "replies")]
     AllowReplies,
@@ -197,6 +201,9 @@ impl TrafficRule {
         if self.is_for_replies() {
             conditions.push(PacketField::ConnectionState.equals(conntrack_state::ESTABLISHED));
         }
+        if self.kind == TrafficRuleKind::AllowDnatRequests {
+            conditions.push(PacketField::IsDnat.equals(true));
+        }
 
         let mut statements: Vec<_> = conditions.into_iter().map(Statement::Match).collect();
         statements.push(Statement::Verdict(Action::Accept));
@@ -214,6 +221,7 @@ impl fmt::Display for TrafficRule {
         match self.kind {
             TrafficRuleKind::RejectRequests => write!(formatter, "a rule that blocks ")?,
             TrafficRuleKind::AllowRequests => {}
+            TrafficRuleKind::AllowDnatRequests => write!(formatter, "NodePort ")?,
             TrafficRuleKind::AllowReplies => write!(formatter, "replies to ")?,
         }
         match (self.format_ports('-'), self.protocol_name()) {

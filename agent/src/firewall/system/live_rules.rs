@@ -9,6 +9,7 @@ use joinwright_model::net::Family;
 use super::iptables::{parse_with_ipsets, program_name};
 use super::netfilter::{self, KernelTable};
 use super::omitted_matches::list_completely;
+use crate::firewall::node_port_filter;
 use crate::firewall::parse::nft;
 use crate::firewall::rules::kube_proxy;
 use crate::firewall::rules::ruleset::{Backend, Chain, Hook, Ruleset, Table, TableOrigin};
@@ -19,7 +20,7 @@ const IPTABLES_TABLE_NAMES: &[&str] = &["filter", "mangle", "nat", "raw", "secur
 /// Reads every table that packets pass through.
 pub fn read_live_rules() -> Result<Ruleset> {
     let mut kernel_tables = netfilter::list_tables().context("cannot read the firewall's rules")?;
-    kernel_tables.retain(|table| !table.is_dormant);
+    kernel_tables.retain(|table| !table.is_dormant && table.name != node_port_filter::TABLE);
 
     let mut tables = Vec::new();
     let mut iptables_nft = IptablesNftTables::default();

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use nix::ifaddrs::getifaddrs;
 use nix::sys::socket::{LinkAddr, bind};
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 
 /// How long answers are collected after each round of requests.
 const ROUND_TIME: Duration = Duration::from_millis(50);
@@ -25,6 +25,10 @@ const ARP_REQUEST: [u8; 2] = [0, 1];
 const ARP_REPLY: [u8; 2] = [0, 2];
 const ETHERNET_HEADER_BYTES: usize = 14;
 
+const ETHERTYPE_IPV6: u16 = 0x86dd;
+const NEXT_HEADER_OFFSET: usize = ETHERNET_HEADER_BYTES + 6;
+const ICMPV6: u8 = 58;
+const ICMPV6_OFFSET: usize = ETHERNET_HEADER_BYTES + 40;
 const NEIGHBOUR_SOLICITATION: u8 = 135;
 const NEIGHBOUR_ADVERTISEMENT: u8 = 136;
 /// The type and the length, in units of 8 bytes, of the options that carry a MAC address.
@@ -32,6 +36,15 @@ const SOURCE_MAC_OPTION: [u8; 2] = [1, 1];
 const TARGET_MAC_OPTION: [u8; 2] = [2, 1];
 /// Hosts ignore neighbour discovery with any other hop limit.
 const HOP_LIMIT: u32 = 255;
+
+/// A classic BPF program that keeps a busy node's other traffic out of the socket. It loads the byte that would be the
+/// ICMPv6 type, compares it, and returns either the whole packet or nothing.
+const ONLY_ADVERTISEMENTS: [SockFilter; 4] = [
+    SockFilter::new(0x30, 0, 0, ICMPV6_OFFSET as u32),
+    SockFilter::new(0x15, 0, 1, NEIGHBOUR_ADVERTISEMENT as u32),
+    SockFilter::new(0x06, 0, 0, u32::MAX),
+    SockFilter::new(0x06, 0, 0, 0),
+];
 
 pub type Mac = [u8; 6];
 /// The MAC addresses that have answered for each IP address.
@@ -44,7 +57,7 @@ pub fn ask(interface: &str, own_address: IpAddr, targets: &[IpAddr], awaited: &[
     let link = find_link(interface)?;
     let own_mac = link.addr().with_context(|| format!("{interface} has no MAC address"))?;
     let cannot_ask = || format!("cannot ask the other hosts on {interface}");
-    let mut socket = open_socket(&link, own_address).with_context(cannot_ask)?;
+    let mut socket = open_packet_socket(&link, own_address).with_context(cannot_ask)?;
 
     let mut answers = Answers::new();
     for _ in 0..MAX_ROUNDS {
@@ -78,18 +91,18 @@ fn find_link(interface: &str) -> Result<LinkAddr> {
         .with_context(|| format!("{interface} is not an Ethernet interface"))
 }
 
-fn open_socket(link: &LinkAddr, own_address: IpAddr) -> io::Result<Socket> {
-    let socket = if own_address.is_ipv4() {
-        let protocol = Protocol::from(i32::from(ETHERTYPE_ARP.to_be()));
-        let socket = Socket::new(Domain::PACKET, Type::RAW, Some(protocol))?;
-        bind(socket.as_raw_fd(), link)?;
-        socket
+/// Opens a socket that gets the answers before the firewall does, which drops those from one of this host's addresses.
+fn open_packet_socket(link: &LinkAddr, own_address: IpAddr) -> io::Result<Socket> {
+    let ethertype = if own_address.is_ipv4() {
+        ETHERTYPE_ARP
     } else {
-        let socket = Socket::new(Domain::IPV6, Type::RAW, Some(Protocol::ICMPV6))?;
-        socket.set_multicast_hops_v6(HOP_LIMIT)?;
-        socket.set_multicast_loop_v6(false)?;
-        socket
+        ETHERTYPE_IPV6
     };
+    let socket = Socket::new(Domain::PACKET, Type::RAW, Some(i32::from(ethertype.to_be()).into()))?;
+    if own_address.is_ipv6() {
+        socket.attach_filter(&ONLY_ADVERTISEMENTS)?;
+    }
+    bind(socket.as_raw_fd(), link)?;
     socket.set_read_timeout(Some(ROUND_TIME / 5))?;
     Ok(socket)
 }
@@ -119,7 +132,10 @@ fn send_request(
             let [.., high, low] = target.segments();
             let solicited_node_group = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00 | high, low);
             let destination = SocketAddrV6::new(solicited_node_group, 0, 0, link.ifindex() as u32);
-            socket.send_to(&packet.concat(), &destination.into())
+            let icmp_socket = Socket::new(Domain::IPV6, Type::RAW, Some(Protocol::ICMPV6))?;
+            icmp_socket.set_multicast_hops_v6(HOP_LIMIT)?;
+            icmp_socket.set_multicast_loop_v6(false)?;
+            icmp_socket.send_to(&packet.concat(), &destination.into())
         }
         (IpAddr::V6(_), IpAddr::V4(_)) => Err(io::ErrorKind::InvalidInput.into()),
     }
@@ -134,7 +150,11 @@ fn parse_arp_reply(frame: &[u8]) -> Option<(IpAddr, Mac)> {
     Some((Ipv4Addr::from(*rest.first_chunk::<4>()?).into(), *mac))
 }
 
-fn parse_advertisement(packet: &[u8]) -> Option<(IpAddr, Mac)> {
+fn parse_advertisement(frame: &[u8]) -> Option<(IpAddr, Mac)> {
+    if frame.get(NEXT_HEADER_OFFSET) != Some(&ICMPV6) {
+        return None;
+    }
+    let packet = frame.get(ICMPV6_OFFSET..)?;
     let ([NEIGHBOUR_ADVERTISEMENT, ..], fields) = packet.split_first_chunk::<8>()? else {
         return None;
     };

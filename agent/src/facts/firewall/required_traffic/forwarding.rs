@@ -2,12 +2,12 @@
 //!
 //! A `Flow` is a set of connections that take the same path through the host. Its two ends are its clients and servers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use joinwright_model::cni::CniName;
 use joinwright_model::net::{Family, HasFamily};
-use joinwright_model::ports::{HostGroup, TCP, Traffic, UDP};
+use joinwright_model::ports::{HostGroup, NODE_PORTS, TCP, UDP};
 
 use super::builder::{FlowBuilder, FlowEnd, ProtocolAndPorts, RemoteHosts};
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
@@ -32,6 +32,14 @@ impl ForwardedPath {
             servers: servers.clone(),
         }
     }
+}
+
+/// The paths from the clients behind each interface to `servers`.
+fn paths_to(servers: &FlowEnd, clients_by_interface: BTreeMap<String, Ranges>) -> Vec<ForwardedPath> {
+    let clients = clients_by_interface.into_iter();
+    clients
+        .map(|(interface, addresses)| ForwardedPath::new(&FlowEnd::via_interface(&interface, addresses), servers))
+        .collect()
 }
 
 impl FlowBuilder<'_> {
@@ -70,29 +78,87 @@ impl FlowBuilder<'_> {
         if cluster_nodes.subnets.is_empty() {
             return;
         }
-        let mut from_nodes = Vec::new();
-        for (interface, addresses) in nodes_by_interface {
-            from_nodes.push(ForwardedPath::new(
-                &FlowEnd::via_interface(&interface, addresses),
-                &local_pods,
-            ));
-        }
+        let from_nodes = paths_to(&local_pods, nodes_by_interface);
 
         if self.layout.kube_proxy {
-            let mut traffic =
-                self.traffic_to_pods("to pods through NodePorts", pod_subnet, &cluster_nodes, &from_nodes);
-            // A cluster can form without NodePorts.
-            traffic.is_optional = true;
-            for flow in &mut traffic.flows {
-                // kube-proxy has already replaced the destination with a pod's address.
-                flow.is_after_dnat = true;
-            }
+            let traffic = self.node_port_traffic("to pods through NodePorts", pod_subnet, &cluster_nodes, &from_nodes);
             self.required.push(traffic);
+            self.add_outside_node_port_clients(pod_subnet, &local_pods, &cluster_nodes);
         }
         // Through a tunnel, a node connects from an address in the pod subnet, which counts as traffic between pods.
         if tunnel.is_none() && self.layout.cni.name != CniName::None {
             let traffic = self.traffic_to_pods("from other nodes to pods", pod_subnet, &cluster_nodes, &from_nodes);
             self.required.push(traffic);
+        }
+    }
+
+    /// Adds the forwarding that the clients outside `cluster_nodes` need, to which `firewall.extraPorts` opens a NodePort.
+    fn add_outside_node_port_clients(&mut self, pod_subnet: IpNet, local_pods: &FlowEnd, cluster_nodes: &RemoteHosts) {
+        let Some(plan) = self.expected.plan_from_bundle() else {
+            return;
+        };
+        let mut subnets = BTreeSet::new();
+        for port in &plan.firewall.extra_ports {
+            let mut ranges = port
+                .traffic
+                .protocols_and_ports()
+                .into_iter()
+                .filter_map(|(_, range)| range);
+            if ranges.any(|(first, last)| first <= NODE_PORTS.1 && NODE_PORTS.0 <= last) {
+                subnets.extend(port.from.iter().filter(|subnet| subnet.family() == pod_subnet.family()));
+            }
+        }
+        subnets.retain(|subnet| {
+            !cluster_nodes
+                .subnets
+                .iter()
+                .chain([&pod_subnet])
+                .any(|known| known.contains(subnet))
+        });
+        if subnets.is_empty() {
+            return;
+        }
+
+        let clients = RemoteHosts::from_subnets(subnets.into_iter().collect());
+        let paths = paths_to(
+            local_pods,
+            self.group_by_interface(pod_subnet.family(), &clients.subnets),
+        );
+        let description = "to pods through the NodePorts in firewall.extraPorts";
+        let mut traffic = self.node_port_traffic(description, pod_subnet, &clients, &paths);
+        traffic.allow_rule_template.kind = TrafficRuleKind::AllowDnatRequests;
+        self.required.push(traffic);
+    }
+
+    /// Like `traffic_to_pods`, after kube-proxy has replaced the destination with a pod's address.
+    fn node_port_traffic(
+        &self,
+        description: &str,
+        pod_subnet: IpNet,
+        sources: &RemoteHosts,
+        paths: &[ForwardedPath],
+    ) -> RequiredTraffic {
+        let mut traffic = self.traffic_to_pods(description, pod_subnet, sources, paths);
+        // A cluster can form without NodePorts.
+        traffic.is_optional = true;
+        for flow in &mut traffic.flows {
+            flow.is_after_dnat = true;
+        }
+        traffic
+    }
+
+    /// Returns the flow of the connections that `clients` make to a NodePort, on their way to a pod on this host.
+    pub fn flow_after_node_port(&self, clients: FlowEnd, pod_subnet: IpNet) -> Flow {
+        let pods = FlowEnd::via_interface(self.pod_interface(), Ranges::from_subnets([pod_subnet]));
+        Flow {
+            is_after_dnat: true,
+            ..self.build_flow(
+                Direction::Forward,
+                pod_subnet.family(),
+                EXAMPLE_POD_TRAFFIC[0],
+                clients,
+                pods,
+            )
         }
     }
 
@@ -175,18 +241,10 @@ impl FlowBuilder<'_> {
 
     /// The flows to this host's NodePorts, among the traffic that has been added so far.
     fn node_port_flows(&self, family: Family) -> Vec<Flow> {
-        let node_port_range = self.layout.ports().into_iter().find_map(|port| match port.traffic {
-            Traffic::TcpAndUdpRange(first, last) => Some((first, last)),
-            _ => None,
-        });
-        let Some(node_port_range) = node_port_range else {
-            return Vec::new();
-        };
-
         let mut flows = Vec::new();
         for traffic in &self.required {
             let rule = &traffic.allow_rule_template;
-            if rule.direction == Direction::In && rule.family == family && rule.ports == Some(node_port_range) {
+            if rule.direction == Direction::In && rule.family == family && rule.ports == Some(NODE_PORTS) {
                 flows.extend(traffic.flows.iter().cloned());
             }
         }

@@ -1,0 +1,215 @@
+//! Follows the README from bare hosts behind firewalld to a cluster that works, and then breaks that cluster in the ways
+//! that `verify` must name.
+
+use joinwright_tests::virtual_ip::{VIRTUAL_IP, holders, wait_for_one_holder};
+use joinwright_tests::{Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, flannel_stand_in, in_parallel};
+use serde_json::Value as Json;
+
+use crate::*;
+
+const README: &str = include_str!("../../../README.md");
+const NODES: [(&str, u8); 4] = [("cp1", 11), ("cp2", 12), ("cp3", 13), ("w1", 21)];
+const FILE_SERVER: &str = "http://10.77.0.200:8080";
+
+/// Returns the README's cluster file, with the lab's addresses, package repository and registry. It also gets the
+/// settings that every lab cluster needs, because it shares the machine's disk and kernel.
+fn readme_cluster_file() -> Json {
+    let text = README.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let text = text
+        .replace("198.51.100.0/24", "10.77.0.0/25")
+        .replace("198.51.100.", "10.77.0.")
+        .replace("192.0.2.0/24", "10.77.0.200");
+    let mut file: Json = serde_yaml::from_str(&text).unwrap();
+
+    let lab_file: Json = serde_yaml::from_str(&cluster_file(&[])).unwrap();
+    for document in ["kubeletConfiguration", "kubeProxyConfiguration", "clusterConfiguration"] {
+        for (key, value) in lab_file["kubeadm"][document].as_object().unwrap() {
+            file["kubeadm"][document][key] = value.clone();
+        }
+    }
+    let repository =
+        serde_json::json!({"deb": format!("{FILE_SERVER}/repository/deb"), "key": "file:///lab/repository/key.asc"});
+    file["packages"]["repositories"] = repository;
+    file["registryMirrors"]["registry.k8s.io"] = "http://10.77.0.200:5000".into();
+    file
+}
+
+/// Returns the README's command that starts with `start`, without its comment.
+#[track_caller]
+fn readme_command(start: &str) -> &'static str {
+    let line = README.lines().find(|line| line.starts_with(start)).unwrap();
+    line.split('#').next().unwrap().trim()
+}
+
+/// Boots the workstation, which also stands in for the package repository, the registry and github.com.
+fn boot_workstation(lab: &Lab) -> Host<'_> {
+    lab.write("kube-flannel.yml", flannel_stand_in());
+    let workstation = lab.boot("workstation", 200);
+    workstation.sh(
+        "mkdir -p /root/project /root/.kube /srv/www/flannel-io/flannel/releases/download/v0.28.9
+         cp /lab/share/kube-flannel.yml /srv/www/flannel-io/flannel/releases/download/v0.28.9/
+         ln -s /lab/repository /root/project /srv/www/
+         systemd-run busybox httpd -f -p 8080 -h /srv/www
+
+         echo 127.0.0.1 github.com >>/etc/hosts
+         openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=github.com -addext subjectAltName=DNS:github.com \
+           -addext basicConstraints=CA:FALSE -keyout /srv/tls.key -out /srv/tls.crt
+         cat /srv/tls.crt >>/etc/ssl/certs/ca-certificates.crt
+         systemd-run socat OPENSSL-LISTEN:443,fork,verify=0,cert=/srv/tls.crt,key=/srv/tls.key TCP:127.0.0.1:8080",
+    );
+    workstation.start_registry("*");
+    workstation
+}
+
+/// Boots a host that has nothing of Kubernetes, and whose firewalld lets in only SSH.
+fn boot_behind_firewalld<'a>(lab: &'a Lab, name: &str, number: u8) -> Host<'a> {
+    let host = lab.boot_bare(name, number);
+    host.sh(
+        "echo 'deb [trusted=yes] file:/lab/repository/deb /' >/etc/apt/sources.list
+         apt-get -qq update
+         DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends firewalld
+         : >/etc/apt/sources.list",
+    );
+    host.enable_firewall("firewalld");
+    host
+}
+
+#[test]
+fn the_readmes_steps_lead_to_a_cluster_that_works() {
+    let lab = Lab::default();
+    let workstation = boot_workstation(&lab);
+    let hosts = in_parallel(&NODES, |(name, number)| boot_behind_firewalld(&lab, name, *number));
+    let [cp1, cp2, cp3, w1] = &hosts[..] else {
+        unreachable!()
+    };
+
+    in_project(&workstation, readme_command("joinwright init")).exits(0);
+    lab.write("edited.yaml", serde_yaml::to_string(&readme_cluster_file()).unwrap());
+    in_project(&workstation, "cp /lab/share/edited.yaml cluster.yaml").exits(0);
+    in_project(&workstation, readme_command("joinwright render")).exits(0);
+    in_parallel(&hosts, |host| {
+        let bootstrap = readme_command("joinwright-agent bootstrap").replace("NAME", &host.name);
+        host.sh(&format!(
+            "cd /root; curl -fsSO {FILE_SERVER}/project/out/archives/{}.tar.gz; {bootstrap}",
+            host.name
+        ));
+    });
+    let table = in_project(&workstation, readme_command("joinwright verify"))
+        .exits(0)
+        .stdout;
+    assert_eq!(table.matches("  pass  ").count(), 11, "{table}");
+    println!("{table}");
+
+    in_project(&workstation, "joinwright kubeconfig cluster.yaml >/root/.kube/config").exits(0);
+    for host in &hosts {
+        host.check_when_settled()
+            .allowing(MACHINE_DEPENDENT_CHECKS)
+            .assert_clean();
+    }
+
+    a_dropped_tunnel_port_is_named(&workstation);
+    a_wrong_mtu_is_named(&workstation, w1);
+    a_blocked_forward_chain_is_named(&workstation, w1);
+    dead_dns_is_named(&workstation);
+    the_cluster_outlives_the_holder_of_its_address(&workstation, [cp1, cp2, cp3]);
+}
+
+/// Asserts that the agent on `node` has a finding of the check `id`, which contains `text`.
+#[track_caller]
+fn assert_agent_reports(result: &Json, node: &str, id: &str, text: &str) {
+    let is_expected = |problem: &Json| {
+        problem["id"] == id
+            && problem["nodes"].as_array().unwrap().contains(&node.into())
+            && problem.to_string().contains(text)
+    };
+    assert!(
+        result["problems"].as_array().unwrap().iter().any(is_expected),
+        "{result:#}"
+    );
+}
+
+/// The switch drops the packets, so no host's rules show it.
+fn a_dropped_tunnel_port_is_named(workstation: &Host<'_>) {
+    workstation.lab.on_switch(
+        "nft 'table inet fault { chain forward { type filter hook forward priority 0
+           ip daddr 10.77.0.21 udp dport 8472 drop; }; }'
+         sysctl -q net.bridge.bridge-nf-call-iptables=1",
+    );
+    let result = verify(workstation, "", 1);
+    assert_eq!(tests_with_status(&result, "fail"), ["pod-to-pod"], "{result:#}");
+    assert_eq!(failed_paths(&result, "pod-to-pod"), ["cp3>w1", "w1>cp1"]);
+    assert_agent_reports(&result, "w1", "peer.paths", "8472/udp");
+    workstation.lab.on_switch("nft delete table inet fault");
+}
+
+fn a_wrong_mtu_is_named(workstation: &Host<'_>, w1: &Host<'_>) {
+    // The network carries less than the hosts think.
+    workstation.lab.on_switch("ip link set v-w1 mtu 1400");
+    let result = verify(workstation, "", 1);
+    assert_eq!(tests_with_status(&result, "fail"), ["full-size-packets"], "{result:#}");
+    assert_eq!(failed_paths(&result, "full-size-packets"), ["cp3>w1", "w1>cp1"]);
+    assert_agent_reports(&result, "w1", "peer.mtu", "1400");
+    workstation.lab.on_switch("ip link set v-w1 mtu 1500");
+
+    // One node's pods have a larger MTU than its tunnel. TCP adapts to that, so a download alone would pass.
+    w1.sh(r#"sed -i 's/"mtu": 1450/"mtu": 1500/' /etc/cni/net.d/10-flannel.conflist"#);
+    let text = in_project(workstation, "joinwright verify cluster.yaml")
+        .exits(1)
+        .stdout;
+    assert!(
+        text.contains("FAIL pod to pod, with full-size packets\n  - the pod on w1 to the pod on cp1"),
+        "{text}"
+    );
+    assert_eq!(text.matches("  fail  ").count(), 1, "{text}");
+    println!("{text}");
+    w1.sh(r#"sed -i 's/"mtu": 1500/"mtu": 1450/' /etc/cni/net.d/10-flannel.conflist"#);
+}
+
+fn a_blocked_forward_chain_is_named(workstation: &Host<'_>, w1: &Host<'_>) {
+    w1.sh("nft 'table inet fault { chain forward { type filter hook forward priority 0; policy drop; }; }'");
+    let result = verify(workstation, "", 1);
+    assert_eq!(failed_paths(&result, "pod-to-pod"), ["cp3>w1", "w1>cp1"]);
+    assert_eq!(failed_paths(&result, "pod-to-kubelet"), ["w1>cp1"]);
+    assert_agent_reports(
+        &result,
+        "w1",
+        "firewall.forward",
+        "table inet fault, chain forward, policy drop",
+    );
+    w1.sh("nft delete table inet fault");
+}
+
+fn dead_dns_is_named(workstation: &Host<'_>) {
+    workstation.sh("kubectl -n kube-system scale deployment coredns --replicas 0
+                    kubectl -n kube-system delete pods -l k8s-app=kube-dns --now");
+    let result = verify(workstation, "", 1);
+    assert_eq!(tests_with_status(&result, "fail"), ["dns"], "{result:#}");
+    assert_eq!(failed_paths(&result, "dns"), ["cp1", "cp2", "cp3", "w1"]);
+    assert!(result.to_string().contains("CoreDNS has no pod"), "{result:#}");
+    workstation.sh("kubectl -n kube-system scale deployment coredns --replicas 1
+                    kubectl -n kube-system rollout status deployment coredns");
+}
+
+fn the_cluster_outlives_the_holder_of_its_address(workstation: &Host<'_>, control_planes: [&Host<'_>; 3]) {
+    let first = wait_for_one_holder(VIRTUAL_IP, &control_planes);
+    let others: Vec<_> = control_planes
+        .into_iter()
+        .filter(|host| host.name != first.name)
+        .collect();
+    first.cut_power_silently();
+    let second = wait_for_one_holder(VIRTUAL_IP, &others);
+    workstation.wait_until("kubectl --request-timeout 2s create configmap after-the-power-cut");
+
+    first.reboot();
+    first
+        .check_when_settled()
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
+    assert_every_test_passes(workstation);
+
+    second.agent("reset --yes").exits(0);
+    assert!(holders(VIRTUAL_IP, &[second]).is_empty());
+    assert_eq!(second.sh("systemctl is-enabled keepalived || true"), "disabled");
+    let nodes = workstation.wait_until("kubectl --request-timeout 2s get nodes -o name");
+    assert!(!nodes.contains(&second.name), "{nodes}");
+}
