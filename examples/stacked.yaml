@@ -1,20 +1,21 @@
 # No node has the role etcd, so kubeadm runs a stacked etcd on the control planes.
-# This example also shows another image repository, extra ports, settings that nodes share, and kubeadm overrides.
+# This example also shows a virtual address, another image repository, extra ports, settings that nodes share, and
+# kubeadm overrides.
 apiVersion: joinwright/v1
 name: stacked
 kubernetes:
   version: 1.34.3
-  endpoint: 198.51.100.10:6443
+  virtualIP: 198.51.100.10
   imageRepository: mirror.example:5000/k8s
   extraSANs: [api.stacked.example]
 network:
   nodeSubnets: [198.51.100.0/24]
+  adminSubnets: [192.0.2.0/24]
   cni: {name: calico, encapsulation: vxlan}
 firewall:
   extraPorts:
     - 9100
-    - {port: 6443, from: [192.0.2.0/24], roles: [control-plane]}
-    - {port: vrrp, roles: [control-plane]}
+    - {port: 30080, from: [203.0.113.0/24], roles: [worker]}
 # Top-level keys that start with x- are ignored, so they can hold YAML anchors.
 x-gpu: &gpu
   roles: [worker]

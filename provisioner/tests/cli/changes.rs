@@ -77,6 +77,8 @@ fn refused_edits() -> Vec<RefusedEdit> {
         edit("network.cni", ALL_NODES, edited_cluster("podSubnet:", "cni: calico\n  podSubnet:")),
         edit("kubernetes.version", ALL_NODES, edited_cluster("1.34.3", "1.31.0")),
         edit("kubernetes.version", ALL_NODES, edited_cluster("1.34.3", "1.37.0")),
+        edit("kubernetes.virtualIP", CONTROL_PLANES, CLUSTER.to_owned())
+            .starting_from(edited_cluster("  version:", "  virtualIP: 198.51.100.10\n  version:")),
         edit("address", "w1", edited_cluster("100.21", "100.22")),
         edit("roles", "w1", edited_cluster("[worker]", "[control-plane]")),
         edit("roles", "cp3", edited_cluster(".13, roles: [control-plane, etcd]", ".13, roles: [worker]")),
@@ -91,7 +93,7 @@ fn refused_edits() -> Vec<RefusedEdit> {
         edit("dnsDomain", ALL_NODES, with_cluster_configuration(CLUSTER, "networking: {dnsDomain: a.example}")),
         edit("etcd-prefix", CONTROL_PLANES, with_api_server_flags("etcd-prefix: /other")),
         edit("encryption-provider-config", CONTROL_PLANES, CLUSTER.to_owned())
-            .starting_from(with_api_server_flags("encryption-provider-config: /a")),
+            .starting_from(with_api_server_flags("encryption-provider-config: /etc/kubernetes/pki/a")),
 
         edit("cgroupDriver", ALL_NODES, with_kubelet("cgroupDriver: cgroupfs")),
         edit("cpuManagerPolicy", "w1", with_w1_kubelet("cpuManagerPolicy: static")),
@@ -200,6 +202,8 @@ fn validate_reports_contradictions_with_the_lock_file() {
 fn rendering_the_unedited_starter_says_how_to_start_over_and_that_works() {
     let project = Project::empty();
     project.run("init starter.yaml", SUCCESS);
+    let without_download = project.read("starter.yaml").replace("install: true", "install: false");
+    project.write("starter.yaml", without_download);
     let advice = "delete starter.lock and the rendered bundles";
     let notes = project.run_json("render starter.yaml", SUCCESS)["notes"].to_string();
     assert!(notes.contains("example addresses") && notes.contains(advice), "{notes}");

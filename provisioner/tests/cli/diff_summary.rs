@@ -67,6 +67,8 @@ fn each_top_level_setting_is_named_by_its_key_with_its_nodes() {
         ("agent: {port: 7000}", "agent.port: 10290 -> 7000 (all 4 nodes)"),
         ("agent: {interval: 5m}", "agent.interval: all 4 nodes"),
         ("agent: {waive: {host.cpus: small}}", "agent.waive: all 4 nodes"),
+        ("kubeletExtraArgs: {v: 4}", "kubeletExtraArgs: all 4 nodes"),
+        ("files: [{path: /a, content: b, roles: worker}]", "files: w1"),
         ("packages: false", "packages: all 4 nodes"),
         (
             "packages: {repositories: [{deb: 'https://a.example'}]}",
@@ -90,6 +92,14 @@ fn each_top_level_setting_is_named_by_its_key_with_its_nodes() {
 }
 
 #[test]
+fn a_virtual_address_is_named() {
+    let before = edited_cluster("api.demo.example", "198.51.100.10");
+    let after = before.replace("  version:", "  virtualIP: true\n  version:");
+    let expected = "kubernetes.virtualIP: unset -> 198.51.100.10 (all 4 nodes)";
+    assert_only_settings(&before, &after, &[expected]);
+}
+
+#[test]
 fn settings_in_other_sections_and_in_a_node_are_named() {
     let in_kubernetes = |setting: &str| edited_cluster("  version:", &format!("  {setting}\n  version:"));
     let in_w1 = |setting: &str| edited_cluster("[worker]", &format!("[worker], {setting}"));
@@ -97,6 +107,10 @@ fn settings_in_other_sections_and_in_a_node_are_named() {
         (
             in_kubernetes("bootstrapToken: true"),
             "kubernetes.bootstrapToken: all 4 nodes",
+        ),
+        (
+            edited_cluster("podSubnet:", "adminSubnets: 192.0.2.1\n  podSubnet:"),
+            "network.adminSubnets: all 4 nodes",
         ),
         (
             in_kubernetes("extraSANs: [a.example]"),

@@ -8,14 +8,20 @@ mod defaults;
 mod delivery;
 /// The summary with which `joinwright render --diff` starts.
 mod diff_summary;
+/// Manifests that are fetched from a URL.
+mod downloads;
 /// Files that an earlier release wrote.
 mod earlier_releases;
+/// The keys `files` and `kubeletExtraArgs`.
+mod files;
 /// `joinwright import`.
 mod import;
 /// Renders that are killed part of the way through.
 mod interrupted;
 /// The lock file, which records what must not change after the first render.
 mod lock;
+/// The manifests of the CNI plugin and of `addons`.
+mod manifests;
 /// The helper that runs joinwright in a temporary folder.
 mod project;
 /// `joinwright render`.

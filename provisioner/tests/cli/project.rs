@@ -9,6 +9,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use assert_cmd::Command;
+use serde::Deserialize;
 use serde_json::Value;
 
 // joinwright's exit codes.
@@ -134,6 +135,16 @@ impl Project {
     #[track_caller]
     pub fn read_bundle_file(&self, node: &str, path: &str) -> String {
         self.read(&format!("out/nodes/{node}/files{path}"))
+    }
+
+    /// Reads the documents of a YAML file in a node's bundle.
+    #[track_caller]
+    pub fn read_bundle_documents(&self, node: &str, path: &str) -> Vec<Value> {
+        let text = self.read_bundle_file(node, path);
+        let documents = serde_yaml::Deserializer::from_str(&text);
+        documents
+            .map(|document| Value::deserialize(document).unwrap())
+            .collect()
     }
 
     /// Reads a node's plan: the settings for its agent, in its bundle's node.json.

@@ -138,8 +138,7 @@ fn a_kubeconfig_is_valid_for_its_ttl() {
     project.assert_refused("kubeconfig cluster.yaml", FAILED, "Run `joinwright render`");
     project.render();
 
-    let (stdout, stderr) = project.run("kubeconfig cluster.yaml --ttl 2h", SUCCESS);
-    assert!(stderr.contains("`firewall.extraPorts`"), "{stderr}");
+    let (stdout, _) = project.run("kubeconfig cluster.yaml --ttl 2h", SUCCESS);
     let kubeconfig: serde_yaml::Value = serde_yaml::from_str(&stdout).unwrap();
     assert_eq!(
         kubeconfig["clusters"][0]["cluster"]["server"],

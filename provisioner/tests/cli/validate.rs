@@ -14,6 +14,11 @@ fn with_kubeadm(yaml: &str) -> String {
     format!("{CLUSTER}kubeadm:\n  {yaml}\n")
 }
 
+/// Returns `CLUSTER` with `kubernetes.virtualIP` on line 4.
+fn with_virtual_ip(value: &str) -> String {
+    edited_cluster("  version:", &format!("  virtualIP: {value}\n  version:"))
+}
+
 /// Asserts that `validate` refuses the file, and returns the errors.
 #[track_caller]
 fn errors(cluster_file: &str) -> Vec<String> {
@@ -228,6 +233,52 @@ fn all_errors_are_reported_in_one_run() {
 }
 
 #[test]
+fn a_virtual_address_must_be_unused_and_in_the_control_planes_subnet() {
+    let without_subnets = |file: String| file.replace("  nodeSubnets: [198.51.100.0/24]\n", "");
+    let key = "4 kubernetes.virtualIP";
+    #[rustfmt::skip]
+    assert_each_has_one_error(&[
+        (with_virtual_ip("198.51.101.10"), key, "outside the control planes' subnet"),
+        (with_virtual_ip("'2001:db8::1'"), key, "outside the control planes' subnet"),
+        (without_subnets(with_virtual_ip("198.51.101.10")), key, "the control plane cp1 is not"),
+        (with_virtual_ip("198.51.100.10").replace("100.13", "101.13").replace("0/24]", "0/24, 198.51.101.0/24]"), key,
+         "the control plane cp3 is not"),
+        (with_virtual_ip("198.51.100.21"), key, "w1's own address"),
+        (with_virtual_ip("198.51.100.255"), key, "first or last address"),
+        (with_virtual_ip("true"), key, "kubernetes.endpoint, which has none"),
+    ]);
+
+    let project = Project::rendered(&with_virtual_ip("198.51.100.10").replace("  endpoint:", "  # "));
+    assert_eq!(project.read_plan("w1")["kubernetes"]["endpoint"], "198.51.100.10:6443");
+}
+
+#[test]
+fn files_manifests_and_flags_that_cannot_work_are_errors() {
+    let file = |fields: &str| with_appended(&format!("files: [{{{fields}}}]"));
+    let api_server = |fields: &str| with_kubeadm(&format!("clusterConfiguration: {{apiServer: {{{fields}}}}}"));
+    #[rustfmt::skip]
+    assert_each_has_one_error(&[
+        (file("path: /etc/a"), "14 files[0]", "either `source` or `content`"),
+        (file("path: a, content: b"), "14 files[0].path", "absolute"),
+        (file("path: /etc/../a, content: b"), "14 files[0].path", ""),
+        (file("path: /etc/a, content: b, mode: 420"), "14 files[0].mode", "in octal"),
+        (file("path: /etc/kubernetes/pki/ca.key, content: b"), "14 files[0].path", "kubeadm or the kubelet writes"),
+        (file("path: /etc/joinwright/a, content: b"), "14 files[0].path", "joinwright writes"),
+        (file("path: /etc/a, content: b}, {path: /etc/a/b, content: c"), "14 files[1].path", "an earlier item"),
+        (file("path: /etc/a, source: missing, mode: 0644"), "14 files[0].source", "cannot read"),
+        (with_appended("addons: [missing.yaml]"), "14 addons[0]", "cannot read"),
+        (with_appended("addons: [oci://a.example/b]"), "14 addons[0]", "an https URL, or a path"),
+        (with_appended("kubeletExtraArgs: {node_ip: 192.0.2.1}"), "14 kubeletExtraArgs.node_ip", "address"),
+        (with_appended("kubeletExtraArgs: {a: b c}"), "14 kubeletExtraArgs.a", "a space"),
+        (api_server("extraArgs: {audit-policy-file: /etc/ab/c, oidc-ca-file: /etc/kubernetes/pki/a, \
+                                 authentication-config: /etc/a/b}, \
+                     extraVolumes: [{name: a, hostPath: /etc/a, mountPath: /etc/a}]"), "15", "no volume brings"),
+        (api_server("extraArgs: {audit-policy-file: /a}") + "files: [{path: /a, content: b, roles: worker}]", "15",
+         "not give this file to the control planes"),
+    ]);
+}
+
+#[test]
 fn warnings_fail_validation_only_with_strict() {
     #[rustfmt::skip]
     let cases = [
@@ -243,10 +294,9 @@ fn warnings_fail_validation_only_with_strict() {
         (with_appended("kubeadm: {ignorePreflightErrors: [NumCPUs, Port-6443]}"), "mean `NumCPU`?"),
         (with_appended("kubeadm: {ignorePreflightErrors: ALL}"), "go on whatever it finds"),
         (with_appended("kubeadm: {skipPhases: bootstrap-token}"), "RBAC rules"),
-        (with_appended("kubeadm: {clusterConfiguration: {apiServer: {
-                          extraArgs: {audit-policy-file: /etc/ab/c, oidc-ca-file: /etc/kubernetes/pki/a,
-                                      authentication-config: /etc/a/b},
-                          extraVolumes: [{name: a, hostPath: /etc/a, mountPath: /etc/a}]}}}"), "no volume brings"),
+        (with_appended("addons: http://a.example/a.yaml"), "anyone on the network can change"),
+        (edited_cluster("podSubnet:", "cni: {name: cilium, install: true}\n  podSubnet:"), "Cilium has no manifest"),
+        (with_virtual_ip("198.51.100.10").replace("api.demo.example", "198.51.100.9"), "not the virtual address"),
         (with_appended("kubeadm: {skipPhases: control-plane-join/etcd}").replace("1.34.3", "1.35.0"), "`etcd-join`"),
         (with_appended("packages: {containerd: 1.7}").replace("1.34.3", "1.36.0"), "containerd 2.2 or later"),
         (edited_cluster("[worker]", "[worker], kubeletConfiguration: {failSwapOff: true}"), "mean `failSwapOn`?"),

@@ -112,6 +112,7 @@ fn the_release_needs_only_an_old_glibc_and_cargo_installs_from_git() {
             "dpkg -i /lab/share/dist/*.deb
              cd $(mktemp -d)
              {folder}/joinwright init
+             sed -i 's/install: true/install: false/' cluster.yaml
              {folder}/joinwright render cluster.yaml
              {folder}/joinwright-agent check --bundle out/archives/w1.tar.gz --only host.cpus,kernel.version"
         ));

@@ -131,15 +131,14 @@ fn assert_agent_reports(result: &Json, node: &str, id: &str, text: &str) {
 /// The switch drops the packets, so no host's rules show it.
 fn a_dropped_tunnel_port_is_named(workstation: &Host<'_>) {
     workstation.lab.on_switch(
-        "nft 'table inet fault { chain forward { type filter hook forward priority 0
-           ip daddr 10.77.0.21 udp dport 8472 drop; }; }'
-         sysctl -q net.bridge.bridge-nf-call-iptables=1",
+        "nft 'table bridge fault { chain through { type filter hook forward priority 0
+           ip daddr 10.77.0.21 udp dport 8472 drop; }; }'",
     );
     let result = verify(workstation, "", 1);
     assert_eq!(tests_with_status(&result, "fail"), ["pod-to-pod"], "{result:#}");
     assert_eq!(failed_paths(&result, "pod-to-pod"), ["cp3>w1", "w1>cp1"]);
     assert_agent_reports(&result, "w1", "peer.paths", "8472/udp");
-    workstation.lab.on_switch("nft delete table inet fault");
+    workstation.lab.on_switch("nft delete table bridge fault");
 }
 
 fn a_wrong_mtu_is_named(workstation: &Host<'_>, w1: &Host<'_>) {

@@ -201,7 +201,7 @@ fn verify_cleans_up_however_it_ends(workstation: &Host<'_>) {
         in_project(
             workstation,
             &format!(
-                "joinwright verify cluster.yaml --image lab.test/missing & verify=$!
+                "joinwright verify cluster.yaml --image localhost:1/missing & verify=$!
                  until kubectl get pods -A | grep -q ^joinwright-verify; do sleep 0.2; done
                  kill -{signal} $verify
                  wait $verify"
@@ -213,13 +213,13 @@ fn verify_cleans_up_however_it_ends(workstation: &Host<'_>) {
 
     start_and_signal("KILL").exits(137);
     assert_ne!(namespaces_of_verify(workstation), "");
-    let result = verify(workstation, "--image lab.test/missing --timeout 15s", 1);
+    let result = verify(workstation, "--image localhost:1/missing --timeout 15s", 1);
     assert_eq!(tests_with_status(&result, "fail"), ["pods"]);
     assert_eq!(failed_paths(&result, "pods"), ["cp1", "w1"]);
     assert!(
         result["tests"][1]["failures"][0]["error"]
             .to_string()
-            .contains("lab.test/missing"),
+            .contains("localhost:1/missing"),
         "{result:#}"
     );
 }
