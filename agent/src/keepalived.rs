@@ -1,6 +1,7 @@
 //! Renders keepalived's files, with which the control planes keep the virtual address on one whose API server is ready.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
@@ -16,6 +17,8 @@ use crate::host::network::links::Links;
 pub const UNIT: &str = "keepalived.service";
 /// The programs that holding the address needs.
 pub const PROGRAMS: [&str; 2] = ["keepalived", "curl"];
+/// How long keepalived may take to notice that the API server is ready: the script's interval and its time limit.
+pub const LONGEST_SCRIPT_DELAY: Duration = Duration::from_secs(5);
 /// The line by which joinwright recognises its own keepalived.conf.
 const HEADER: &str = "# Written by joinwright-agent, for kubernetes.virtualIP in the cluster file.";
 

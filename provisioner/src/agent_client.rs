@@ -19,6 +19,8 @@ const MAX_CONCURRENT_REQUESTS: usize = 200;
 const MAX_CONCURRENT_FRESH_REQUESTS: usize = 64;
 /// Long enough for the current run of the checks and the next one, even if both wait for hosts that are down.
 const FRESH_REPORT_TIMEOUT: Duration = Duration::from_secs(150);
+/// An agent stops listening for a moment when it loads a new bundle.
+const MAX_SILENCE: Duration = Duration::from_secs(20);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_REPLY_BYTES: usize = 4 << 20;
 const CLIENT_CERTIFICATE_VALIDITY: Duration = Duration::from_secs(3600);
@@ -115,6 +117,7 @@ async fn fetch_report(
     };
 
     let start = Instant::now();
+    let mut last_reply_at = start;
     while latest.run_number < Some(fresh_run) {
         if start.elapsed() > FRESH_REPORT_TIMEOUT {
             return Ok(AgentReply {
@@ -124,10 +127,12 @@ async fn fetch_report(
         }
         tokio::time::sleep(POLL_INTERVAL).await;
 
-        // An agent stops listening for a moment when it loads a new bundle.
-        let Ok(next) = send_request(client, node, port, &ReportRequest::default()).await else {
-            continue;
+        let next = match send_request(client, node, port, &ReportRequest::default()).await {
+            Ok(next) => next,
+            Err(error) if last_reply_at.elapsed() > MAX_SILENCE => return Err(error),
+            Err(_) => continue,
         };
+        last_reply_at = Instant::now();
         ensure!(
             next.run_number >= latest.run_number,
             "it restarted while it was running its checks"

@@ -25,49 +25,54 @@ pub async fn run(bundle: Bundle) {
         return std::future::pending().await;
     }
 
-    let mut refused = BTreeSet::new();
+    let mut logged = BTreeSet::new();
     loop {
         let started_at = Instant::now();
         let bundle = bundle.clone();
-        let already_refused = refused.clone();
-        let round = tokio::task::spawn_blocking(move || approve_pending(bundle, &already_refused));
-        // The checks report an API server that does not answer, and a kubelet that lacks its certificate.
-        if let Ok(Ok(still_refused)) = round.await {
-            refused = still_refused;
+        match tokio::task::spawn_blocking(move || approve_pending(bundle)).await {
+            Ok(Ok(refusals)) => {
+                refusals
+                    .difference(&logged)
+                    .for_each(|line| log::warn!("{}", one_line(line)));
+                logged = refusals;
+            }
+            // It is no warning, because this is usual before the join, and the checks report an API server that is down.
+            Ok(Err(error)) if logged.insert(format!("{error:#}")) => log::info!("{}", one_line(&format!("{error:#}"))),
+            _ => {}
         }
         tokio::time::sleep((started_at.elapsed() * PAUSE_FACTOR).clamp(MIN_PAUSE, MAX_PAUSE)).await;
     }
 }
 
-/// Approves what it may. Returns the names of the other requests, and logs those that are not in `already_refused`.
+/// Approves what it may. Returns a line for each other request, which says why it is not approved.
 ///
-/// They are not denied, so that an administrator can still approve them.
-fn approve_pending(bundle: Bundle, already_refused: &BTreeSet<String>) -> Result<BTreeSet<String>> {
+/// Those are not denied, so that an administrator can still approve them.
+fn approve_pending(bundle: Bundle) -> Result<BTreeSet<String>> {
     let facts = Facts::new(ExpectedState::from_bundle(bundle, Some(Phase::PostJoin)));
     let plan = facts.expected.require_plan()?;
     facts
         .admin_client()?
         .request("cannot approve serving certificates", async |client| {
-            let mut refused = BTreeSet::new();
+            let mut refusals = BTreeSet::new();
             for request in list_pending(client, plan).await? {
                 let subject = format!(
                     "the request {} of {} for a serving certificate",
                     request.name, request.user
                 );
-                let log_line = |line: String| escape_control_characters(&line).replace('\n', " ");
-                match &request.objection {
-                    None if approve(client, &request).await? => {
-                        log::info!("{}", log_line(format!("approved {subject}")))
-                    }
-                    None => {}
-                    Some(objection) => {
-                        if !already_refused.contains(&request.name) {
-                            log::warn!("{}", log_line(format!("not approving {subject}, because {objection}")));
-                        }
-                        refused.insert(request.name);
-                    }
+                if let Some(objection) = &request.objection {
+                    refusals.insert(format!("not approving {subject}, because {objection}"));
+                    continue;
+                }
+                match approve(client, &request).await {
+                    Ok(true) => log::info!("{}", one_line(&format!("approved {subject}"))),
+                    Ok(false) => {}
+                    Err(error) => refusals.extend([format!("cannot approve {subject}: {error}")]),
                 }
             }
-            Ok(refused)
+            Ok(refusals)
         })
+}
+
+fn one_line(text: &str) -> String {
+    escape_control_characters(text).replace('\n', " ")
 }

@@ -2,11 +2,12 @@
 
 use joinwright_model::join;
 
+use super::post_join::query_local_api_readiness;
 use super::{FactError, FactResult, Facts};
 use crate::host::network::neighbours::{self, Mac};
 use crate::host::{exec, files};
 use crate::keepalived::{self, VrrpInstance};
-use crate::logs::{Failure, unit};
+use crate::logs::{Failure, journal, unit};
 
 /// The hosts that hold the virtual address.
 #[derive(Debug, Clone, Default)]
@@ -25,6 +26,8 @@ pub struct KeepalivedState {
     pub differing_files: Vec<&'static str>,
     /// Why the unit is down or keeps restarting.
     pub failure: Option<Failure>,
+    /// keepalived's last lines, if it is in the state FAULT although this host's API server is ready.
+    pub unexplained_fault: Option<Vec<String>>,
 }
 
 impl Facts {
@@ -84,6 +87,32 @@ pub fn read_keepalived_state(facts: &Facts) -> FactResult<KeepalivedState> {
     }
     if let Some(unit) = facts.units()?.get(keepalived::UNIT) {
         state.failure = unit::find_failure(unit, Vec::new)?;
+        if unit.is_active() && facts.expected.has_joined() {
+            state.unexplained_fault = find_unexplained_fault(facts)?;
+        }
     }
     Ok(state)
+}
+
+fn find_unexplained_fault(facts: &Facts) -> FactResult<Option<Vec<String>>> {
+    let is_api_server_ready = || matches!(query_local_api_readiness(facts), Ok(Ok(failures)) if failures.is_empty());
+    if read_lines_if_in_fault()?.is_none() || !is_api_server_ready() {
+        return Ok(None);
+    }
+    // The API server may have become ready only just now.
+    std::thread::sleep(keepalived::LONGEST_SCRIPT_DELAY);
+    Ok(read_lines_if_in_fault()?.filter(|_| is_api_server_ready()))
+}
+
+/// keepalived shows its state only in its log, unless it is sent a signal.
+fn read_lines_if_in_fault() -> FactResult<Option<Vec<String>>> {
+    const QUOTED_LINES: usize = 3;
+    let mut lines = Vec::new();
+    journal::read(keepalived::UNIT, "--lines=50", |entry| {
+        lines.extend((!entry.is_from_systemd).then_some(entry.message));
+    })?;
+    let mut lower_case = lines.iter().map(|line| line.to_lowercase());
+    let last_change = lower_case.rfind(|line| line.contains("entering ") && line.contains(" state"));
+    let is_in_fault = last_change.is_some_and(|line| line.contains("fault state"));
+    Ok(is_in_fault.then(|| lines.split_off(lines.len().saturating_sub(QUOTED_LINES))))
 }

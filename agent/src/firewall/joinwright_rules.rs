@@ -21,7 +21,7 @@ use super::rules::traffic_rule::{RULE_COMMENT, TrafficRule, TrafficRuleKind};
 ///
 /// Rules are recognised by these values, because ufw and firewalld do not pass joinwright's comment on to the kernel.
 #[derive(PartialEq, Eq, Hash)]
-struct MatchedTraffic([Ranges; 5]);
+struct MatchedTraffic([Ranges; 6]);
 
 impl MatchedTraffic {
     fn from_rule(rule: &Rule) -> Self {
@@ -31,6 +31,7 @@ impl MatchedTraffic {
             PacketField::Protocol,
             PacketField::SourcePort,
             PacketField::DestinationPort,
+            PacketField::OriginalDestinationPort,
         ];
         Self(fields.map(|field| listed_values_unless_any(rule, field)))
     }

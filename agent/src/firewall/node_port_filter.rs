@@ -53,16 +53,18 @@ pub fn rules_for(
     });
     let closed = all_blocked_packets(&blocked, budget)?.difference(also_allowed, budget)?;
 
+    // A client counts as let in if it reaches any one of the host's addresses.
+    let open = PacketSet::from_ranges(&flow.ranges).difference(&closed, budget)?;
+
     let everyone = Ranges::all_addresses(flow.family);
     let mut rules: Vec<FilterRule> = Vec::new();
     for (first, last) in closed.uniform_runs(SERVER_PORT_FIELD) {
         let ports = PacketSet::with_field_values(SERVER_PORT_FIELD, &Ranges::between(first, last));
-        let closed_clients = closed.intersection(&ports, budget)?.field_values(CLIENT_ADDRESS_FIELD);
+        let allowed = open.intersection(&ports, budget)?.field_values(CLIENT_ADDRESS_FIELD);
         // A port that is open to all but some banned addresses gets no rule. Bans come and go, and the rule would not.
-        if closed_clients.size() <= everyone.size() / 2 {
+        if everyone.difference(&allowed).size() <= everyone.size() / 2 {
             continue;
         }
-        let allowed = everyone.difference(&closed_clients);
         match rules.last_mut() {
             Some(previous) if previous.ports.1 + 1 == first && previous.allowed == allowed => previous.ports.1 = last,
             _ => rules.push(FilterRule {

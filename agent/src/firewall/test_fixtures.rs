@@ -53,6 +53,7 @@ pub fn inbound_flow(port: u128) -> Flow {
         server_interface: String::new(),
         bridges: Vec::new(),
         is_after_dnat: false,
+        has_original_ports: false,
         iptables_backend_of_cni: None,
         ignored_chain_prefixes: &[],
     }

@@ -8,7 +8,7 @@ mod failure;
 /// Picks the message with which a process ended.
 mod fatal;
 /// Reads a unit's entries from the journal.
-mod journal;
+pub mod journal;
 /// Collects the errors that the running kubelet has logged lately.
 pub mod kubelet;
 /// Parses one line, in any of the components' formats.

@@ -12,7 +12,7 @@ use joinwright_model::plan::ClusterNode;
 use joinwright_model::report::{ReportRequest, Status};
 use serde_json::json;
 
-use super::status::node_status;
+use super::status::node_status::{self, ReportState};
 use super::status::problems::{SharedProblem, group_findings};
 use super::status::text::{STYLE, format_problem};
 use crate::config::Cluster;
@@ -81,7 +81,14 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
             AGENT_TIMEOUT,
             &request,
         );
-        let statuses = interruption.unless_interrupted(reports).await??;
+        let mut statuses = interruption.unless_interrupted(reports).await??;
+        // An earlier report may blame a fault that is gone.
+        for status in statuses
+            .iter_mut()
+            .filter(|node| matches!(node.status, ReportState::Stale(_)))
+        {
+            status.report = None;
+        }
         Ok((results, nodes, group_findings(&statuses, port)))
     })?;
 

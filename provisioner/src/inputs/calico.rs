@@ -30,6 +30,27 @@ pub fn require_operator(objects: &[&mut Object]) -> Result<(), InvalidValue> {
     Ok(())
 }
 
+/// Fails if `object` is an Installation that would override the cluster file, as Calico's custom-resources.yaml does.
+pub fn require_no_rendered_field(object: &Object) -> Result<(), InvalidValue> {
+    const FIELDS: [&str; 6] = [
+        "ipPools",
+        "bgp",
+        "mtu",
+        "nodeAddressAutodetectionV4",
+        "nodeAddressAutodetectionV6",
+        "linuxDataplane",
+    ];
+    let network = &object["spec"]["calicoNetwork"];
+    match FIELDS.iter().find(|field| !network[field].is_null()) {
+        Some(field) if object["kind"] == "Installation" => Err(InvalidValue::new(
+            format!("this Installation sets spec.calicoNetwork.{field}, which follows from the cluster file"),
+            "Remove that field. To configure Calico yourself, remove `install` and `manifest` from `network.cni`, and \
+             list all its manifests under `addons`.",
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// Returns the Installation for the cluster.
 pub fn installation(cluster: &Cluster) -> Object {
     let cni = cluster.network.cni;

@@ -1,5 +1,6 @@
 //! Puts the cluster file's pod subnet, backend, MTU and interface into Flannel's manifest.
 
+use joinwright_common::sha256_hex;
 use joinwright_model::InvalidValue;
 use joinwright_model::cni::Encapsulation;
 use joinwright_model::net::Family;
@@ -8,6 +9,7 @@ use serde_json::{Value as Json, json};
 use serde_yaml::Value as Yaml;
 
 use super::objects::{Object, is_named};
+use crate::yaml::write::format_document;
 
 const CONFIG_MAP: &str = "kube-flannel-cfg";
 const DAEMON_SET: &str = "kube-flannel-ds";
@@ -19,7 +21,10 @@ pub fn configure(objects: &mut [&mut Object], network: &Network) -> Result<(), I
         let config_map = find_only(objects, "ConfigMap", CONFIG_MAP)?;
         edit_json(config_map, "net-conf.json", |config| set_network(config, network))?;
         edit_json(config_map, "cni-conf.json", |config| set_pod_mtu(config, network))?;
-        set_interface(find_only(objects, "DaemonSet", DAEMON_SET)?, network)
+        let config = format_document(&config_map["data"]);
+        let daemon_set = find_only(objects, "DaemonSet", DAEMON_SET)?;
+        set_interface(daemon_set, network)?;
+        restart_on_change(daemon_set, &config)
     };
     edit(objects).map_err(|reason| {
         InvalidValue::new(
@@ -27,6 +32,25 @@ pub fn configure(objects: &mut [&mut Object], network: &Network) -> Result<(), I
             "Use upstream's manifest. To apply yours as it is, list it under `addons` instead.",
         )
     })
+}
+
+/// flanneld reads its config only when it starts. With the config's checksum in the pod template, a change replaces it.
+fn restart_on_change(daemon_set: &mut Object, config: &str) -> Result<(), String> {
+    let mut value = daemon_set;
+    for key in [
+        "spec",
+        "template",
+        "metadata",
+        "annotations",
+        "joinwright/config-sha256",
+    ] {
+        if !value.is_mapping() && !value.is_null() {
+            return Err(format!("the pod template of {DAEMON_SET} has no map around {key}"));
+        }
+        value = &mut value[key];
+    }
+    *value = sha256_hex(config.as_bytes()).into();
+    Ok(())
 }
 
 fn find_only<'a>(objects: &'a mut [&mut Object], kind: &str, name: &str) -> Result<&'a mut Object, String> {

@@ -105,9 +105,23 @@ impl InputReader<'_> {
 
         let mut manifests = self.read_cni_manifests(fetched, &mut problems);
         let mut first_with_object = BTreeMap::new();
+        for object in manifests.iter().flatten().flatten() {
+            first_with_object.insert(objects::describe(object), CNI_KEY.to_owned());
+        }
+        // An addon may add fields to the Installation.
+        let installation = installs_calico(self.cluster).then(|| calico::installation(self.cluster));
+        if let Some(installation) = &installation {
+            first_with_object.remove(&objects::describe(installation));
+        }
         for (index, source) in self.cluster.addons.iter().enumerate() {
             let objects = self.read_manifest(source, fetched).and_then(|objects| {
                 require_new_objects(objects.iter().flatten(), source, &mut first_with_object)?;
+                if installation.is_some() {
+                    objects
+                        .iter()
+                        .flatten()
+                        .try_for_each(calico::require_no_rendered_field)?;
+                }
                 Ok(objects)
             });
             manifests.push(report(format!("addons[{index}]"), objects, &mut problems).flatten());
@@ -225,7 +239,7 @@ fn installs_calico(cluster: &Cluster) -> bool {
     cluster.network.installs_cni && cluster.network.cni.name == CniName::Calico
 }
 
-/// Fails if an object is in an earlier addon too. Each server-side apply would then undo the other.
+/// Fails if an object is in an earlier manifest too. Each server-side apply would then undo the other.
 fn require_new_objects<'a>(
     objects: impl Iterator<Item = &'a Object>,
     source: &ManifestSource,

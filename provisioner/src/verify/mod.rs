@@ -59,9 +59,25 @@ pub async fn run(
     }
 
     let namespace = TestNamespace::new(&api)?;
-    let tests = run_tests(cluster, kubeconfig, options, &api, &namespace);
-    let results = interruption.unless_interrupted(tests).await.flatten();
+    let mut results = Vec::new();
+    let tests = run_tests(cluster, kubeconfig, options, &api, &namespace, &mut results);
+    let outcome = interruption.unless_interrupted(tests).await;
+    if namespace.may_exist() {
+        remove_namespace(&namespace, interruption).await;
+    }
 
+    let (api_result, reason_to_skip) = match outcome? {
+        Ok(reason_to_skip) => (TestResult::from_paths(Test::Api, 1, Vec::new()), reason_to_skip),
+        Err(error) => (
+            TestResult::api_failed(cluster, &format!("{error:#}")),
+            "a request to the API server failed",
+        ),
+    };
+    results.push(api_result);
+    Ok(with_skipped_rest(results, reason_to_skip))
+}
+
+async fn remove_namespace(namespace: &TestNamespace<'_>, interruption: &mut Interruption) {
     print_stderr(&format!("== removing the namespace {}", namespace.name));
     if let Err(error) = interruption.unless_interrupted(namespace.remove()).await.flatten() {
         print_stderr(&format!(
@@ -70,24 +86,24 @@ pub async fn run(
             namespace.name
         ));
     }
-    results
 }
 
+/// Adds the results to `results`, where they stay if a request fails. Returns why any tests are left out.
 async fn run_tests(
     cluster: &Cluster,
     kubeconfig: &Json,
     options: &Options,
     api: &ApiServer,
     namespace: &TestNamespace<'_>,
-) -> Result<Vec<TestResult>> {
+    results: &mut Vec<TestResult>,
+) -> Result<&'static str> {
     namespace.remove_abandoned().await?;
     namespace.create().await?;
-    let mut results = vec![TestResult::from_paths(Test::Api, 1, Vec::new())];
 
     let (pods, start_result) = pods::start(cluster, api, &namespace.name, options).await?;
     results.push(start_result);
-    if pods.is_empty() {
-        return Ok(with_skipped_rest(results, "no pod has started"));
+    if pods.len() < 2 {
+        return Ok("fewer than two pods have started");
     }
 
     let tests = PathTests {
@@ -98,10 +114,7 @@ async fn run_tests(
         pods: &pods,
     };
     results.extend(tests.run().await?);
-    Ok(with_skipped_rest(
-        results,
-        "pods on different nodes cannot reach each other",
-    ))
+    Ok("pods on different nodes cannot reach each other")
 }
 
 /// Adds a skip for each test that has no result, and sorts the results.

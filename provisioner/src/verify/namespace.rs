@@ -1,5 +1,6 @@
 //! Creates and removes the namespace that holds everything that one run of `verify` makes.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -27,13 +28,23 @@ const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct TestNamespace<'a> {
     api: &'a ApiServer,
     pub name: String,
+    may_exist: Cell<bool>,
 }
 
 impl<'a> TestNamespace<'a> {
     /// Chooses the name. It is known before the namespace is created, so that an interrupted request is undone too.
     pub fn new(api: &'a ApiServer) -> Result<Self> {
         let name = format!("{NAME}-{:08x}", u32::from_be_bytes(random_bytes()?));
-        Ok(Self { api, name })
+        Ok(Self {
+            api,
+            name,
+            may_exist: Cell::new(false),
+        })
+    }
+
+    /// Whether it has been asked for, and was not refused.
+    pub fn may_exist(&self) -> bool {
+        self.may_exist.get()
     }
 
     fn namespaces(&self) -> Api<Namespace> {
@@ -48,7 +59,15 @@ impl<'a> TestNamespace<'a> {
             "labels": {NAME_LABEL: NAME, "pod-security.kubernetes.io/enforce": "privileged"},
             "annotations": {PROCESS_ANNOTATION: process},
         }}))?;
+        self.may_exist.set(true);
         let created = call(self.namespaces().create(&PostParams::default(), &namespace)).await;
+        if let Err(RequestError {
+            status: Some(400..=499),
+            ..
+        }) = created
+        {
+            self.may_exist.set(false);
+        }
         created.with_context(|| format!("cannot create the namespace {}", self.name))?;
         Ok(())
     }

@@ -11,7 +11,7 @@ use joinwright_model::net::Endpoint;
 use joinwright_model::plan::ClusterNode;
 use joinwright_model::ports::{API_SERVER, KUBELET};
 use joinwright_model::report::Status;
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::Api;
 use kube::api::{ListParams, LogParams, PostParams};
 use serde_json::{Value as Json, json};
@@ -29,7 +29,7 @@ pub struct PathTests<'a> {
     pub kubeconfig: &'a Json,
     pub api: &'a ApiServer,
     pub namespace: &'a str,
-    /// At least one.
+    /// At least two.
     pub pods: &'a [TestPod<'a>],
 }
 
@@ -69,8 +69,12 @@ impl<'a> PathTests<'a> {
             return Ok(results);
         }
 
-        // This runs alone, because it counts the ICMP errors that a pod gets.
-        results.push(probe::run(Test::FullSizePackets, self.full_size_packets(&pairs)).await);
+        // The pings run alone, because they count all the ICMP errors that a pod gets.
+        let mut full_size = self.test_full_size_packets(&pairs, scripts::ping_with_full_size).await;
+        if full_size.status == Status::Pass {
+            full_size = self.test_full_size_packets(&pairs, scripts::download).await;
+        }
+        results.push(full_size);
         let api_servers = self.reachable_api_servers().await?;
         let (service, dns, to_pod) = tokio::join!(
             probe::run(Test::Service, self.pod_to_service(&pairs, &services)),
@@ -94,7 +98,8 @@ impl<'a> PathTests<'a> {
         let addresses = created
             .context("cannot create a Service")?
             .spec
-            .and_then(|spec| spec.cluster_ips);
+            .and_then(|spec| spec.cluster_ips)
+            .filter(|addresses| !addresses.is_empty());
         let addresses = addresses.context("the Service has no address")?;
         Ok(TestService {
             pod,
@@ -146,9 +151,10 @@ impl<'a> PathTests<'a> {
         with_each_address(pairs).map(to_probe).collect()
     }
 
-    fn full_size_packets(&'a self, pairs: &[Pair<'a>]) -> Vec<Probe<'a>> {
+    /// Runs one of the scripts that send full-size packets.
+    async fn test_full_size_packets(&'a self, pairs: &[Pair<'a>], script_for: fn(IpAddr) -> String) -> TestResult {
         let to_probe = |(from, to, address): (&'a TestPod<'a>, &'a TestPod<'a>, IpAddr)| {
-            let script = scripts::send_full_size_packets(address);
+            let script = script_for(address);
             self.probe(
                 from,
                 to.node,
@@ -163,7 +169,7 @@ impl<'a> PathTests<'a> {
                 },
             )
         };
-        with_each_address(pairs).map(to_probe).collect()
+        probe::run(Test::FullSizePackets, with_each_address(pairs).map(to_probe).collect()).await
     }
 
     /// Each pod calls one control plane, in turn.
@@ -234,38 +240,62 @@ impl<'a> PathTests<'a> {
             self.namespace,
             self.cluster.dns_domain()
         );
+        let look_up = |from: &'a TestPod<'a>, to, destination, server, address: IpAddr| {
+            let script = scripts::look_up(&name, address.is_ipv6(), server);
+            self.probe(from, to, destination, script, move |output| {
+                require_line(&output.text, &format!("Address: {address}"))
+            })
+        };
         let mut probes = Vec::new();
         for ((from, _), &address) in pairs.iter().zip(service.addresses.iter().cycle()) {
-            let script = scripts::look_up(&name, address.is_ipv6());
-            probes.push(self.probe(
+            probes.push(look_up(
                 from,
                 from.node,
                 "the cluster's DNS server".to_owned(),
-                script,
-                move |output| require_line(&output.text, &format!("Address: {address}")),
+                None,
+                address,
             ));
         }
 
+        // Through the Service, a retry would find another pod, and hide one that is ready but does not answer.
+        let selector = ListParams::default().labels("k8s-app=kube-dns");
+        let listed = call(self.api.pods("kube-system").list(&selector)).await;
+        let dns_pods = listed
+            .ok()
+            .map(|list| list.items)
+            .filter(|_| self.cluster.kubeadm.runs_coredns());
+        let ready: Vec<_> = dns_pods
+            .iter()
+            .flatten()
+            .filter_map(|pod| self.locate_if_ready(pod))
+            .collect();
+        for ((from, _), &(node, server)) in pairs.iter().cycle().zip(&ready) {
+            let destination = format!("CoreDNS on {} ({server})", node.name);
+            probes.push(look_up(from, node, destination, Some(server), service.addresses[0]));
+        }
+
         let mut result = probe::run(Test::Dns, probes).await;
-        if result.status == Status::Fail
-            && let Some(state) = self.describe_dns_pods().await
-        {
-            result.summary += &format!("; {state}");
+        if let (Status::Fail, Some(pods)) = (result.status, dns_pods) {
+            result.summary += &match pods.len() {
+                0 => "; CoreDNS has no pod".to_owned(),
+                count => format!("; {} of CoreDNS's {count} pods are ready", ready.len()),
+            };
         }
         result
     }
 
-    async fn describe_dns_pods(&self) -> Option<String> {
-        let selector = ListParams::default().labels("k8s-app=kube-dns");
-        let pods = call(self.api.pods("kube-system").list(&selector)).await.ok()?.items;
-        let conditions = pods.iter().filter_map(|pod| pod.status.as_ref()?.conditions.as_ref());
-        let ready = conditions
-            .flatten()
-            .filter(|condition| condition.type_ == "Ready" && condition.status == "True");
-        Some(match pods.len() {
-            0 => "CoreDNS has no pod".to_owned(),
-            count => format!("{} of CoreDNS's {count} pods are ready", ready.count()),
-        })
+    /// Returns the node and the address of a pod that is ready, and is not being deleted.
+    fn locate_if_ready(&self, pod: &Pod) -> Option<(&'a ClusterNode, IpAddr)> {
+        let status = pod
+            .status
+            .as_ref()
+            .filter(|_| pod.metadata.deletion_timestamp.is_none())?;
+        let mut conditions = status.conditions.iter().flatten();
+        conditions.find(|condition| condition.type_ == "Ready" && condition.status == "True")?;
+        let node = self
+            .cluster
+            .node(&pod.spec.as_ref()?.node_name.as_ref()?.parse().ok()?)?;
+        Some((&node.identity, status.pod_ip.as_ref()?.parse().ok()?))
     }
 
     /// Returns the control planes whose API servers this machine reaches directly. A load balancer may be the only way.

@@ -58,9 +58,7 @@ impl Test {
     /// Where to look if the test fails.
     fn advice(self) -> &'static str {
         match self {
-            Self::Api => {
-                "Check that the endpoint leads to a running API server, and that nothing filters this machine."
-            }
+            Self::Api => "The usual causes are an etcd without a quorum, and an admission webhook or policy.",
             Self::Pods => {
                 "Correct what the message names. If the image cannot be pulled, name a copy of BusyBox with --image."
             }
@@ -72,7 +70,7 @@ impl Test {
             }
             Self::FullSizePackets => {
                 "Small packets get through, so the pods' MTU is too large for the network between these nodes. Correct \
-                 that network's MTU, or lower `network.cni.mtu`."
+                 that network's MTU, or lower `network.cni.mtu` and then replace the pods."
             }
             Self::Service => {
                 "Pods reach each other directly, so look at kube-proxy, or what replaces it, on the first node."
@@ -141,19 +139,25 @@ impl TestResult {
         }
     }
 
-    /// The status is `unknown`, because the cause may lie with this machine.
-    pub fn api_unreachable(cluster: &Cluster, error: &impl ToString, advice: Option<String>) -> Self {
+    /// The result if the API server answers, but does not do what is asked of it.
+    pub fn api_failed(cluster: &Cluster, error: &str) -> Self {
         let control_planes = cluster.nodes_with_role(Role::ControlPlane);
         let failure = PathFailure {
             path: format!("this machine to {}", cluster.endpoint),
             nodes: control_planes.map(|node| node.identity.name.clone()).collect(),
-            error: error.to_string(),
+            error: error.to_owned(),
         };
-        let result = Self::from_paths(Test::Api, 1, vec![failure]);
+        Self::from_paths(Test::Api, 1, vec![failure])
+    }
+
+    /// The status is `unknown`, because the cause may lie with this machine.
+    pub fn api_unreachable(cluster: &Cluster, error: &impl ToString, advice: Option<String>) -> Self {
+        let usual_advice =
+            "Check that the endpoint leads to a running API server, and that nothing filters this machine.";
         Self {
             status: Status::Unknown,
-            advice: advice.or(result.advice),
-            ..result
+            advice: advice.or(Some(usual_advice.to_owned())),
+            ..Self::api_failed(cluster, &error.to_string())
         }
     }
 }

@@ -16,6 +16,7 @@ pub fn command(script: &str) -> Vec<String> {
     let prelude = r#"exec 2>&1
         bb=/bin/busybox
         limited() { $bb timeout 3 $bb "$@"; code=$?; [ $code -lt 124 ] || echo "no answer within 3 s"; return $code; }
+        fail() { echo "$1"; exit 1; }
         get() { limited wget -q -Y off -O "$@"; }"#;
     ["/bin/busybox", "sh", "-c", &format!("{prelude}\n{script}")]
         .map(str::to_owned)
@@ -43,32 +44,39 @@ pub fn knock(address: SocketAddr) -> String {
     format!("get - 'http://{address}/'")
 }
 
-/// Prints the addresses of `name`.
-pub fn look_up(name: &str, is_ipv6: bool) -> String {
+/// Prints the addresses of `name`. Without `server`, it asks the pod's own DNS server.
+pub fn look_up(name: &str, is_ipv6: bool, server: Option<IpAddr>) -> String {
     let record_type = if is_ipv6 { "aaaa" } else { "a" };
     format!(
-        "limited nslookup -type={record_type} {}",
-        shlex::try_quote(name).unwrap_or_default()
+        "limited nslookup -type={record_type} {} {}",
+        shlex::try_quote(name).unwrap_or_default(),
+        server.map(|address| address.to_string()).unwrap_or_default()
     )
 }
 
-/// Fails unless packets as large as the pod's MTU get to `address` and back.
+/// Fails unless many full-size TCP packets arrive from `address`.
+pub fn download(address: IpAddr) -> String {
+    let server = SocketAddr::new(address, HTTP_PORT);
+    format!(
+        r#"get /dev/null 'http://{server}/large' >/dev/null 2>&1 ||
+             fail "a download stalls, with the pod's MTU of $($bb cat /sys/class/net/eth0/mtu)""#
+    )
+}
+
+/// Fails unless pings as large as the pod's MTU get to `address` and back. It passes if even small pings are filtered.
 ///
 /// A download alone proves too little: TCP's offloads pass some links whole, and TCP shrinks its packets if a router
-/// asks. So it also pings, where small pings get through, and counts those requests.
-pub fn send_full_size_packets(address: IpAddr) -> String {
+/// asks. So this also counts those requests.
+pub fn ping_with_full_size(address: IpAddr) -> String {
     let (header_bytes, count_too_big) = match address {
         IpAddr::V4(_) => (28, "$bb awk '/^Icmp: [0-9]/ { print $5 }' /proc/net/snmp"),
         IpAddr::V6(_) => (48, "$bb awk '/^Icmp6InPktTooBigs/ { print $2 }' /proc/net/snmp6"),
     };
-    let server = SocketAddr::new(address, HTTP_PORT);
     // The kernel remembers a path's MTU, so a second attempt compares with the count from before the first.
     let first_count = format!("{WEB_ROOT}/too-big-{header_bytes}");
     format!(
         r#"mtu=$($bb cat /sys/class/net/eth0/mtu)
-        fail() {{ echo "$1"; exit 1; }}
         [ -e {first_count} ] || {count_too_big} >{first_count}
-        get /dev/null 'http://{server}/large' >/dev/null 2>&1 || fail "a download stalls, with the pod's MTU of $mtu"
         $bb ping -c 1 -W 2 {address} >/dev/null 2>&1 || exit 0
         $bb ping -c 1 -W 2 -s $((mtu - {header_bytes})) {address} >/dev/null 2>&1 || fail "packets of $mtu bytes, the pod's MTU, are lost"
         [ "$({count_too_big})" = "$($bb cat {first_count})" ] || fail "packets of $mtu bytes, the pod's MTU, are refused as too big""#

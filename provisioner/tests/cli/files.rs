@@ -43,6 +43,40 @@ kubeadm: {{clusterConfiguration: {{apiServer: {{extraArgs: {{audit-policy-file: 
 }
 
 #[test]
+fn a_private_file_reaches_no_worker_or_seed_that_does_not_need_it() {
+    let cluster_file = format!(
+        "{CLUSTER}kubeadm:
+           clusterConfiguration:
+             apiServer:
+               extraArgs: {{tls-sni-cert-key: '/etc/sni.crt,/etc/sni.key:a.example'}}
+               extraVolumes: [{{name: a, hostPath: /srv/a, mountPath: /etc/a}}]
+files:
+  - {{path: /srv/a/webhook.conf, content: hunter2}}
+  - {{path: /etc/sni.crt, content: hunter2}}
+  - {{path: /etc/sni.key, content: hunter2}}
+"
+    );
+    let project = Project::rendered(&cluster_file);
+    let count_in = |node: &str| {
+        let files = project.read_tree(&format!("out/nodes/{node}"));
+        files.values().filter(|(_, content)| content == "hunter2").count()
+    };
+    assert_eq!([count_in("cp1"), count_in("w1")], [3, 0]);
+    assert!(project.path("out/cloud-init/w1/user-data").exists());
+
+    project.write(
+        "cluster.yaml",
+        cluster_file + "  - {path: /etc/token, content: hunter2}",
+    );
+    assert!(
+        project
+            .render_notes()
+            .contains("No cloud-init seed was written for cp1, cp2, cp3, w1")
+    );
+    assert!(!project.path("out/cloud-init/w1/user-data").exists());
+}
+
+#[test]
 fn a_private_file_is_hidden_in_diffs_and_not_needed_for_a_review() {
     let with_mode = |mode: &str| format!("{CLUSTER}files: [{{path: /etc/a, source: a, mode: {mode}}}]");
     let project = Project::new(with_mode("0640"));

@@ -1,5 +1,7 @@
 //! Tests what `render` makes of the manifests of the CNI plugin and of `addons`.
 
+use std::collections::HashSet;
+
 use serde_json::{Value as Json, json};
 
 use crate::project::{BAD_INPUT, CHANGES_FOUND, CLUSTER, Project, edited_cluster};
@@ -35,6 +37,7 @@ fn read_manifest(project: &Project, name: &str) -> Vec<Json> {
 
 #[test]
 fn flannel_gets_the_subnet_backend_mtu_and_interface() {
+    let mut pod_templates = HashSet::new();
     for (fields, backend, pod_mtu) in [
         ("", json!({"Type": "vxlan"}), Json::Null),
         ("mtu: 1400", json!({"Type": "vxlan", "MTU": 1450}), json!(1400)),
@@ -63,6 +66,8 @@ fn flannel_gets_the_subnet_backend_mtu_and_interface() {
             objects[1]["spec"]["template"]["spec"]["containers"][0]["env"],
             json!([{"name": "FLANNELD_IFACE", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}])
         );
+        // Otherwise a changed config would not replace the pods.
+        assert!(pod_templates.insert(objects[1]["spec"]["template"].to_string()));
         assert!(!project.path("out/nodes/w1/files/etc/joinwright/addons").exists());
     }
 }
@@ -122,6 +127,24 @@ fn calico_gets_an_installation() {
             })
         );
     }
+}
+
+#[test]
+fn an_addon_cannot_override_the_cni_plugins_settings() {
+    let installation = |spec: &str| {
+        format!("{{apiVersion: operator.tigera.io/v1, kind: Installation, metadata: {{name: default}}, spec: {spec}}}")
+    };
+    let with_addon = |plugin: &str, manifest: &str, addon: &str| {
+        let project = project_with_cni(&format!("name: {plugin}"), manifest);
+        project.write("cluster.yaml", project.read("cluster.yaml") + "addons: a.yaml");
+        project.write("a.yaml", addon);
+        project
+    };
+    let message = "kube-flannel-cfg, which is also in network.cni.manifest";
+    with_addon("flannel", FLANNEL, FLANNEL).assert_refused("render cluster.yaml", BAD_INPUT, message);
+    let own_pools = installation("{calicoNetwork: {ipPools: []}}");
+    with_addon("calico", CALICO, &own_pools).assert_refused("render cluster.yaml", BAD_INPUT, "calicoNetwork.ipPools");
+    with_addon("calico", CALICO, &installation("{registry: a.example/}")).render();
 }
 
 #[test]

@@ -12,7 +12,7 @@ const CHECK: &str = "firewall.node-ports";
 const LISTED_PORT: u16 = 30080;
 const OTHER_PORT: u16 = 30081;
 
-/// Sends every NodePort to a pod, as kube-proxy does in its nftables mode.
+/// Sends every NodePort and one hostPort to a pod, as kube-proxy does in its nftables mode.
 const START_SERVICE: &str = "ip netns add pod
     ip link add cni0 up type veth peer name eth0 netns pod
     ip address add 10.244.1.1/24 dev cni0
@@ -21,7 +21,7 @@ const START_SERVICE: &str = "ip netns add pod
     ip -n pod route add default via 10.244.1.1
     systemd-run -p NetworkNamespacePath=/run/netns/pod socat TCP-LISTEN:8080,fork /dev/null
     nft 'table ip kube-proxy { chain prerouting { type nat hook prerouting priority dstnat
-      fib daddr type local tcp dport 30000-32767 dnat to 10.244.1.2:8080; }; }'";
+      fib daddr type local tcp dport { 8000, 30000-32767 } dnat to 10.244.1.2:8080; }; }'";
 
 fn start_service(w1: &Host<'_>) {
     w1.sh(START_SERVICE);
@@ -67,6 +67,10 @@ fn node_ports_are_open_to_the_nodes_and_the_listed_clients_only() {
             assert!(!w1.apply().changed, "{firewall}, {moment} a reboot");
             if moment == "before" {
                 assert!(!connects(&listed, "10.244.1.2:8080"), "{firewall}");
+                // firewalld and ufw forward every rewritten connection by themselves.
+                if firewall.ends_with("tables") {
+                    assert!(!connects(&listed, "10.77.0.21:8000"), "{firewall}");
+                }
                 w1.reboot();
             }
         }
@@ -98,8 +102,30 @@ fn the_administrators_own_openings_count_and_a_joined_node_is_not_cut_off() {
     apply("");
     assert_eq!(reached_ports(&outsider), [false, true]);
 
+    // A port that is open on one of the host's addresses stays reachable there.
+    w1.sh("ip address add 10.77.0.121/24 dev eth0
+           firewall-cmd --add-rich-rule 'rule family=ipv4 destination address=10.77.0.121 port port=30082 protocol=tcp accept'");
+    apply("");
+    assert!(connects(&outsider, "10.77.0.121:30082") && !connects(&outsider, "10.77.0.121:30083"));
+
     w1.sh("systemctl disable --now firewalld");
     apply("");
     assert_eq!(reached_ports(&outsider), [true, true]);
     check().assert_clean();
+}
+
+#[test]
+fn a_ban_holds_on_a_listed_node_port() {
+    let extra_port = format!("firewall: {{extraPorts: {{port: {LISTED_PORT}, from: 0.0.0.0/0}}}}\n");
+    let lab = Lab::with_cluster_file(&(two_node_cluster_file() + &extra_port));
+    let [client, banned, w1] =
+        [("client", 98), ("banned", 99), ("w1", 21)].map(|(name, number)| lab.boot(name, number));
+    w1.sh("nft 'table inet filter {
+             chain input { type filter hook input priority 0; policy drop; ip saddr 10.77.0.99 drop; ct state established accept; iif lo accept; }
+             chain forward { type filter hook forward priority 0; policy drop; ct state established accept; }
+           }'");
+    w1.apply();
+    start_service(&w1);
+    assert_eq!([&client, &banned].map(reached_ports), [[true, false], [false, false]]);
+    assert!(!w1.apply().changed);
 }

@@ -1,6 +1,7 @@
 //! Follows the README from bare hosts behind firewalld to a cluster that works, and then breaks that cluster in the ways
 //! that `verify` must name.
 
+use joinwright_model::report::Status::Fail;
 use joinwright_tests::virtual_ip::{VIRTUAL_IP, holders, wait_for_one_holder};
 use joinwright_tests::{Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, flannel_stand_in, in_parallel};
 use serde_json::Value as Json;
@@ -110,7 +111,7 @@ fn the_readmes_steps_lead_to_a_cluster_that_works() {
     a_dropped_tunnel_port_is_named(&workstation);
     a_wrong_mtu_is_named(&workstation, w1);
     a_blocked_forward_chain_is_named(&workstation, w1);
-    dead_dns_is_named(&workstation);
+    dead_dns_is_named(&workstation, &hosts);
     the_cluster_outlives_the_holder_of_its_address(&workstation, [cp1, cp2, cp3]);
 }
 
@@ -147,7 +148,7 @@ fn a_wrong_mtu_is_named(workstation: &Host<'_>, w1: &Host<'_>) {
     let result = verify(workstation, "", 1);
     assert_eq!(tests_with_status(&result, "fail"), ["full-size-packets"], "{result:#}");
     assert_eq!(failed_paths(&result, "full-size-packets"), ["cp3>w1", "w1>cp1"]);
-    assert_agent_reports(&result, "w1", "peer.mtu", "1400");
+    assert_agent_reports(&result, "cp1", "peer.mtu", "from cp1 to w1");
     workstation.lab.on_switch("ip link set v-w1 mtu 1500");
 
     // One node's pods have a larger MTU than its tunnel. TCP adapts to that, so a download alone would pass.
@@ -178,7 +179,25 @@ fn a_blocked_forward_chain_is_named(workstation: &Host<'_>, w1: &Host<'_>) {
     w1.sh("nft delete table inet fault");
 }
 
-fn dead_dns_is_named(workstation: &Host<'_>) {
+fn dead_dns_is_named(workstation: &Host<'_>, hosts: &[Host<'_>]) {
+    // One of the two pods stays ready, but gets no query.
+    let address =
+        workstation.sh("kubectl -n kube-system get pods -l k8s-app=kube-dns -o 'jsonpath={.items[0].status.podIP}'");
+    for host in hosts {
+        host.sh(&format!(
+            "nft 'table ip fault {{ chain out {{ type filter hook postrouting priority 0; ip daddr {address} udp dport 53 drop; }}; }}'"
+        ));
+    }
+    let result = verify(workstation, "", 1);
+    assert_eq!(tests_with_status(&result, "fail"), ["dns"], "{result:#}");
+    assert!(
+        result["tests"].to_string().contains(&format!("({address})")),
+        "{result:#}"
+    );
+    for host in hosts {
+        host.sh("nft delete table ip fault");
+    }
+
     workstation.sh("kubectl -n kube-system scale deployment coredns --replicas 0
                     kubectl -n kube-system delete pods -l k8s-app=kube-dns --now");
     let result = verify(workstation, "", 1);
@@ -198,6 +217,15 @@ fn the_cluster_outlives_the_holder_of_its_address(workstation: &Host<'_>, contro
     first.cut_power_silently();
     let second = wait_for_one_holder(VIRTUAL_IP, &others);
     workstation.wait_until("kubectl --request-timeout 2s create configmap after-the-power-cut");
+
+    // A control plane whose script cannot run could never take over.
+    let third = others.iter().find(|host| host.name != second.name).unwrap();
+    third.sh("chmod 700 /usr/bin/curl");
+    third.wait_until("journalctl -u keepalived | tail -1 | grep 'Entering FAULT'");
+    third
+        .check("--only cluster.keepalived")
+        .assert_finding("cluster.keepalived", Fail, &["state FAULT", "status 126"]);
+    third.sh("chmod 755 /usr/bin/curl");
 
     first.reboot();
     first

@@ -100,6 +100,7 @@ fn a_cluster_gets_its_manifests_files_and_certificates() {
     only_a_kubelets_own_request_is_approved(&cp1, &w1, &workstation);
     a_manifest_is_applied_again_only_when_it_changes(&cp1, &workstation);
     verify_cleans_up_however_it_ends(&workstation);
+    a_refusal_by_the_api_server_is_a_failed_test(&workstation);
     only_the_admin_subnets_reach_the_cluster(&lab, &cp1, &w1);
 }
 
@@ -222,6 +223,21 @@ fn verify_cleans_up_however_it_ends(workstation: &Host<'_>) {
             .contains("localhost:1/missing"),
         "{result:#}"
     );
+}
+
+fn a_refusal_by_the_api_server_is_a_failed_test(workstation: &Host<'_>) {
+    workstation.sh("kubectl create -f - <<'EOF'
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: dead}
+webhooks:
+  - {name: dead.lab.test, clientConfig: {url: 'https://localhost:1'}, sideEffects: None, admissionReviewVersions: [v1],
+     rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [services]}]}
+EOF");
+    let result = verify(workstation, "", 1);
+    assert_eq!(tests_with_status(&result, "fail"), ["api"]);
+    assert_eq!(tests_with_status(&result, "pass"), ["pods"]);
+    assert!(result["tests"][0].to_string().contains("dead.lab.test"), "{result:#}");
 }
 
 fn only_the_admin_subnets_reach_the_cluster(lab: &Lab, cp1: &Host<'_>, w1: &Host<'_>) {

@@ -45,20 +45,32 @@ use ruleset_edits::{RulesetEdits, without_positions};
 pub fn plan(facts: &Facts, undo_log: &UndoLog, force: bool, change_set: &mut ChangeSet) {
     let mode = facts.expected.plan_from_bundle().map(|plan| plan.firewall.mode);
     if mode == Some(FirewallMode::Open) {
-        let earlier_change_count = change_set.changes.len();
-        let planned = plan_changes(facts, &undo_log.firewall_added, force, change_set)
-            .and_then(|()| node_ports::plan(facts, force, undo_log.is_unfinished(), change_set));
-        if let Err(error) = planned {
-            change_set.changes.truncate(earlier_change_count);
-            change_set
-                .notes
-                .push(format!("The firewall is left unchanged: {}.", error.reason));
+        let is_planned = plan_or_add_note("The firewall is left unchanged", change_set, |change_set| {
+            plan_changes(facts, &undo_log.firewall_added, force, change_set)
+        });
+        if is_planned {
+            plan_or_add_note("The NodePorts are left as open as they are", change_set, |change_set| {
+                node_ports::plan(facts, force, undo_log.is_unfinished(), change_set)
+            });
         }
     }
 
     // The live rules and the saved ones often give the same note.
     let mut seen_notes = BTreeSet::new();
     change_set.notes.retain(|note| seen_notes.insert(note.clone()));
+}
+
+/// Runs `plan`. If that fails, drops the changes that it has added, and returns false.
+fn plan_or_add_note(
+    consequence: &str,
+    change_set: &mut ChangeSet,
+    plan: impl FnOnce(&mut ChangeSet) -> FactResult<()>,
+) -> bool {
+    let earlier_change_count = change_set.changes.len();
+    let Err(error) = plan(change_set) else { return true };
+    change_set.changes.truncate(earlier_change_count);
+    change_set.notes.push(format!("{consequence}: {}.", error.reason));
+    false
 }
 
 fn plan_changes(

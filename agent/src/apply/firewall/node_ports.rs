@@ -15,7 +15,7 @@ pub fn is_filter_file(path: &str) -> bool {
     [RULES_FILE, UNIT_FILE, ENABLE_LINK].contains(&path)
 }
 
-/// Plans to install, update or remove the table. Only `force` adds it to a joined node whose NodePorts are open today.
+/// Plans to install, update or remove the table. Only `force` adds it to a joined node, where it may cut clients off.
 ///
 /// `is_resumed` means that an interrupted apply may have written the files already.
 pub fn plan(facts: &Facts, force: bool, is_resumed: bool, change_set: &mut ChangeSet) -> FactResult<()> {
@@ -24,14 +24,14 @@ pub fn plan(facts: &Facts, force: bool, is_resumed: bool, change_set: &mut Chang
         return Ok(plan_removal(change_set)?);
     };
 
-    let may_cut_clients_off =
-        facts.expected.has_joined() && filter.installed.is_none() && filter.is_bypassed_without_table;
-    if may_cut_clients_off && !force {
-        change_set.notes.push(
-            "The NodePorts are open to everyone, although the firewall looks closed. List the clients that need one in \
-             `firewall.extraPorts`, and then run `apply --force` to cut the others off."
-                .to_owned(),
-        );
+    if facts.expected.has_joined() && filter.installed.is_none() && !force {
+        if filter.is_bypassed_without_table {
+            change_set.notes.push(
+                "The NodePorts are open to everyone, although the firewall looks closed. List the clients that need one \
+                 in `firewall.extraPorts`, and then run `apply --force` to cut the others off."
+                    .to_owned(),
+            );
+        }
         return Ok(());
     }
     if exec::find_executable("nft").is_none() || !systemd::is_running() {

@@ -1,5 +1,7 @@
 //! Checks that this control plane's keepalived is able to hold the virtual address.
 
+use joinwright_model::paths::KEEPALIVED_SCRIPT;
+
 use crate::checks::prelude::*;
 use crate::keepalived::UNIT;
 
@@ -45,6 +47,18 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     } else if !unit.is_active() {
         problems.push(
             Verdict::fail("keepalived is not running", CHECK.fix).retryable_if(unit.active_state == "activating"),
+        );
+    }
+    if let Some(lines) = &state.unexplained_fault {
+        let advice = format!(
+            "Run `runuser -u nobody {KEEPALIVED_SCRIPT}`, which must succeed, and read `journalctl -u keepalived`. With \
+             SELinux, look for a denial too."
+        );
+        let summary = "keepalived cannot take the address: it is in the state FAULT, although the API server is ready";
+        problems.push(
+            Verdict::fail(summary, advice)
+                .with_evidence_lines(lines.clone())
+                .retryable(),
         );
     }
     for path in &state.differing_files {

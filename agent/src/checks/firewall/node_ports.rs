@@ -28,15 +28,27 @@ const APPLY: &str = "Run `joinwright-agent apply BUNDLE`.";
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let filter = facts.node_port_filter()?;
+    let is_apply_allowed = facts.expected.require_plan()?.firewall.mode == FirewallMode::Open;
+    if filter.is_loaded && filter.installed.is_none() {
+        return Ok(Verdict::warn(
+            format!("the table {TABLE} limits the NodePorts, although `apply` no longer keeps it up to date"),
+            format!("Run `nft delete table inet {TABLE}`, and take it out of any saved rules."),
+        ));
+    }
     if filter.is_loaded && filter.installed != filter.wanted {
+        let advice = if is_apply_allowed {
+            APPLY.to_owned()
+        } else {
+            format!("Run `systemctl disable --now {UNIT}`, or set `firewall.mode: open`.")
+        };
         return Ok(Verdict::warn(
             format!("the table {TABLE} limits the NodePorts by firewall rules that have changed since"),
-            APPLY,
+            advice,
         ));
     }
     if filter.wanted.is_none() {
         return Ok(Verdict::pass(
-            "the firewall's input rules close no NodePort that kube-proxy serves",
+            "kube-proxy takes no NodePort past an input rule that closes it",
         ));
     }
     if !filter.is_bypassed_without_table || (filter.is_loaded && filter.is_enabled) {
@@ -49,7 +61,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         return Ok(Verdict::warn(summary, APPLY));
     }
 
-    let advice = if facts.expected.require_plan()?.firewall.mode == FirewallMode::Check {
+    let advice = if !is_apply_allowed {
         "Drop those clients in a prerouting chain with a priority below -100, or set `firewall.mode: open`."
     } else if filter.installed.is_some() {
         APPLY

@@ -1,11 +1,11 @@
 //! Works out the rules that keep the NodePorts as closed as the firewall's input rules say, and reads the installed ones.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use joinwright_model::net::{HasFamily, describe_unusable_address};
-use joinwright_model::plan::Plan;
+use joinwright_model::plan::{KubeProxyMode, Plan};
 use joinwright_model::ports::{NODE_PORTS, TCP, UDP};
 
 use super::required_traffic::{FlowBuilder, FlowEnd};
@@ -41,7 +41,9 @@ pub fn read_filter(facts: &Facts) -> FactResult<NodePortFilter> {
         is_enabled: files::exists(ENABLE_LINK)?,
         ..NodePortFilter::default()
     };
-    if !plan.node.roles.runs_kubelet() || !plan.kubernetes.kube_proxy {
+    // With IPVS, a NodePort's packets do pass the input rules.
+    let is_ipvs = plan.kubernetes.kube_proxy_mode == Some(KubeProxyMode::Ipvs);
+    if !plan.node.roles.runs_kubelet() || !plan.kubernetes.kube_proxy || is_ipvs {
         return Ok(filter);
     }
 
@@ -84,11 +86,12 @@ fn rules_for_family(
 ) -> Result<Vec<FilterRule>, RulesetTooComplex> {
     let family = pod_subnet.family();
     let mut rules = Vec::new();
-    for (interface, address) in outside_interfaces(plan, links, pod_subnet) {
+    for (interface, addresses) in outside_interfaces(plan, links, pod_subnet) {
         for protocol in [TCP, UDP] {
             let everyone = FlowEnd::via_interface(interface, Ranges::all_addresses(family));
             let traffic = (protocol, Some(NODE_PORTS));
-            let flow = builder.build_flow(Direction::In, family, traffic, everyone, FlowEnd::local([address]));
+            let this_host = FlowEnd::local(addresses.iter().copied());
+            let flow = builder.build_flow(Direction::In, family, traffic, everyone, this_host);
             let allowed = allowed_by_cluster_file(plan, pod_subnet, protocol)?;
             rules.extend(node_port_filter::rules_for(ruleset, &flow, &allowed)?);
         }
@@ -96,31 +99,28 @@ fn rules_for_family(
     Ok(rules)
 }
 
-/// Returns the node's own interface and those of the default routes, each with an address in the pod subnet's family.
-fn outside_interfaces<'a>(plan: &Plan, links: &'a Links, pod_subnet: IpNet) -> Vec<(&'a str, IpAddr)> {
+/// Returns the node's own interface and those of the default routes, each with its addresses in the pod subnet's family.
+fn outside_interfaces<'a>(plan: &Plan, links: &'a Links, pod_subnet: IpNet) -> BTreeMap<&'a str, Vec<IpAddr>> {
     let family = pod_subnet.family();
-    let own = plan
-        .node
-        .addresses
-        .get(family)
-        .and_then(|address| links.find_address(address));
+    let own = plan.node.addresses.get(family);
+    let own_interface = own.and_then(|address| Some(links.find_address(address)?.interface.as_str()));
     let default_routes = links
         .default_routes()
         .filter(|route| route.destination.family() == family);
-    let uplinks: BTreeSet<_> = default_routes.map(|route| route.interface.as_str()).collect();
-    let on_uplinks = links.addresses.iter().filter(|local| {
-        let address = local.net.addr();
-        address.family() == family
-            && describe_unusable_address(address).is_none()
-            && uplinks.contains(local.interface.as_str())
-    });
+    let uplinks = default_routes.map(|route| route.interface.as_str());
 
-    let mut seen = BTreeSet::new();
-    let addresses = own.into_iter().chain(on_uplinks);
-    addresses
-        .filter(|local| needs_no_quoting(&local.interface) && seen.insert(&local.interface))
-        .map(|local| (local.interface.as_str(), local.net.addr()))
-        .collect()
+    let mut interfaces = BTreeMap::new();
+    for interface in uplinks.chain(own_interface).filter(|name| needs_no_quoting(name)) {
+        let assigned = links.addresses.iter().filter(|local| local.interface == interface);
+        // The virtual address always counts, so that the rules do not change when it moves.
+        let virtual_ip = plan.own_virtual_ip().filter(|_| Some(interface) == own_interface);
+        let mut addresses: Vec<_> = assigned.map(|local| local.net.addr()).chain(virtual_ip).collect();
+        addresses.retain(|address| address.family() == family && describe_unusable_address(*address).is_none());
+        if !addresses.is_empty() {
+            interfaces.insert(interface, addresses);
+        }
+    }
+    interfaces
 }
 
 /// The connections of the nodes and the pods, and those that `firewall.extraPorts` lists.

@@ -153,6 +153,7 @@ impl Matcher<'_> {
             PacketField::IsDnat => Fixed(flow.is_after_dnat.into()),
             PacketField::IsReply => Fixed(is_reply.into()),
             PacketField::OriginalSource => PerPacket(CLIENT_ADDRESS_FIELD),
+            PacketField::OriginalDestinationPort if flow.has_original_ports => self.port_of(Endpoint::Server),
             PacketField::OriginalDestination | PacketField::OriginalDestinationPort if flow.is_after_dnat => Unknown,
             PacketField::OriginalDestination => PerPacket(SERVER_ADDRESS_FIELD),
             PacketField::OriginalDestinationPort => self.port_of(Endpoint::Server),

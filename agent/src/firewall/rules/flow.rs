@@ -63,6 +63,8 @@ pub struct Flow {
     pub bridges: Vec<String>,
     /// Whether kube-proxy has already translated the destination to a pod's address.
     pub is_after_dnat: bool,
+    /// Whether the servers' ports were the same before that translation. Otherwise the earlier ports are not known.
+    pub has_original_ports: bool,
     /// The iptables backend in which the CNI adds accept rules that the ruleset does not show. The policy of that
     /// backend's FORWARD chain is ignored.
     pub iptables_backend_of_cni: Option<Backend>,

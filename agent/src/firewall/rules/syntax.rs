@@ -40,15 +40,15 @@ impl TrafficRule {
         }
         if let Some(protocol) = self.protocol_name() {
             matches.push(match self.format_ports('-') {
+                Some(ports) if self.kind == TrafficRuleKind::AllowDnatRequests => {
+                    format!("meta l4proto {protocol} ct status dnat ct original proto-dst {ports}")
+                }
                 Some(ports) => format!("{protocol} {} {ports}", self.port_keyword()),
                 None => format!("meta l4proto {protocol}"),
             });
         }
         if self.is_for_replies() {
             matches.push("ct state established".to_owned());
-        }
-        if self.kind == TrafficRuleKind::AllowDnatRequests {
-            matches.push("ct status dnat".to_owned());
         }
         matches.join(" ")
     }
@@ -71,13 +71,13 @@ impl TrafficRule {
             arguments.push(format!("-p {protocol}"));
         }
         if let Some(ports) = self.format_ports(':') {
-            arguments.push(format!("--{} {ports}", self.port_keyword()));
+            arguments.push(match self.kind {
+                TrafficRuleKind::AllowDnatRequests => format!("-m conntrack --ctstate DNAT --ctorigdstport {ports}"),
+                _ => format!("--{} {ports}", self.port_keyword()),
+            });
         }
         if self.is_for_replies() {
             arguments.push("-m conntrack --ctstate ESTABLISHED".to_owned());
-        }
-        if self.kind == TrafficRuleKind::AllowDnatRequests {
-            arguments.push("-m conntrack --ctstate DNAT".to_owned());
         }
         arguments.push(format!("-m comment --comment {RULE_COMMENT} -j ACCEPT"));
         arguments.join(" ")

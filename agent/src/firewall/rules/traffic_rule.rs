@@ -46,7 +46,7 @@ pub enum TrafficRuleKind {
     #[serde(rename = "requests")]
     AllowRequests,
     /// Like `AllowRequests`, but only for connections whose destination has been translated, as kube-proxy does for a
-    /// NodePort. So the clients cannot reach a pod directly.
+    /// NodePort. The rule's ports are those before the translation. So the clients reach nothing else in the pods.
     #[serde(rename = "dnatRequests")]
     AllowDnatRequests,
     /// Accepts the servers' replies on established connections.
@@ -191,10 +191,10 @@ impl TrafficRule {
             conditions.push(PacketField::Protocol.equals(protocol));
         }
         if let Some((first, last)) = self.ports {
-            let field = if self.is_for_replies() {
-                PacketField::SourcePort
-            } else {
-                PacketField::DestinationPort
+            let field = match self.kind {
+                TrafficRuleKind::AllowReplies => PacketField::SourcePort,
+                TrafficRuleKind::AllowDnatRequests => PacketField::OriginalDestinationPort,
+                _ => PacketField::DestinationPort,
             };
             conditions.push(field.within(Ranges::between(first.into(), last.into())));
         }

@@ -23,7 +23,8 @@ sections! {
         /// The file's mode, in octal. Unless it lets everyone read the file, diffs hide the content. Default: 0600.
         "mode" mode: Field<FileMode>,
         /// The roles of the hosts that get the file. Default: the control planes if a flag of the API server, the
-        /// controller manager or the scheduler names the file, and otherwise every host.
+        /// controller manager or the scheduler names the file, or if it is private and in one of their volumes.
+        /// Otherwise every host.
         "roles" roles: Field<List<Role>>,
     }
 }

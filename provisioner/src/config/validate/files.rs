@@ -18,7 +18,8 @@ const RESERVED_PATHS: &[(&str, &[&str])] = &[
         "/etc/joinwright", paths::STATE_DIR, paths::HOSTNAME, paths::HOSTS, paths::SYSCTL_CONF, paths::MODULES_CONF,
         paths::ETCD_CONF, paths::ETCD_UNIT, paths::ETCD_JOIN_CONF, paths::ETCD_PKI, paths::KUBEADM_CONFIG,
         paths::KUBEADM_REJOIN, paths::KEEPALIVED_CONF, paths::KEEPALIVED_SCRIPT, paths::KEEPALIVED_DROP_IN,
-        paths::PROXY_DROP_IN, "/etc/systemd/system/joinwright-*",
+        paths::PROXY_DROP_IN, "/etc/systemd/system/joinwright-*", paths::AGENT_PROGRAMS[0], paths::AGENT_PROGRAMS[1],
+        paths::FALLBACK_AGENT_DIR, "/etc/apt/sources.list.d/joinwright.list", "/etc/yum.repos.d/joinwright.repo",
     ]),
     ("joinwright edits", &["/etc/containerd/config.toml", "/etc/fstab", "/etc/nftables.conf", "/etc/sysctl.conf"]),
     ("kubeadm or the kubelet writes", &[
@@ -29,7 +30,9 @@ const RESERVED_PATHS: &[(&str, &[&str])] = &[
         "/etc/kubernetes/manifests/kube-scheduler.yaml", "/etc/kubernetes/pki/ca.*", "/etc/kubernetes/pki/sa.*",
         "/etc/kubernetes/pki/apiserver*", "/etc/kubernetes/pki/front-proxy-*", "/etc/kubernetes/pki/etcd",
         "/var/lib/kubelet/config.yaml", "/var/lib/kubelet/kubeadm-flags.env", "/var/lib/kubelet/pki",
+        "/var/lib/kubelet/instance-config.yaml", "/var/lib/kubelet/pods",
     ]),
+    ("etcd writes", &["/var/lib/etcd", "/var/lib/etcd-data"]),
     ("a reboot empties", &["/proc", "/sys", "/dev", "/run", "/var/run"]),
 ];
 

@@ -138,7 +138,7 @@ impl<'a> ArtifactBuilder<'a> {
         })
     }
 
-    /// Whether the node's seed would hold a CA's or etcd's key, although the cluster file does not allow that.
+    /// Whether the node's seed would hold a CA's or etcd's key or a private file, although the cluster file does not allow that.
     ///
     /// That is unsafe, because pods can read a seed from a cloud's metadata service.
     fn seed_would_expose_keys(&self, bundle: &Bundle) -> bool {
@@ -146,7 +146,7 @@ impl<'a> ArtifactBuilder<'a> {
             return false;
         };
         let seed_holds_bundle = settings.bundle_url.is_none();
-        seed_holds_bundle && !settings.embeds_keys && bundle.manifest.files.iter().any(is_ca_or_etcd_key)
+        seed_holds_bundle && !settings.embeds_keys && bundle.manifest.files.iter().any(is_too_secret_for_a_seed)
     }
 
     /// Notes on the seeds that were left out, or are too large.
@@ -154,9 +154,9 @@ impl<'a> ArtifactBuilder<'a> {
         let mut notes = Vec::new();
         if !self.nodes_without_seed.is_empty() {
             notes.push(format!(
-                "No cloud-init seed was written for {}: it would hold a CA's or etcd's key, which pods can read from a \
-                 metadata service. To get one, set `cloudInit.bundleUrl`, or for a NoCloud disk `cloudInit.embedKeys: \
-                 true`. If you do not use cloud-init, set `cloudInit: false`.",
+                "No cloud-init seed was written for {}: it would hold a CA's or etcd's key or a private file, which pods \
+                 can read from a metadata service. To get one, set `cloudInit.bundleUrl`, or for a NoCloud disk \
+                 `cloudInit.embedKeys: true`. If you do not use cloud-init, set `cloudInit: false`.",
                 node_list::abbreviate(self.nodes_without_seed.iter())
             ));
         }
@@ -213,10 +213,11 @@ fn pack_archive(bundle: &Bundle) -> Result<Vec<u8>> {
     archive::pack(GENERATED_FILE_NOTICE, entries)
 }
 
-fn is_ca_or_etcd_key(file: &ManifestEntry) -> bool {
+fn is_too_secret_for_a_seed(file: &ManifestEntry) -> bool {
     match file.kind {
         // This kind covers both halves of a CA or of the service-account key pair. Only the key is private.
         FileKind::Authority => file.mode == FileMode::PRIVATE,
+        FileKind::CustomSecret => true,
         // Apart from the agent's own key, a node's keys are all for etcd.
         FileKind::Key => !file.path.is_within(AGENT_PKI),
         _ => false,

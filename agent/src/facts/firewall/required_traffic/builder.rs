@@ -7,7 +7,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use joinwright_model::cni::CniName;
 use joinwright_model::net::{Family, HasFamily, describe_unusable_address};
-use joinwright_model::ports::{ClusterPort, HostGroup, PortCondition, PortLayout, Traffic};
+use joinwright_model::plan::Plan;
+use joinwright_model::ports::{API_SERVER, ClusterPort, HostGroup, PortCondition, PortLayout, TCP, Traffic};
 
 use crate::facts::expected::ExpectedState;
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
@@ -170,7 +171,7 @@ impl<'a> FlowBuilder<'a> {
     }
 
     /// The flows between this host and `remote_subnets`: one for each interface that leads to some of them.
-    fn flows_with_remote(
+    pub(super) fn flows_with_remote(
         &self,
         direction: Direction,
         family: Family,
@@ -186,7 +187,11 @@ impl<'a> FlowBuilder<'a> {
             return flows;
         }
 
-        let local_addresses = self.local_addresses(family);
+        let mut local_addresses = self.local_addresses(family);
+        if direction == Direction::In && traffic == (TCP, Some((API_SERVER, API_SERVER))) {
+            let virtual_ip = self.expected.plan_from_bundle().and_then(Plan::own_virtual_ip);
+            local_addresses.extend(virtual_ip.filter(|address| address.family() == family));
+        }
         for (interface, addresses) in self.group_by_interface(family, remote_subnets) {
             let local = FlowEnd::local(local_addresses.iter().copied());
             let remote = FlowEnd { addresses, interface };
@@ -228,6 +233,7 @@ impl<'a> FlowBuilder<'a> {
             server_interface: servers.interface,
             bridges: host_bridges.cloned().collect(),
             is_after_dnat: false,
+            has_original_ports: false,
             iptables_backend_of_cni: None,
             ignored_chain_prefixes,
         }

@@ -2,16 +2,16 @@
 //!
 //! A `Flow` is a set of connections that take the same path through the host. Its two ends are its clients and servers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use joinwright_model::cni::CniName;
 use joinwright_model::net::{Family, HasFamily};
-use joinwright_model::ports::{HostGroup, NODE_PORTS, TCP, UDP};
+use joinwright_model::ports::{HostGroup, NODE_PORTS, TCP, Traffic, UDP};
 
 use super::builder::{FlowBuilder, FlowEnd, ProtocolAndPorts, RemoteHosts};
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
-use crate::firewall::rules::flow::{Direction, Flow};
+use crate::firewall::rules::flow::{Direction, Flow, SERVER_PORT_FIELD};
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::traffic_rule::{TrafficRule, TrafficRuleKind};
 use crate::host::network::cni_links;
@@ -97,37 +97,55 @@ impl FlowBuilder<'_> {
         let Some(plan) = self.expected.plan_from_bundle() else {
             return;
         };
-        let mut subnets = BTreeSet::new();
+        let family = pod_subnet.family();
+        let is_outside = |subnet: &IpNet| {
+            let mut inside = cluster_nodes.subnets.iter().chain([&pod_subnet]);
+            subnet.family() == family && !inside.any(|known| known.contains(subnet))
+        };
         for port in &plan.firewall.extra_ports {
-            let mut ranges = port
-                .traffic
-                .protocols_and_ports()
-                .into_iter()
-                .filter_map(|(_, range)| range);
-            if ranges.any(|(first, last)| first <= NODE_PORTS.1 && NODE_PORTS.0 <= last) {
-                subnets.extend(port.from.iter().filter(|subnet| subnet.family() == pod_subnet.family()));
+            let clients = RemoteHosts::from_subnets(port.from.iter().copied().filter(is_outside).collect());
+            for (protocol, ports) in port.traffic.protocols_and_ports() {
+                let Some((first, last)) = ports else { continue };
+                let ports = (first.max(NODE_PORTS.0), last.min(NODE_PORTS.1));
+                if ports.0 <= ports.1 && !clients.subnets.is_empty() {
+                    let traffic = self.traffic_through_node_ports(protocol, ports, &clients, pod_subnet, local_pods);
+                    self.required.push(traffic);
+                }
             }
         }
-        subnets.retain(|subnet| {
-            !cluster_nodes
-                .subnets
-                .iter()
-                .chain([&pod_subnet])
-                .any(|known| known.contains(subnet))
-        });
-        if subnets.is_empty() {
-            return;
-        }
+    }
 
-        let clients = RemoteHosts::from_subnets(subnets.into_iter().collect());
-        let paths = paths_to(
-            local_pods,
-            self.group_by_interface(pod_subnet.family(), &clients.subnets),
+    /// Builds the traffic from `clients` through some NodePorts. The rules that would allow it match only those ports.
+    fn traffic_through_node_ports(
+        &self,
+        protocol: u8,
+        ports: (u16, u16),
+        clients: &RemoteHosts,
+        pod_subnet: IpNet,
+        local_pods: &FlowEnd,
+    ) -> RequiredTraffic {
+        let family = pod_subnet.family();
+        let paths = paths_to(local_pods, self.group_by_interface(family, &clients.subnets));
+        let description = format!(
+            "to pods through the NodePort {} in firewall.extraPorts",
+            Traffic::new(protocol, Some(ports))
         );
-        let description = "to pods through the NodePorts in firewall.extraPorts";
-        let mut traffic = self.node_port_traffic(description, pod_subnet, &clients, &paths);
-        traffic.allow_rule_template.kind = TrafficRuleKind::AllowDnatRequests;
-        self.required.push(traffic);
+        let mut traffic = self.node_port_traffic(&description, pod_subnet, clients, &paths);
+        traffic.allow_rule_template = TrafficRule {
+            protocol: Some(protocol),
+            ports: Some(ports),
+            kind: TrafficRuleKind::AllowDnatRequests,
+            ..traffic.allow_rule_template
+        };
+        // The pod's port is arbitrary, so the example takes the NodePort's.
+        traffic.flows.retain(|flow| flow.protocol == protocol);
+        for flow in &mut traffic.flows {
+            flow.ranges.0[SERVER_PORT_FIELD] = Ranges::between(ports.0.into(), ports.1.into());
+            flow.has_original_ports = true;
+        }
+        traffic.node_port_flows =
+            self.flows_with_remote(Direction::In, family, (protocol, Some(ports)), &clients.subnets);
+        traffic
     }
 
     /// Like `traffic_to_pods`, after kube-proxy has replaced the destination with a pod's address.

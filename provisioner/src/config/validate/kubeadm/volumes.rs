@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use joinwright_model::names::{Role, Roles};
+use joinwright_model::paths::KUBERNETES_PKI;
 use serde_yaml::{Mapping, Value as Yaml};
 
 use super::convert::ConvertedDocument;
@@ -15,7 +16,7 @@ const FILE_FLAG_ENDINGS: [&str; 5] = ["-file", "config", "-certificate-authority
 
 /// What kubeadm mounts into the API server's and the controller manager's pods.
 const CERTIFICATE_FOLDERS: [&str; 7] = [
-    "/etc/kubernetes/pki",
+    KUBERNETES_PKI,
     "/etc/ssl/certs",
     "/etc/ca-certificates",
     "/etc/pki/ca-trust",
@@ -43,46 +44,73 @@ pub fn mount_files(document: &mut ConvertedDocument, files: &mut [File], problem
         let mut mounts: Vec<_> = own_mounts.filter_map(|setting| setting.text.as_deref()).collect();
         mounts.extend(default_mounts.iter().copied().chain(kubeconfig));
 
+        keep_private_files_to_control_planes(document, component, files);
+
         let flag_prefix = format!("{component}.extraArgs.");
         for setting in &document.settings {
             let Some(flag) = setting.path.strip_prefix(&flag_prefix) else {
                 continue;
             };
-            let Some(path) = setting.text.as_deref().filter(|text| text.starts_with('/')) else {
-                continue;
-            };
-            let is_mounted = mounts.iter().any(|mount| Path::new(path).starts_with(mount));
+            for path in paths_in(flag, setting.text.as_deref().unwrap_or_default()) {
+                let is_mounted = mounts.iter().any(|mount| Path::new(path).starts_with(mount));
+                let Some(file) = files
+                    .iter_mut()
+                    .find(|file| Path::new(file.path.as_str()) == Path::new(path))
+                else {
+                    if !is_mounted && FILE_FLAG_ENDINGS.iter().any(|ending| flag.ends_with(ending)) {
+                        problems.add_error(
+                            &setting.location,
+                            "no volume brings this file into the static pod, so the component cannot open it",
+                            format!(
+                                "List the file under `files`. If it is on the hosts already, add its folder to \
+                                 `{component}.extraVolumes`, as `hostPath` and `mountPath`."
+                            ),
+                        );
+                        break;
+                    }
+                    continue;
+                };
 
-            let Some(file) = files
-                .iter_mut()
-                .find(|file| Path::new(file.path.as_str()) == Path::new(path))
-            else {
-                if !is_mounted && FILE_FLAG_ENDINGS.iter().any(|ending| flag.ends_with(ending)) {
+                if file.roles.is_empty() {
+                    file.roles.push(Role::ControlPlane);
+                }
+                if !file.is_for(&Roles::from_iter([Role::ControlPlane])) {
                     problems.add_error(
                         &setting.location,
-                        "no volume brings this file into the static pod, so the component cannot open it",
-                        format!(
-                            "List the file under `files`. If it is on the hosts already, add its folder to \
-                             `{component}.extraVolumes`, as `hostPath` and `mountPath`."
-                        ),
+                        "`files` does not give this file to the control planes",
+                        "Add control-plane to the file's `roles`.",
                     );
                 }
-                continue;
-            };
+                if !is_mounted {
+                    add_volume(&mut document.fields, component, file.path.as_str());
+                    mounts.push(path);
+                }
+            }
+        }
+    }
+}
 
-            if file.roles.is_empty() {
+/// Returns the absolute paths in a flag's value. One flag has `CERTIFICATE,KEY:DOMAINS`.
+fn paths_in<'a>(flag: &str, value: &'a str) -> Vec<&'a str> {
+    let mut paths = match flag {
+        "tls-sni-cert-key" => value.split(':').take(1).flat_map(|pair| pair.split(',')).collect(),
+        _ => vec![value],
+    };
+    paths.retain(|path| path.starts_with('/'));
+    paths
+}
+
+/// A private file in one of the component's volumes is meant for it, even if only another file names it.
+fn keep_private_files_to_control_planes(document: &ConvertedDocument, component: &str, files: &mut [File]) {
+    let key = format!("{component}.extraVolumes[].hostPath");
+    let volumes = document.settings.iter().filter(|setting| setting.path == key);
+    for folder in volumes
+        .filter_map(|setting| setting.text.as_deref())
+        .chain([KUBERNETES_PKI])
+    {
+        for file in files.iter_mut() {
+            if file.roles.is_empty() && file.mode.is_private() && Path::new(file.path.as_str()).starts_with(folder) {
                 file.roles.push(Role::ControlPlane);
-            }
-            if !file.is_for(&Roles::from_iter([Role::ControlPlane])) {
-                problems.add_error(
-                    &setting.location,
-                    "`files` does not give this file to the control planes",
-                    "Add control-plane to the file's `roles`.",
-                );
-            }
-            if !is_mounted {
-                add_volume(&mut document.fields, component, file.path.as_str());
-                mounts.push(path);
             }
         }
     }
