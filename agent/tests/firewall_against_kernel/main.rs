@@ -148,6 +148,7 @@ fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> P
         server_interface: server.firewall_interface(),
         bridges: Vec::new(),
         is_after_dnat: false,
+        has_original_ports: false,
         iptables_backend_of_cni: None,
         ignored_chain_prefixes: &[],
     };
