@@ -28,9 +28,7 @@ fn a_kubelet_that_the_api_server_cannot_call_is_reported_and_the_advice_helps() 
     make_kubeadm_report_version(&cp2, "1.34.8");
     std::thread::scope(|scope| {
         let second = scope.spawn(|| cp2.bootstrap("--timeout 4m"));
-        bootstrap_with_one_cpu(&cp1)
-            .exits(0)
-            .prints("the kubelet has no serving certificate");
+        bootstrap_with_one_cpu(&cp1).exits(0);
         second
             .join()
             .unwrap()
@@ -77,14 +75,22 @@ fn advised_commands(host: &Host<'_>, check_id: &str) -> Vec<String> {
 
 fn a_serving_certificate_needs_approval(admin: &Host<'_>, cp1: &Host<'_>) {
     let through_api_server = "kubectl get --raw /api/v1/nodes/cp1/proxy/healthz";
+    admin.sh(through_api_server);
+
+    // The agent has approved the first request. While it is stopped, nobody approves the next.
+    cp1.sh("systemctl stop joinwright-agent kubelet
+            rm /var/lib/kubelet/pki/kubelet-server-*
+            systemctl start kubelet");
+    admin.wait_until("kubectl get csr | grep kubelet-serving.*Pending");
+    cp1.wait_until("curl -fsS localhost:10248/healthz");
     admin
         .run(&format!("{through_api_server} 2>&1"))
         .exits(1)
         .prints("tls: internal error");
 
     let commands = advised_commands(cp1, "pki.kubelet-serving");
-    let [list, _describe, approve] = &commands[..] else {
-        panic!("expected three commands: {commands:?}")
+    let [_journal, list, _describe, approve] = &commands[..] else {
+        panic!("expected four commands: {commands:?}")
     };
     let newest = admin.sh(&format!(
         "{list} --sort-by .metadata.creationTimestamp -o name | tail -n 1"
@@ -95,6 +101,7 @@ fn a_serving_certificate_needs_approval(admin: &Host<'_>, cp1: &Host<'_>) {
     cp1.check("--only pki")
         .assert_finding("pki.kubelet-serving", Pass, &["valid until"])
         .assert_clean();
+    cp1.sh("systemctl start joinwright-agent");
 }
 
 fn a_client_certificate_without_a_group_needs_a_binding(admin: &Host<'_>, cp1: &Host<'_>) {

@@ -61,12 +61,13 @@ fn a_config_that_crashes_a_component_stops_the_init_and_a_corrected_one_resumes_
     w1.start_service();
     assert_stops_before_kubeadm(&cp1, &["the kubelet refuses its config", "imageGCLowThresholdPercent"]);
 
-    let bad_flag = "clusterConfiguration: {apiServer: {extraArgs: {audit-policy-file: /etc/audit.yaml}}, ";
+    let bad_flag =
+        "clusterConfiguration: {apiServer: {extraArgs: {audit-policy-file: /etc/kubernetes/pki/audit.yaml}}, ";
     lab.render(&healthy_file.replace("clusterConfiguration: {", bad_flag));
     cp1.bootstrap("")
         .exits(1)
         .prints("`kubeadm init` was stopped, because kube-apiserver keeps crashing")
-        .prints("open /etc/audit.yaml")
+        .prints("open /etc/kubernetes/pki/audit.yaml")
         .prints("--audit-policy-file is set at /etc/kubernetes/manifests/kube-apiserver.yaml:");
 
     lab.render(&healthy_file);

@@ -27,8 +27,9 @@ fn a_firewalld_port_that_is_only_runtime_or_only_permanent_fails() {
         "firewall.inbound",
         Fail,
         &[
-            "10250/tcp (kubelet) from 10.77.0.11 is allowed only at runtime, and after a reboot will be rejected by \
-             firewalld zone public",
+            "10250/tcp (kubelet) from 10.77.0.11 and 2 more are allowed only at runtime, and after a reboot will be \
+             rejected by firewalld zone public",
+            "the same for 10250/tcp (kubelet, for metrics-server) from 10.244.0.0/16",
             "8472/udp (Flannel VXLAN) from 10.77.0.11 is rejected by firewalld zone public",
             "only the permanent rules allow it",
         ],
@@ -317,8 +318,8 @@ fn without_a_bundle_a_port_fails_only_if_it_is_closed_to_everyone() {
     let lab = Lab::default();
     let host = lab.boot("host", 2);
     host.enable_firewall("ufw");
-    // These two checks need the other nodes' addresses, so they may warn or be skipped.
-    let checks_that_need_a_bundle = ["firewall.etcd-exposure", "firewall.reachable"];
+    // These checks need the other nodes' addresses, so they may warn or be skipped.
+    let checks_that_need_a_bundle = ["firewall.etcd-exposure", "firewall.node-ports", "firewall.reachable"];
     let check_without_bundle = || {
         host.check("--role worker --cni flannel --only firewall")
             .allowing(&checks_that_need_a_bundle)

@@ -21,6 +21,7 @@ const CHECKS_THAT_NEED_A_BUNDLE: &[&str] = &[
     "drift",
     "etcd.snapshots",
     "firewall.etcd-exposure",
+    "firewall.node-ports",
     "identity.clone",
     "join.token",
     "pki.unneeded",
