@@ -68,7 +68,7 @@ fn each_top_level_setting_is_named_by_its_key_with_its_nodes() {
         ("agent: {interval: 5m}", "agent.interval: all 4 nodes"),
         ("agent: {waive: {host.cpus: small}}", "agent.waive: all 4 nodes"),
         ("kubeletExtraArgs: {v: 4}", "kubeletExtraArgs: all 4 nodes"),
-        ("files: [{path: /a, content: b, roles: worker}]", "files: w1"),
+        ("files: [{path: /a, content: b, mode: 644, roles: worker}]", "files: w1"),
         ("packages: false", "packages: all 4 nodes"),
         (
             "packages: {repositories: [{deb: 'https://a.example'}]}",
