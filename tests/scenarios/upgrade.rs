@@ -4,7 +4,7 @@
 
 use std::process::Command;
 
-use joinwright_model::report::Status::Pass;
+use joinwright_model::report::Status::{Pass, Warn};
 use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, in_parallel, repository};
 
 /// The commit of the last release.
@@ -137,6 +137,8 @@ fn upgrade_agents(hosts: &[Host<'_>]) {
             .allowing(MACHINE_DEPENDENT_CHECKS)
             // A worker's old bundle has no kubelet settings to compare, so this one is skipped.
             .allowing(&["drift.kubelet"])
+            // Closing the NodePorts is a later step of the upgrade.
+            .allowing(&["firewall.node-ports"])
             .assert_clean();
     }
 }
@@ -170,6 +172,15 @@ fn upgrade_bundles(lab: &Lab, hosts: &[Host<'_>]) {
         host.bootstrap("").exits(0);
         host.sh("test ! -e /etc/joinwright/bootstrap-token");
     }
+
+    // Behind firewalld, the NodePorts stay open to everyone until the administrator closes them.
+    let behind_firewalld = &hosts[1];
+    behind_firewalld
+        .check("--only firewall.node-ports")
+        .assert_finding("firewall.node-ports", Warn, &["--force"]);
+    behind_firewalld
+        .agent(&format!("apply --force {}", behind_firewalld.bundle()))
+        .exits(0);
 
     for host in hosts {
         // `drift.settings` may warn, because the cluster's kubeadm-config lacks `dns.disabled` until the next upload.
