@@ -34,15 +34,16 @@ pack() {
   dpkg-deb -Znone --build "$3" "$REPOSITORY/deb" >/dev/null
 }
 
-# Creates a key in the GnuPG home $1, and signs the apt repository and each .rpm with it.
-sign_repository() {
+# Writes the indexes, and signs the apt repository and each .rpm with the key in the GnuPG home $1.
+index_and_sign() {
   local gpg=(gpg --quiet --batch --homedir "$1") package
-  "${gpg[@]}" --passphrase '' --quick-generate-key lab rsa3072 sign never
+  (cd "$REPOSITORY/deb" && apt-ftparchive packages . >Packages && apt-ftparchive release . >"$CACHE/staging/Release")
   "${gpg[@]}" --armor --export >"$REPOSITORY/key.asc"
   "${gpg[@]}" --digest-algo SHA512 --clearsign --output "$REPOSITORY/deb/InRelease" "$CACHE/staging/Release"
   for package in "$REPOSITORY"/rpm/*/*.rpm; do
     rpmsign --define "_gpg_path $1" --define '_gpg_name lab' --define "__gpg $(command -v gpg)" --addsign "$package" >/dev/null 2>&1
   done
+  createrepo_c --quiet --general-compress-type gz "$REPOSITORY/rpm"
 }
 
 # Builds the apt and dnf repositories. The .debs of containerd and etcd are Debian's own, with their maintainer scripts.
@@ -74,12 +75,28 @@ make_repository() {
     pack "$name" "$DECOY_VERSION" "$staging/$name-decoy"
   done
 
-  # The indexes and the signatures.
-  (cd "$REPOSITORY/deb" && apt-ftparchive packages . >Packages && apt-ftparchive release . >"$staging/Release")
   # gpg's socket needs a short path.
   keys=$(mktemp -d)
-  sign_repository "$keys"
+  gpg --quiet --batch --homedir "$keys" --passphrase '' --quick-generate-key lab rsa3072 sign never
+  index_and_sign "$keys"
+  REPOSITORY=$REPOSITORY/previous make_previous_repository "$keys"
   gpgconf --homedir "$keys" --kill all
-  createrepo_c --quiet --general-compress-type gz "$REPOSITORY/rpm"
   rm -rf "$staging" "$keys"
+}
+
+# Builds the repositories of the previous Kubernetes release, as upstream has one for each minor version. They also
+# have Debian trixie's etcd, which is older than the hosts'. $1 is the GnuPG home.
+make_previous_repository() {
+  local staging=$CACHE/staging name
+  mkdir -p "$REPOSITORY"/{deb,rpm}
+  download trixie /dev/null download etcd-server etcd-client
+  cp "$CACHE"/apt/*.deb "$REPOSITORY/deb/"
+  rm -rf "$CACHE/apt"
+  rm -rf "$staging"/*/DEBIAN "$staging"/*.rpm
+  pack kubernetes-cni 1.1.1 "$staging/cni"
+  for name in kubeadm kubelet kubectl; do
+    install -t "$staging/$name/usr/bin" "$CACHE/programs/kubernetes/$PREVIOUS_KUBERNETES/$name"
+    pack "$name" "$PREVIOUS_KUBERNETES" "$staging/$name" kubernetes-cni
+  done
+  index_and_sign "$1"
 }
