@@ -11,8 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use joinwright_common::exit::bad_input;
 use joinwright_common::{archive, files, sha256_hex};
 use joinwright_model::InvalidValue;
-use joinwright_model::bundle::{FILES_DIR, MANIFEST_FILE, Manifest, ManifestEntry};
-use joinwright_model::paths::HostPath;
+use joinwright_model::bundle::{FILES_DIR, FileKind, MANIFEST_FILE, Manifest, ManifestEntry};
+use joinwright_model::paths::{CALICO_CNI, HostPath};
 
 /// The copy of node.json that `apply` keeps, from the last bundle that it installed.
 pub const INSTALLED_MANIFEST: &str = "/var/lib/joinwright/node.json";
@@ -104,6 +104,32 @@ impl Bundle {
         }
     }
 
+    /// Gives the installed bundle the contents that its files have on the host. Fails if a file is missing or edited.
+    pub fn with_host_files(self) -> Result<Self> {
+        let mut contents = BTreeMap::new();
+        for file in &self.manifest.files {
+            // `apply` leaves these as they are on the host.
+            let may_differ = file.path.as_str() == CALICO_CNI
+                || matches!(
+                    file.kind,
+                    FileKind::Block | FileKind::Certificate | FileKind::Key | FileKind::Authority
+                );
+            match files::read_if_present(Path::new(file.path.as_str()))? {
+                Some(content) if may_differ || sha256_hex(&content) == file.sha256 => {
+                    contents.insert(file.path.clone(), content);
+                }
+                _ => bail!(
+                    "{} is not as the installed bundle has it. Run the command with the bundle",
+                    file.path
+                ),
+            }
+        }
+        Ok(Self {
+            contents: Arc::new(contents),
+            ..self
+        })
+    }
+
     /// Creates a bundle from a node.json alone, without the contents of its files.
     pub fn from_manifest_json(json: &[u8]) -> Result<Self, InvalidValue> {
         Ok(Self {
@@ -120,6 +146,14 @@ impl Bundle {
         match self.file_content(path) {
             Some(content) => Ok(Some(content.to_vec())),
             None => files::read_if_present(Path::new(path)),
+        }
+    }
+
+    /// Whether the bundle has a file at `path` that the host lacks, or has with another content.
+    pub fn would_change(&self, path: &str) -> Result<bool> {
+        match self.file_content(path) {
+            Some(content) => Ok(files::read_if_present(Path::new(path))?.as_deref() != Some(content)),
+            None => Ok(false),
         }
     }
 

@@ -9,6 +9,7 @@
 //! | Layer | Modules |
 //! |---|---|
 //! | Commands | `cli` |
+//! | Changing a running node | `converge` |
 //! | Procedures and the service | `bootstrap`, `daemon`, `reset` |
 //! | Changing the host, and reading logs | `apply`, `diagnose` |
 //! | Checks | `checks` |
@@ -33,6 +34,8 @@ mod bootstrap;
 mod bundle;
 /// The command line, with one module for each command.
 mod cli;
+/// Brings a bundle into effect on a joined node: settings, upgrades and certificates.
+mod converge;
 /// The systemd service: it repeats the checks, serves their results, and answers the other agents.
 mod daemon;
 /// Finds known failures in the logs of kubeadm, the kubelet, etcd and the container runtime.

@@ -34,6 +34,12 @@ pub struct Plan {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub peer_labels: BTreeMap<NodeName, Labels>,
     pub taints: Vec<Taint>,
+    /// The taints of each other node that has any. Only control planes get this map.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub peer_taints: BTreeMap<NodeName, Vec<Taint>>,
+    /// The cluster file's `converge.workerBatchSize`. Only control planes get it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker_batch_size: Option<u16>,
     pub kubernetes: Kubernetes,
     pub network: Network,
     pub etcd: Etcd,
@@ -327,6 +333,14 @@ impl Plan {
             labels.extend(peer_labels.clone());
         }
         labels
+    }
+
+    /// Returns the taints that this bundle lists for `node`.
+    pub fn taints_of(&self, node: &ClusterNode) -> &[Taint] {
+        if node.name == self.node.name {
+            return &self.taints;
+        }
+        self.peer_taints.get(&node.name).map_or(&[], Vec::as_slice)
     }
 
     /// Returns the settings that decide which ports the cluster uses.

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 pub const SCHEMA_VERSION: u32 = 1;
 /// Starts a finding's summary if the user has waived the check, which means that they accept its problem.
 pub const WAIVED_PREFIX: &str = "waived: ";
+/// Ends the summary of a check that is skipped in favour of another, and follows that other check's id.
+pub const CAUSE_SUFFIX: &str = " reports the cause";
 
 string_enum! {
     /// The result of a check, ordered from the least severe to the most severe.

@@ -8,6 +8,7 @@ use anyhow::Result;
 use joinwright_common::sha256_hex;
 use joinwright_model::cni::CniName;
 use joinwright_model::immutable;
+use joinwright_model::labels::Taint;
 use joinwright_model::names::{EtcdMode, NodeName, Role};
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::{self, HostPath};
@@ -66,11 +67,12 @@ impl<'a> Planner<'a> {
         let node = &cluster.nodes[index];
         let roles = &node.identity.roles;
 
-        let peer_labels = if roles.has(Role::ControlPlane) {
-            self.restricted_labels_of_peers(node)
-        } else {
-            BTreeMap::new()
-        };
+        let mut peer_labels = BTreeMap::new();
+        let mut peer_taints = BTreeMap::new();
+        if roles.has(Role::ControlPlane) {
+            peer_labels = self.restricted_labels_of_peers(node);
+            peer_taints = self.taints_of_peers(node);
+        }
         // The keys of agents that no longer belong to the cluster.
         let revoked_agent_keys = if roles.is_worker_only() {
             Vec::new()
@@ -83,6 +85,8 @@ impl<'a> Planner<'a> {
             labels: node.labels.clone(),
             peer_labels,
             taints: node.taints.clone(),
+            peer_taints,
+            worker_batch_size: cluster.worker_batch_size.filter(|_| roles.has(Role::ControlPlane)),
             kubernetes: self.kubernetes_settings(node)?,
             network: cluster.network.clone(),
             etcd: self.etcd_settings(node)?,
@@ -150,6 +154,15 @@ impl<'a> Planner<'a> {
             }
         }
         labels_by_node
+    }
+
+    /// Returns the taints of the other nodes. A kubelet may not change its own Node's taints after the join.
+    fn taints_of_peers(&self, control_plane: &Node) -> BTreeMap<NodeName, Vec<Taint>> {
+        let nodes = self.cluster.nodes.iter();
+        nodes
+            .filter(|node| !node.taints.is_empty() && node.identity.name != control_plane.identity.name)
+            .map(|node| (node.identity.name.clone(), node.taints.clone()))
+            .collect()
     }
 
     /// Returns the peers of the node at `index`: the other nodes that its plan lists.

@@ -11,6 +11,7 @@ mod gallery;
 mod join;
 mod render;
 mod service;
+mod upgrade;
 
 use std::cell::LazyCell;
 use std::process::ExitCode;
@@ -24,11 +25,12 @@ enum Benchmark {
     InCluster(fn(&Cluster<'_>)),
 }
 
-const BENCHMARKS: [(&str, Benchmark); 9] = [
+const BENCHMARKS: [(&str, Benchmark); 10] = [
     ("render", Benchmark::Standalone(render::measure)),
     ("firewall", Benchmark::Standalone(firewall::measure)),
     ("check-ins", Benchmark::Standalone(check_ins::measure)),
     ("failover", Benchmark::Standalone(failover::measure)),
+    ("upgrade", Benchmark::Standalone(upgrade::measure)),
     ("check", Benchmark::InCluster(check::measure)),
     ("join", Benchmark::InCluster(join::measure)),
     ("gallery", Benchmark::InCluster(gallery::measure)),

@@ -32,6 +32,11 @@ impl Host<'_> {
         self.agent(&format!("bootstrap {} {arguments}", self.bundle()))
     }
 
+    /// Runs `joinwright-agent converge` on this host's bundle, with these further arguments.
+    pub fn converge(&self, arguments: &str) -> CommandOutput {
+        self.agent(&format!("converge {} {arguments}", self.bundle()))
+    }
+
     /// Returns the result.json that the last `bootstrap` wrote.
     pub fn bootstrap_result(&self) -> serde_json::Value {
         self.run("cat /var/lib/joinwright/result.json").json()

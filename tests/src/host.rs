@@ -9,8 +9,8 @@ use crate::{CommandOutput, Lab};
 /// How long a test waits for a condition. Only a failing test waits this long.
 pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// How long one script may run. This leaves room for a command that itself waits for `WAIT_TIMEOUT`.
-const SCRIPT_TIMEOUT: Duration = WAIT_TIMEOUT.saturating_mul(2);
+/// How long one script may run. This leaves room for a `converge` that waits while three other nodes are upgraded.
+const SCRIPT_TIMEOUT: Duration = WAIT_TIMEOUT.saturating_mul(4);
 
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);

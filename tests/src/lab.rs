@@ -83,6 +83,12 @@ impl Default for Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
+        if std::thread::panicking() && std::env::var_os("JOINWRIGHT_KEEP_LAB").is_some() {
+            eprintln!("the lab stays until this test is stopped: {}", self.directory.display());
+            loop {
+                std::thread::park();
+            }
+        }
         drop(self.cleanup_process.stdin.take());
         let _ = self.cleanup_process.wait();
     }

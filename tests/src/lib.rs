@@ -5,6 +5,8 @@
 
 /// Runs `joinwright-agent` on a host.
 mod agent;
+/// Writes to the API in the background, to prove that it stays available.
+mod api_writer;
 /// Asserts on the report of `joinwright-agent check`.
 mod check_run;
 /// Sets up a cluster: the cluster file, the load balancer and kubeadm.
@@ -24,12 +26,15 @@ mod host;
 mod lab;
 /// Sets up a pod network, and tests it with pods.
 mod pod_network;
+/// A cluster of the previous Kubernetes release, installed from packages.
+pub mod upgradable;
 /// Finds and moves the virtual address.
 pub mod virtual_ip;
 /// Boots a host that is a virtual machine.
 mod virtual_machine;
 
 pub use agent::Applied;
+pub use api_writer::ApiWriter;
 pub use check_run::{CheckRun, INCOMPLETE_CLUSTER_CHECKS, MACHINE_DEPENDENT_CHECKS};
 pub use cluster::{ENDPOINT, KUBERNETES_VERSION, cluster_file, with_bootstrap_token, with_external_etcd};
 pub use command::CommandOutput;

@@ -18,6 +18,8 @@ pub struct ChangeSet {
     pub changes: Vec<Change>,
     /// Sentences on what was left alone, and what the user has to do about it.
     pub notes: Vec<String>,
+    /// Whether containerd's settings change, and no restart is among the changes.
+    pub leaves_containerd_restart: bool,
 }
 
 impl ChangeSet {

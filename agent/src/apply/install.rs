@@ -43,11 +43,13 @@ pub fn plan(
         let keep_files_in_use = join_state.has_joined() && !options.force;
         obsolete_files::plan_removing_obsolete_files(bundle, installed, keep_files_in_use, change_set)?;
     }
-    if join_state.holds_etcd_data && change_set.changes.iter().any(needs_etcd_restart) {
-        let note = "etcd keeps its old settings until it restarts. Restart one member at a time.";
+    let leaves_restarts = !options.is_part_of_converge;
+    if leaves_restarts && join_state.holds_etcd_data && change_set.changes.iter().any(needs_etcd_restart) {
+        let note =
+            "etcd keeps its old settings until it restarts. `joinwright-agent converge` restarts one member at a time.";
         change_set.notes.push(note.to_owned());
     }
-    if join_state.has_joined() {
+    if leaves_restarts && join_state.has_joined() {
         note_changed_user_files(change_set);
     }
     change_set.plan_file(

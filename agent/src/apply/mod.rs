@@ -36,7 +36,7 @@ mod options;
 /// Installs containerd, Kubernetes and etcd, for `bootstrap`.
 pub mod packages;
 /// Makes the planned changes.
-mod perform;
+pub mod perform;
 /// Plans the systemd timer for etcd's snapshots.
 mod snapshot_timer;
 /// Plans a rollback from an undo log.
@@ -83,6 +83,10 @@ pub fn apply(bundle: Bundle, options: ApplyOptions) -> Result<ChangeSet> {
     guard::refuse_unless_forced(&keepalived_refusals, options)?;
     obsolete_files::plan_removing_unneeded_keys(&facts, &mut change_set)?;
     fixes::plan(&facts, &join_state, options, &mut change_set)?;
+    if change_set.leaves_containerd_restart && !options.is_part_of_converge {
+        let note = "containerd's new settings take effect once you run `systemctl restart containerd`.";
+        change_set.notes.push(note.to_owned());
+    }
     firewall::plan(&facts, &undo_log, options.force, &mut change_set);
     let wants_snapshots = facts.expected.etcd.snapshots.is_some();
     snapshot_timer::plan(wants_snapshots, options, &mut change_set)?;

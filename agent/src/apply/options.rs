@@ -11,4 +11,6 @@ pub struct ApplyOptions {
     pub restart_runtime: bool,
     /// The caller is `bootstrap`, which goes on to install the agent.
     pub is_part_of_bootstrap: bool,
+    /// The caller is `converge`, which goes on to restart what needs it.
+    pub is_part_of_converge: bool,
 }

@@ -137,7 +137,7 @@ fn set_sysctl(key: &str, value: &str) -> Result<()> {
 }
 
 /// Restarts containerd, and also a joined kubelet, which asks the runtime for its cgroup driver only when it starts.
-fn restart_containerd() -> Result<()> {
+pub fn restart_containerd() -> Result<()> {
     // After several recent starts, systemd would stop containerd and refuse to start it. This resets that count, and
     // fails only if the unit is not loaded.
     let _ = exec::run("systemctl", &["reset-failed", "containerd.service"]);

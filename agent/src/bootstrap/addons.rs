@@ -21,7 +21,8 @@ use crate::retry::RetryError;
 
 /// How long an unknown kind is waited for. An operator that brings its own CRDs first has to pull its image.
 const UNKNOWN_KIND_TIMEOUT: Duration = Duration::from_secs(3 * 60);
-const HOW_TO_RESUME: &str = "Correct the manifest, render, and run `bootstrap` with the new bundle, which resumes here";
+const HOW_TO_RESUME: &str =
+    "Correct the manifest, render, and run this command with the new bundle, which resumes here";
 
 /// Applies, in order, each manifest that the cluster has not had yet in its present form.
 pub fn apply_missing(bootstrap: &mut Bootstrap<'_>) -> Result<()> {

@@ -77,7 +77,7 @@ impl<'a> Bootstrap<'a> {
     }
 
     /// Whether this host has joined the bundle's cluster, with no etcd or kubeadm operation left unfinished.
-    pub(super) fn is_fully_joined(&self) -> Result<bool> {
+    pub fn is_fully_joined(&self) -> Result<bool> {
         // With no phase assumed, it is detected from the host.
         let assumed_phase = None;
         let has_joined = ExpectedState::from_bundle(self.bundle.clone(), assumed_phase).has_joined();
@@ -92,6 +92,9 @@ impl<'a> Bootstrap<'a> {
 
     /// Prints the stage's name, and saves it in the result file.
     pub(super) fn enter_stage(&mut self, stage: Stage) -> Result<()> {
+        if self.result.is_part_of_converge {
+            return Ok(());
+        }
         self.result.stage = stage;
         self.result.save()?;
         print_stderr(&format!("== {}", stage.as_str()));
@@ -128,6 +131,7 @@ impl<'a> Bootstrap<'a> {
     pub(super) fn apply_bundle(&mut self) -> Result<()> {
         let options = apply::ApplyOptions {
             is_part_of_bootstrap: true,
+            is_part_of_converge: self.result.is_part_of_converge,
             ..Default::default()
         };
         let applied = apply::apply(self.bundle.clone(), options)?;

@@ -73,7 +73,7 @@ pub fn run(bootstrap: &Bootstrap<'_>, arguments: &[&str]) -> Result<Result<(), K
     kubeadm_files::sync_to_disk();
 
     let command = format!("`kubeadm {}`", arguments[0]);
-    let last_lines = join(output.last_lines, "\n  ");
+    let last_lines = output.format_last_lines();
     match (succeeded, crash_loop) {
         (Some(true), _) => Ok(Ok(())),
         (_, Some(crash_loop)) => Ok(Err(KubeadmFailure {
@@ -127,7 +127,7 @@ fn run_and_watch(
 }
 
 /// Follows kubeadm's output, in which a line of progress has the form `[phase] text`.
-struct KubeadmOutput {
+pub struct KubeadmOutput {
     last_lines: VecDeque<String>,
     current_phase: String,
     /// Whether no phase after the preflight checks has started yet.
@@ -135,7 +135,7 @@ struct KubeadmOutput {
 }
 
 impl KubeadmOutput {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self {
             last_lines: VecDeque::new(),
             current_phase: String::new(),
@@ -143,8 +143,13 @@ impl KubeadmOutput {
         }
     }
 
+    /// Returns the last lines, to follow a line break and two spaces in an error.
+    pub fn format_last_lines(&self) -> String {
+        join(&self.last_lines, "\n  ")
+    }
+
     /// Logs a line of output, and also prints it if it is a line of progress.
-    fn add_line(&mut self, line: &str) {
+    pub fn add_line(&mut self, line: &str) {
         let line = if has_bootstrap_token(line) {
             "(a line that contains the bootstrap token is hidden)"
         } else {

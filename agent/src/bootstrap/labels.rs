@@ -6,7 +6,9 @@ use joinwright_model::join;
 use joinwright_model::plan::Labels;
 
 use super::context::Bootstrap;
-use crate::peer::protocol::LABEL_NODE_ROUTE;
+use crate::kube::drain::DrainProgress;
+use crate::kube::node_settings::NodeSettings;
+use crate::peer::protocol::{LABEL_NODE_ROUTE, NodeUpdate, UPDATE_NODE_ROUTE};
 use crate::retry::RetryError;
 
 /// Adds the labels that the Node lacks. Returns a transient error if any is still missing afterwards.
@@ -34,6 +36,19 @@ pub fn add_missing_to_node(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryErr
         )));
     }
     Ok(())
+}
+
+/// Has a control plane record the bundle's labels and taints, so that `converge` removes them once they leave the
+/// cluster file. If no control plane can do that now, the next `converge` does.
+pub fn record_as_joinwrights(bootstrap: &Bootstrap<'_>) {
+    let plan = bootstrap.plan();
+    let facts = bootstrap.post_join_facts();
+    if plan.node.roles.runs_kubelet()
+        && let Ok(agents) = facts.expected.control_plane_agents()
+    {
+        let update = NodeUpdate::RecordSettings(NodeSettings::of(plan, &plan.node));
+        let _ = agents.request_any::<DrainProgress>(UPDATE_NODE_ROUTE, &update);
+    }
 }
 
 /// Reads the Node from the API server, and returns the bundle's labels that it lacks.

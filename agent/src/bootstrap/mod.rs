@@ -3,7 +3,7 @@
 //! Each stage starts by reading the host's state, so a run can be interrupted at any point and the next one resumes.
 
 /// Applies the manifests of the CNI plugin and of `addons`.
-mod addons;
+pub mod addons;
 /// The state that the stages of one run share.
 mod context;
 /// Watches for a component that crashes while kubeadm runs.
@@ -17,11 +17,11 @@ mod init;
 /// Makes sure that no cluster exists before a new one is initialised.
 mod init_guard;
 /// Runs `kubeadm join`, and recovers from an unfinished one.
-mod join;
+pub mod join;
 /// Runs the kubeadm program, and follows its output.
-mod kubeadm;
+pub mod kubeadm;
 /// Protects kubeadm's files against a power cut.
-mod kubeadm_files;
+pub mod kubeadm_files;
 /// Labels the Node.
 mod labels;
 /// Tries out a sandbox, the CNI programs and the kubelet's config before kubeadm runs.
@@ -29,10 +29,10 @@ mod rehearsal;
 /// The result of a run, as it is printed and stored.
 mod result;
 /// Installs and starts the agent's systemd service.
-mod service;
+pub mod service;
 /// Runs the stages in order, or lists what they would change.
 mod stages;
 
 pub use context::{Bootstrap, Options};
 pub use result::BootstrapResult;
-pub use stages::{dry_run, run};
+pub use stages::{dry_run, install_bundle, plan_installing_bundle, run};

@@ -69,6 +69,8 @@ pub struct BootstrapResult {
     pub report: Option<Report>,
     /// Whether the node had finished joining before this run. Only the text output uses it.
     pub was_already_joined: bool,
+    /// Whether `converge` runs some of the stages. They are then neither printed nor stored.
+    pub is_part_of_converge: bool,
     started_at: OffsetDateTime,
     /// `None` while the run is in progress.
     completion: Option<Completion>,
@@ -91,6 +93,7 @@ impl BootstrapResult {
             notes: Vec::new(),
             report: None,
             was_already_joined: false,
+            is_part_of_converge: false,
             started_at: OffsetDateTime::now_utc(),
             completion: None,
         }

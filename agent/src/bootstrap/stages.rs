@@ -30,10 +30,7 @@ pub struct DryRun {
 
 /// Runs every stage. A node that has already joined skips those that start etcd or run kubeadm.
 pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
-    install_packages(bootstrap)?;
-
-    bootstrap.enter_stage(Stage::Apply)?;
-    bootstrap.apply_bundle()?;
+    install_bundle(bootstrap)?;
 
     bootstrap.enter_stage(Stage::Service)?;
     for change in service::plan_changes(bootstrap)? {
@@ -55,11 +52,20 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     addons::apply_missing(bootstrap)?;
 
     bootstrap.enter_stage(Stage::Verify)?;
-    bootstrap.retry(label_and_verify)
+    bootstrap.retry(label_and_verify)?;
+    labels::record_as_joinwrights(bootstrap);
+    Ok(())
 }
 
-/// Lists what [`run`] would change, as far as that can be told without asking other hosts.
-pub fn dry_run(bootstrap: &Bootstrap<'_>) -> Result<DryRun> {
+/// Installs the packages that the host lacks, and does what `apply` does.
+pub fn install_bundle(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+    install_packages(bootstrap)?;
+    bootstrap.enter_stage(Stage::Apply)?;
+    bootstrap.apply_bundle()
+}
+
+/// Lists what [`install_bundle`] would change. The second value has the changes of `apply` alone.
+pub fn plan_installing_bundle(bootstrap: &Bootstrap<'_>) -> Result<(Vec<String>, ChangeSet)> {
     let planned_apply = dry_run_apply(bootstrap)?;
     let has_unfinished_installation = packages::has_unfinished_installation()?;
 
@@ -72,6 +78,12 @@ pub fn dry_run(bootstrap: &Bootstrap<'_>) -> Result<DryRun> {
     for change in &planned_apply.changes {
         changes.push(change.to_string());
     }
+    Ok((changes, planned_apply))
+}
+
+/// Lists what [`run`] would change, as far as that can be told without asking other hosts.
+pub fn dry_run(bootstrap: &Bootstrap<'_>) -> Result<DryRun> {
+    let (mut changes, planned_apply) = plan_installing_bundle(bootstrap)?;
     for change in service::plan_changes(bootstrap)? {
         changes.push(change.describe());
     }
@@ -93,6 +105,7 @@ fn dry_run_apply(bootstrap: &Bootstrap<'_>) -> Result<ChangeSet> {
     let options = apply::ApplyOptions {
         dry_run: true,
         is_part_of_bootstrap: true,
+        is_part_of_converge: bootstrap.result.is_part_of_converge,
         ..Default::default()
     };
     apply::apply(bootstrap.bundle.clone(), options)

@@ -3,7 +3,7 @@
 
 use std::thread::{self, Scope, ScopedJoinHandle};
 
-use joinwright_model::report::{Finding, Report, Status, WAIVED_PREFIX};
+use joinwright_model::report::{CAUSE_SUFFIX, Finding, Report, Status, WAIVED_PREFIX};
 
 use super::check::{Check, family_of};
 use super::verdict::Verdict;
@@ -90,7 +90,7 @@ fn build_findings(results: &[CheckResult]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (id, verdict) in results {
         let reported = match find_root_cause(results, verdict) {
-            Some(cause_id) => Verdict::skip(format!("{cause_id} reports the cause")).with_evidence(&verdict.summary),
+            Some(cause_id) => Verdict::skip(format!("{cause_id}{CAUSE_SUFFIX}")).with_evidence(&verdict.summary),
             None => verdict.clone(),
         };
         findings.push(Finding {

@@ -34,7 +34,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         dry_run: arguments.dry_run,
         force: arguments.force,
         restart_runtime: arguments.restart_runtime,
-        is_part_of_bootstrap: false,
+        ..ApplyOptions::default()
     };
     super::logging::log_to_journal();
 

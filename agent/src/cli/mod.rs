@@ -10,6 +10,8 @@ pub mod change_report;
 pub mod check;
 /// Asks the user to confirm a plan.
 pub mod confirm;
+/// The command `converge`.
+pub mod converge;
 /// The command `diagnose`.
 pub mod diagnose;
 /// Parses durations such as `90s`.
@@ -47,6 +49,9 @@ enum Command {
     /// Set up this host and join it: install packages and the bundle, check, start etcd and run kubeadm. Run it on
     /// every node, in any order
     Bootstrap(bootstrap::Arguments),
+    /// Bring a bundle into effect on a joined node: change settings, upgrade, and renew certificates. Run it on every
+    /// node, in any order
+    Converge(converge::Arguments),
     /// Find what would stop this host from joining, or from staying joined; changes nothing
     Check(check::Arguments),
     /// Install a bundle, and make the host agree with it
@@ -81,6 +86,7 @@ pub fn main() -> ExitCode {
 fn run_command(command: Command) -> ExitCode {
     match command {
         Command::Bootstrap(arguments) => arguments.output.finish(bootstrap::run(&arguments)),
+        Command::Converge(arguments) => arguments.output.finish(converge::run(&arguments)),
         Command::Node(leave::NodeCommand::Remove(arguments)) => {
             arguments.confirmation.output.finish(leave::run_node_remove(&arguments))
         }

@@ -178,6 +178,14 @@ impl ClusterStatus {
         self.member_statuses.iter().filter(|status| status.is_live_voter())
     }
 
+    /// Returns the live voter that has applied the most entries, which is the one to take a snapshot from.
+    pub fn most_recent_live_voter(&self) -> Option<(&EtcdUrl, &EndpointStatus)> {
+        let endpoints = self
+            .live_voters()
+            .filter_map(|voter| voter.url().zip(voter.endpoint_status()));
+        endpoints.max_by_key(|(_, endpoint)| endpoint.applied_index)
+    }
+
     /// Whether the cluster has a quorum. One linearizable read proves that, even if no other member can be queried.
     pub fn has_quorum(&self) -> bool {
         self.live_voters().next().is_some()

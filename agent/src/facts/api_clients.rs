@@ -33,7 +33,7 @@ impl Facts {
     }
 
     /// Runs `requests` with [`Self::admin_client`]. The message of a failed request starts with `error_prefix`.
-    pub(super) fn read_as_admin<T>(
+    pub fn read_as_admin<T>(
         &self,
         error_prefix: &str,
         requests: impl AsyncFnOnce(&HttpClient) -> Result<T, RequestError>,
@@ -93,7 +93,7 @@ impl Facts {
         })
     }
 
-    pub(super) fn kubelet_credentials(&self) -> FactResult<Credentials> {
+    pub fn kubelet_credentials(&self) -> FactResult<Credentials> {
         let kubeconfig = Kubeconfig::read_for_kubelet()?.context("the kubelet has no kubeconfig")?;
         self.certificate_credentials(kubeconfig.client_certificate_and_key()?)
     }

@@ -7,11 +7,11 @@ mod api_clients;
 mod api_server;
 mod backoff;
 pub mod cloud_init;
-pub mod cluster_settings;
 pub mod cni;
 mod cross_run;
 pub mod disks;
 pub mod dns;
+pub mod drift;
 mod error;
 pub mod etcd;
 pub mod expected;
@@ -24,7 +24,6 @@ pub mod kernel;
 pub mod kernel_modules;
 pub mod kubelet;
 pub mod kubelet_flags;
-pub mod kubelet_settings;
 pub mod kubelet_tls;
 mod membership;
 pub mod network;
@@ -53,10 +52,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use joinwright_common::x509::Certificate;
 use joinwright_model::paths::KUBELET_KUBECONFIG;
 use joinwright_model::plan::Kubelet;
 use joinwright_model::systemd::Setting;
 use joinwright_model::versions::Version;
+use serde_json::Value as Json;
 use time::OffsetDateTime;
 
 use crate::etcd::data_report::{DataLocation, EtcdDataReport};
@@ -70,10 +71,12 @@ use crate::host::network::sockets::Listener;
 use crate::host::{cri, files, mounts};
 use crate::kube::addons::record::AppliedAddons;
 use crate::kube::api;
+use crate::kube::kubeadm_certificates::KubeadmCertificate;
+use crate::kube::kubeadm_workspace::KubeadmSettings;
 use crate::kube::objects::{Lease, Node};
 use crate::logs::Failure;
 use crate::logs::kubelet::KubeletErrors;
-use crate::peer::protocol::ClusterView;
+use crate::peer::protocol::{ClusterView, NodeState};
 pub use cross_run::CrossRunState;
 pub use error::{FactError, FactResult};
 use expected::ExpectedState;
@@ -269,12 +272,31 @@ facts! {
     node_names: Vec<String> = post_join::list_node_names,
     /// The Services that have no endpoints. Only a control plane can read this.
     service_scan: api::services::ServiceScan = post_join::scan_services,
-    /// kubeadm's configuration in the bundle, in the cluster and in the manifests. Only a control plane can read this.
-    cluster_settings: cluster_settings::ClusterSettings = cluster_settings::read_cluster_settings,
     /// Which manifests have been applied to the cluster. Only a control plane can read this.
     applied_addons: AppliedAddons = |facts| facts.read_as_admin("the applied manifests cannot be read", AppliedAddons::get),
-    /// The KubeletConfiguration in the bundle, and in the kubelet's config file.
-    kubelet_settings: kubelet_settings::KubeletSettings = kubelet_settings::read_kubelet_settings,
+
+    // How the running node differs from its bundle.
+    /// The bundle's documents for kubeadm. `None` if it has none.
+    kubeadm_settings: Option<KubeadmSettings> = drift::read_kubeadm_settings,
+    /// The kubelet's config that kubeadm generates from the settings that all nodes share.
+    shared_kubelet_config: Json = drift::kubelet::generate_shared_config,
+    /// This host's Node, with all its fields.
+    own_node_object: Json = drift::node::get_own_node_object,
+    /// `None` if only a control plane could tell, and none answers.
+    node_state: Option<NodeState> = drift::node::read_node_state,
+    /// The components that run another version than the bundle has.
+    version_drift: Vec<drift::versions::VersionDrift> = drift::versions::compare,
+    /// The static pods of a control plane.
+    static_pod_drift: Vec<drift::static_pods::PodDrift> = drift::static_pods::compare,
+    /// The server certificates that have other names than they should.
+    certificate_drift: Vec<drift::certificates::CertificateDrift> = drift::certificates::compare_names,
+    kubelet_drift: drift::kubelet::KubeletDrift = drift::kubelet::compare,
+    /// kubeadm's ConfigMaps. Only a control plane can read this.
+    config_map_drift: Vec<drift::config_maps::ConfigMapDrift> = drift::config_maps::compare,
+    /// etcd under systemd, and containerd.
+    service_drift: drift::services::ServiceDrift = drift::services::compare,
+    /// The certificates that kubeadm can renew on this host.
+    kubeadm_certificates: Vec<(KubeadmCertificate, Certificate)> = drift::certificates::read_kubeadm_certificates,
 
     // This node's pods.
 

@@ -189,7 +189,7 @@ fn node_alt_names(expected: &ExpectedState) -> Vec<AltName> {
 
 /// The names that the API server's certificate must have: the node's address, the API endpoint, and the address of the
 /// Service `kubernetes`.
-fn api_server_alt_names(expected: &ExpectedState) -> Vec<AltName> {
+pub(super) fn api_server_alt_names(expected: &ExpectedState) -> Vec<AltName> {
     let mut names = node_alt_names(expected);
     if let Some(plan) = expected.plan_from_bundle() {
         names.push(match &plan.kubernetes.endpoint.host {

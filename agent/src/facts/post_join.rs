@@ -54,7 +54,7 @@ pub fn get_node_lease(facts: &Facts) -> FactResult<Option<Lease>> {
 
 /// Runs `requests` with the kubelet's credentials. The message of a failed request starts with `error_prefix`, and
 /// the check `identity.unique`, which reads this host's Node, is left to report the cause.
-fn read_as_kubelet<T>(
+pub(super) fn read_as_kubelet<T>(
     facts: &Facts,
     error_prefix: &str,
     requests: impl AsyncFnOnce(&HttpClient) -> Result<T, RequestError>,

@@ -8,7 +8,7 @@ use joinwright_model::plan::Kubelet;
 use super::{FactError, FactResult, Facts};
 use crate::host::network::https::Credentials;
 use crate::host::network::request_error::RequestError;
-use crate::kube::api::{get_stored_config, nodes};
+use crate::kube::api::{KUBELET_CONFIG_MAP, nodes};
 use crate::kube::objects::Node;
 use crate::peer::protocol::{ClusterView, NODES_ROUTE};
 use crate::retry::RetryError;
@@ -22,7 +22,7 @@ impl Facts {
             .clone()
             .context("there is no join certificate")?;
         let api_client = self.api_endpoint_client(self.certificate_credentials(certificate))?;
-        let config = api_client.call(async |client| get_stored_config(client, "kubelet-config", "kubelet").await)?;
+        let config = api_client.call(async |client| KUBELET_CONFIG_MAP.get(client).await)?;
         config.map_err(FactError::new)
     }
 

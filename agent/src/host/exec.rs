@@ -60,17 +60,22 @@ fn is_executable(path: &Path) -> bool {
 
 /// Runs a program that changes nothing, and returns its standard output.
 pub fn output(name: &str, arguments: &[&str]) -> Result<String> {
-    output_with_timeout(name, arguments, OUTPUT_TIMEOUT)
+    output_with_env(&[], name, arguments)
+}
+
+/// Like `output`, with additional environment variables.
+pub fn output_with_env(variables: &[(&str, &Path)], name: &str, arguments: &[&str]) -> Result<String> {
+    output_with_timeout(variables, name, arguments, OUTPUT_TIMEOUT)
 }
 
 /// Like `output`, with a longer timeout. It is for output that grows with the cluster, such as the firewall's rules.
 pub fn large_output(name: &str, arguments: &[&str]) -> Result<String> {
-    output_with_timeout(name, arguments, LARGE_OUTPUT_TIMEOUT)
+    output_with_timeout(&[], name, arguments, LARGE_OUTPUT_TIMEOUT)
 }
 
 /// Runs a program that changes the host, and discards its output.
 pub fn run(name: &str, arguments: &[&str]) -> Result<()> {
-    output_with_timeout(name, arguments, RUN_TIMEOUT)?;
+    output_with_timeout(&[], name, arguments, RUN_TIMEOUT)?;
     Ok(())
 }
 
@@ -156,12 +161,18 @@ fn build_command(name: &str, arguments: &[&str]) -> Result<Command> {
 }
 
 /// Runs a program in the C locale, so that its output can be parsed, and returns its standard output.
-fn output_with_timeout(name: &str, arguments: &[&str], timeout: Duration) -> Result<String> {
+fn output_with_timeout(
+    variables: &[(&str, &Path)],
+    name: &str,
+    arguments: &[&str],
+    timeout: Duration,
+) -> Result<String> {
     let label = match arguments.first() {
         Some(first_argument) => format!("`{name} {first_argument}`"),
         None => format!("`{name}`"),
     };
     let mut command = build_command(name, arguments)?;
+    command.envs(variables.iter().copied());
     command.env("LC_ALL", "C").stdout(Stdio::piped()).stderr(Stdio::piped());
 
     let output = block_on(wait_for_output(command, &label, timeout))??;
@@ -210,7 +221,7 @@ mod tests {
 
     #[test]
     fn a_program_that_hangs_times_out() {
-        let error = output_with_timeout("sleep", &["600"], Duration::from_millis(20)).unwrap_err();
+        let error = output_with_timeout(&[], "sleep", &["600"], Duration::from_millis(20)).unwrap_err();
         assert!(error.to_string().starts_with("`sleep 600` did not finish"), "{error}");
         assert!(!error.is::<ExitError>());
     }
@@ -219,13 +230,14 @@ mod tests {
     fn a_program_that_is_working_gets_more_time() {
         // It computes for 1.5 s, which EPOCHREALTIME gives in microseconds.
         let script = "end=$((${EPOCHREALTIME/./} + 1500000)); until ((${EPOCHREALTIME/./} > end)); do :; done; echo ok";
-        let output = output_with_timeout("bash", &["-c", script], Duration::from_secs(1));
+        let output = output_with_timeout(&[], "bash", &["-c", script], Duration::from_secs(1));
         assert_eq!(output.unwrap(), "ok\n");
     }
 
     #[test]
     fn a_program_that_spins_for_ever_times_out() {
-        let error = output_with_timeout("sh", &["-c", "while :; do :; done"], Duration::from_millis(100)).unwrap_err();
+        let error =
+            output_with_timeout(&[], "sh", &["-c", "while :; do :; done"], Duration::from_millis(100)).unwrap_err();
         assert!(error.to_string().starts_with("`sh -c` did not finish"), "{error}");
     }
 

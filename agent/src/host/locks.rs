@@ -25,14 +25,14 @@ pub fn lock_host(dry_run: bool) -> Result<Option<FileLock>> {
     Ok(Some(lock))
 }
 
-/// Takes the bootstrap lock, which is held for the whole of a `bootstrap` or a `reset`.
+/// Takes the bootstrap lock, which is held for the whole of a `bootstrap`, a `converge` or a `reset`.
 ///
 /// It is a separate lock because `bootstrap` takes and releases the host lock many times.
 pub fn lock_bootstrap() -> Result<FileLock> {
     acquire(BOOTSTRAP_LOCK, "Run the command with sudo.")
 }
 
-/// Whether a `bootstrap` or a `reset` holds the bootstrap lock.
+/// Whether a command holds the bootstrap lock.
 pub fn is_bootstrap_locked() -> bool {
     let Ok(file) = File::open(BOOTSTRAP_LOCK) else {
         return false;

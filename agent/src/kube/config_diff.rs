@@ -12,7 +12,11 @@ use super::json::{elements, string_or_empty};
 
 /// Keys for which kubeadm has no default. Under these keys, a value that only the live document has is a difference
 /// too.
-const KEYS_WITHOUT_DEFAULTS: [&str; 3] = ["extraArgs", "extraVolumes", "certSANs"];
+#[rustfmt::skip]
+const KEYS_WITHOUT_DEFAULTS: [&str; 9] = [
+    "certSANs", "disabled", "extraArgs", "extraEnvs", "extraVolumes", "featureGates", "imageTag", "peerCertSANs",
+    "serverCertSANs",
+];
 /// The kubelet's switches that are on unless they are set. kubeadm writes a `false` for these, so it differs from none.
 #[rustfmt::skip]
 const ON_BY_DEFAULT: [&str; 13] = [
@@ -20,11 +24,13 @@ const ON_BY_DEFAULT: [&str; 13] = [
     "enableDebuggingHandlers", "enableProfilingHandler", "enableServer", "enableSystemLogHandler", "failSwapOn",
     "localStorageCapacityIsolation", "makeIPTablesUtilChains", "registerNode", "serializeImagePulls",
 ];
-/// The kubelet's other settings whose default is not their zero value, in some release. kubeadm writes these too.
+/// The other settings of the kubelet and of kube-proxy whose default is not their zero value, in some release. kubeadm
+/// writes these too.
 #[rustfmt::skip]
-const ZERO_IS_NOT_THE_DEFAULT: [&str; 8] = [
-    "eventRecordQPS", "failCgroupV1", "healthzPort", "imageGCLowThresholdPercent", "kubeAPIQPS", "oomScoreAdj",
-    "registryPullQPS", "resolvConf",
+const ZERO_IS_NOT_THE_DEFAULT: [&str; 14] = [
+    "conntrack.maxPerCore", "conntrack.min", "conntrack.tcpCloseWaitTimeout", "conntrack.tcpEstablishedTimeout",
+    "eventRecordQPS", "failCgroupV1", "healthzPort", "imageGCHighThresholdPercent", "imageGCLowThresholdPercent",
+    "iptables.localhostNodePorts", "kubeAPIQPS", "oomScoreAdj", "registryPullQPS", "resolvConf",
 ];
 const IGNORED_KEYS: [&str; 2] = ["apiVersion", "kubernetesVersion"];
 
@@ -35,6 +41,16 @@ pub fn differing_paths(bundled: &Json, live: &Json) -> Vec<String> {
     compare(root_path, bundled, live, &mut paths);
     paths.dedup();
     paths
+}
+
+/// Like [`differing_paths`], for a `wanted` document that has kubeadm's defaults too. So any setting that only the live
+/// document has is a difference.
+pub fn all_differing_paths(wanted: &Json, live: &Json) -> Vec<String> {
+    let paths: BTreeSet<_> = [differing_paths(wanted, live), differing_paths(live, wanted)]
+        .into_iter()
+        .flatten()
+        .collect();
+    paths.into_iter().collect()
 }
 
 /// Returns the name and value of each flag in an `extraArgs`. kubeadm has two forms for it: a map, and a list of
@@ -66,15 +82,19 @@ fn compare(path: &str, bundled: &Json, live: &Json, differing: &mut Vec<String>)
             differing.push(child_path(path, name));
         }
     } else if bundled.is_object() || (bundled.is_null() && live.is_object()) {
-        for key in keys_to_compare(bundled, live) {
+        let mut keys = keys_to_compare(bundled, live);
+        if path == "featureGates" {
+            keys.extend(live.as_object().into_iter().flatten().map(|(gate, _)| gate.as_str()));
+        }
+        for key in keys {
             compare(&child_path(path, key), &bundled[key], &live[key], differing);
         }
     } else if ON_BY_DEFAULT.contains(&path) {
         if bundled.as_bool().unwrap_or(true) != live.as_bool().unwrap_or(true) {
             differing.push(path.to_owned());
         }
-    } else if path.starts_with("featureGates.") {
-        // A feature gate that is not set may be on or off.
+    } else if path.starts_with("featureGates.") || path.starts_with("eviction") && path.contains('.') {
+        // A feature gate that is not set may be on or off, and a threshold that is not set has a default.
         if bundled != live {
             differing.push(path.to_owned());
         }
@@ -129,10 +149,13 @@ fn is_equivalent(bundled: &Json, live: &Json) -> bool {
 }
 
 /// Whether this is one of Go's zero values, which kubeadm leaves out when it writes a document.
-fn is_zero_value(value: &Json) -> bool {
+pub fn is_zero_value(value: &Json) -> bool {
     value.is_null()
         || *value == false
         || *value == ""
+        // A quantity, and a duration.
+        || *value == "0"
+        || *value == "0s"
         || value.as_f64() == Some(0.0)
         || value.as_array().is_some_and(Vec::is_empty)
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use joinwright_model::static_pod::StaticPod;
 use joinwright_model::systemd::{parse_environment_file, split_words};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use crate::host::{files, systemd};
@@ -18,6 +18,59 @@ pub const KUBELET_CLIENT_CERT: &str = "/var/lib/kubelet/pki/kubelet-client-curre
 pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
 pub const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+
+/// A static pod that kubeadm sets up. They are in the order in which a change reaches them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Component {
+    Etcd,
+    ApiServer,
+    ControllerManager,
+    Scheduler,
+}
+
+impl Component {
+    /// All but etcd, which need not be stacked.
+    pub const KUBERNETES: [Self; 3] = [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
+
+    /// The name of its pod and of its container.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+        }
+    }
+
+    /// Returns its part of a ClusterConfiguration.
+    pub fn section(self, cluster_config: &Json) -> &Json {
+        match self {
+            Self::Etcd => &cluster_config["etcd"]["local"],
+            Self::ApiServer => &cluster_config["apiServer"],
+            Self::ControllerManager => &cluster_config["controllerManager"],
+            Self::Scheduler => &cluster_config["scheduler"],
+        }
+    }
+
+    pub fn manifest_path(self) -> String {
+        manifest_path(self.name())
+    }
+
+    pub fn read_manifest(self) -> Result<Json> {
+        let path = self.manifest_path();
+        parse_document(&path, &files::read_required(&path)?.text)
+    }
+}
+
+/// Parses a file that has one YAML document, like [`parse_config_documents`].
+pub fn parse_document(path: &str, text: &str) -> Result<Json> {
+    let documents = parse_config_documents(path, text.as_bytes())?;
+    documents
+        .into_iter()
+        .find(Json::is_object)
+        .with_context(|| format!("{path} is empty"))
+}
 
 /// Whether a `kubeadm` process is running on this host with one of these subcommands, such as `join`.
 pub fn is_kubeadm_running(subcommands: &[&str]) -> Result<bool> {

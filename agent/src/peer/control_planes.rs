@@ -32,16 +32,50 @@ impl ControlPlanesClient<'_> {
     /// control plane is enough to revoke a node. If none replies successfully, the error is transient.
     pub fn request<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<Vec<T>, RetryError> {
         let control_planes = self.nodes_to_ask();
-        let requests = control_planes.iter().map(async |peer| {
-            let client = PeerClient {
-                tls: &self.tls,
-                plan: self.plan,
-                peer,
-            };
-            client.call(route, body).await
-        });
+        let requests = control_planes.iter().map(|peer| self.call(peer, route, body));
         let results = block_on(join_all(requests))?;
+        Self::collect_replies(&control_planes, results)
+    }
 
+    /// Like [`Self::request`], but asks one control plane after another, until one replies or refuses.
+    pub fn request_any<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, RetryError> {
+        let mut control_planes = self.nodes_to_ask();
+        // A control plane starts with its own agent. The other nodes spread their requests.
+        let first = match control_planes.iter().position(|peer| peer.name == self.plan.node.name) {
+            Some(own_index) => own_index,
+            None => self.plan.node.name.as_str().bytes().map(usize::from).sum::<usize>() % control_planes.len().max(1),
+        };
+        control_planes.rotate_left(first);
+
+        let mut results = Vec::new();
+        for peer in &control_planes {
+            results.push(block_on(self.call(peer, route, body))?);
+            if matches!(results.last(), Some(Ok(_) | Err(RequestError::Status(403, _)))) {
+                break;
+            }
+        }
+        Ok(Self::collect_replies(&control_planes, results)?.remove(0))
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        peer: &ClusterNode,
+        route: &str,
+        body: &impl Serialize,
+    ) -> Result<T, RequestError> {
+        let client = PeerClient {
+            tls: &self.tls,
+            plan: self.plan,
+            peer,
+        };
+        client.call(route, body).await
+    }
+
+    /// Returns at least one reply, or else an error.
+    fn collect_replies<T>(
+        control_planes: &[&ClusterNode],
+        results: Vec<Result<T, RequestError>>,
+    ) -> Result<Vec<T>, RetryError> {
         let mut replies = Vec::new();
         let mut failures = Vec::new();
         for (control_plane, result) in control_planes.iter().zip(results) {
@@ -50,6 +84,11 @@ impl ControlPlanesClient<'_> {
                 Ok(reply) => replies.push(reply),
                 Err(RequestError::Status(403, reason)) => {
                     return Err(RetryError::Fatal(anyhow!("{name} refuses the request: {reason}")));
+                }
+                Err(RequestError::Status(404, _)) => {
+                    failures.push(format!(
+                        "\n  - {name}: its agent is too old for this request. Upgrade it"
+                    ));
                 }
                 Err(RequestError::Status(_, reason)) => failures.push(format!("\n  - {name}: {reason}")),
                 Err(error) => failures.push(format!("\n  - {name}'s agent: {error}")),

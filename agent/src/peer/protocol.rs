@@ -12,6 +12,7 @@ use joinwright_model::ports::Traffic;
 use serde::{Deserialize, Serialize};
 
 use crate::host::network::reachability::Reachability;
+use crate::kube::node_settings::{NodeSettings, OwnedKeys};
 use crate::kube::objects::Node;
 
 /// Checks the caller in: it sends its host's identifiers, which the server compares with those of other hosts.
@@ -61,6 +62,13 @@ pub const DELETE_NODE_ROUTE: &str = "/v1/leave";
 
 /// Asks a control plane about Nodes. Takes a list of their names, and returns a `ClusterView`.
 pub const NODES_ROUTE: &str = "/v1/nodes";
+/// Asks a control plane for a turn in `converge`, or ends one. Takes a `TurnRequest`, and returns a `TurnReply`.
+pub const TURN_ROUTE: &str = "/v1/turn";
+/// Asks a control plane what the caller's kubelet may not read. Takes nothing, and returns a `NodeState`.
+pub const NODE_STATE_ROUTE: &str = "/v1/node-state";
+/// Asks a control plane to change the caller's Node. Takes a `NodeUpdate`, and returns a `DrainProgress`, which is
+/// empty except for a drain.
+pub const UPDATE_NODE_ROUTE: &str = "/v1/update-node";
 
 /// The largest request body that a server accepts.
 pub const MAX_REQUEST_BYTES: usize = 64 << 10;
@@ -274,6 +282,34 @@ pub struct ClusterView {
     pub nodes: Vec<Node>,
     /// The settings that kubeadm gives to a joining kubelet, if they could be read.
     pub kubelet: Option<Kubelet>,
+}
+
+/// What only an administrator can read about a node.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeState {
+    /// `None` if no labels and taints have been recorded for the Node.
+    pub owned_keys: Option<OwnedKeys>,
+    /// The config with which the kubelet runs. `None` if the API server cannot call the kubelet.
+    pub live_kubelet_config: Option<serde_json::Value>,
+}
+
+/// A change to the caller's Node.
+///
+/// A control plane takes labels and taints that a kubelet may not set only if its own bundle has the same.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum NodeUpdate {
+    /// Only asks whether the control plane would take these settings.
+    ValidateSettings(NodeSettings),
+    /// Records that these settings are joinwright's, and leaves the Node as it is.
+    RecordSettings(NodeSettings),
+    ApplySettings(NodeSettings),
+    /// Only asks whether another node could take the caller's pods.
+    ValidateDrain,
+    /// Takes `remaining_pods` from the previous reply. The caller must have the turn.
+    Drain(Option<Vec<String>>),
+    Uncordon,
 }
 
 /// The reply to a request that is granted only if no running kubelet uses the caller's node name.

@@ -78,8 +78,7 @@ fn read_node_and_evictable_pods(facts: &Facts, name: &str) -> Result<(Option<Nod
         Ok((node, pods))
     })?;
 
-    // A static pod has the controller kind "Node".
-    pods.retain(|pod| !pod.has_finished && !matches!(pod.controller_kind.as_deref(), Some("DaemonSet" | "Node")));
+    pods.retain(Pod::is_evicted_by_drain);
     Ok((node, pods))
 }
 

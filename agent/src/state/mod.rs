@@ -1,4 +1,4 @@
-//! The records that `apply` and `bootstrap` keep in /var/lib/joinwright.
+//! The records that `apply`, `bootstrap` and `converge` keep in /var/lib/joinwright.
 
 /// Which steps of `bootstrap` have begun and not finished.
 pub mod bootstrap;
@@ -8,3 +8,6 @@ pub mod data_dir_history;
 pub mod pruning;
 /// The undo logs, which `rollback` reads.
 pub mod undo_log;
+
+/// The file with the steps of `converge` that have begun and not finished.
+pub const UNFINISHED_CONVERGE_PATH: &str = "/var/lib/joinwright/converge.json";

@@ -18,7 +18,7 @@ from ..plugin_utils.outcome import to_task_result
 from ..plugin_utils.program import choose_program
 
 ARGUMENT_SPEC = {
-    "command": {"type": "str", "choices": ["bootstrap", "check", "node remove", "reset"]},
+    "command": {"type": "str", "choices": ["bootstrap", "check", "converge", "node remove", "reset"]},
     "arguments": {"type": "list", "elements": "str", "default": []},
     "bundle": {"type": "path"},
     "program": {"type": "path"},
@@ -72,7 +72,7 @@ class ActionModule(ActionBase):
         command += self._agent_arguments(subcommand, job.bundle_path if bundle else None)
         command += options["arguments"]
         # Only a dry run prints a diff, so `--diff` needs one before the real run.
-        dry_run_first = subcommand == "bootstrap" and self._task.diff and not self._task.check_mode
+        dry_run_first = subcommand in ("bootstrap", "converge") and self._task.diff and not self._task.check_mode
 
         uploads: dict[str, str] = {}
         try:

@@ -12,14 +12,15 @@ options:
   command:
     description: The agent's subcommand to run.
     type: str
-    choices: [bootstrap, check, node remove, reset]
+    choices: [bootstrap, check, converge, node remove, reset]
   arguments:
     description: More arguments for the subcommand.
     type: list
     elements: str
     default: []
   bundle:
-    description: The path on the controller of this host's C(.tar.gz) bundle, for C(bootstrap) and C(check).
+    description:
+      - The path on the controller of this host's C(.tar.gz) bundle, for C(bootstrap), C(check) and C(converge).
     type: path
   program:
     description:

@@ -71,6 +71,20 @@ impl KubeadmRelease {
         }
     }
 
+    /// Returns some of the flags that the kubelet of this version no longer has, and that an earlier one had.
+    pub fn removed_kubelet_flags(kubernetes: Version) -> impl Iterator<Item = &'static str> {
+        const REMOVED_IN_MINOR: [(u32, &str); 6] = [
+            (31, "iptables-drop-bit"),
+            (31, "iptables-masquerade-bit"),
+            (31, "keep-terminated-pod-volumes"),
+            (34, "cloud-config"),
+            (34, "register-schedulable"),
+            (35, "pod-infra-container-image"),
+        ];
+        let removed = REMOVED_IN_MINOR.into_iter();
+        removed.filter_map(move |(minor, flag)| (minor <= kubernetes.minor).then_some(flag))
+    }
+
     /// Whether kubeadm records the CRI socket in an annotation on the Node, and refuses to upgrade without it.
     pub fn annotates_cri_socket(kubeadm: Version) -> bool {
         kubeadm.minor <= 33

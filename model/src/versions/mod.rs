@@ -6,4 +6,7 @@ mod kubeadm;
 mod number;
 
 pub use kubeadm::{HostRequirements, KubeadmApi, KubeadmRelease};
-pub use number::{EtcdVersion, NEWEST_ETCD_MINOR, NEWEST_KUBERNETES_MINOR, OLDEST_KUBERNETES, Version};
+pub use number::{
+    EtcdVersion, FIRST_ETCD_SAFE_BEFORE_3_6, MAX_KUBELET_LAG, NEWEST_ETCD_MINOR, NEWEST_KUBERNETES_MINOR,
+    OLDEST_KUBERNETES, Version,
+};

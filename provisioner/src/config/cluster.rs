@@ -56,6 +56,8 @@ pub struct Cluster {
     pub registry_mirrors: BTreeMap<String, Vec<Url>>,
     /// The settings for cloud-init user-data, or `None` if no user-data is rendered.
     pub cloud_init: Option<CloudInit>,
+    /// How many workers `joinwright-agent converge` changes at the same time, if the cluster file says.
+    pub worker_batch_size: Option<u16>,
     /// The lifetime of etcd's and the agents' certificates.
     pub certificate_validity: Duration,
     /// The lifetime of a new CA.

@@ -94,7 +94,7 @@ fn has_other_runtime() -> bool {
 }
 
 /// Runs an installed program to get its version.
-fn read_version(name: &str) -> Option<Version> {
+pub fn read_version(name: &str) -> Option<Version> {
     let arguments: &[&str] = match name {
         "kubeadm" => &["version", "--output=short"],
         "kubectl" => &["version", "--client"],

@@ -1,22 +1,17 @@
 //! Plans and performs the installation of the packages that a host lacks.
 
-use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow};
-use joinwright_common::durable;
-use joinwright_common::files::read_if_present;
+use anyhow::Result;
 use joinwright_common::output::print_stderr;
 use joinwright_model::join;
 use joinwright_model::packages::Packages;
-use joinwright_model::paths::PROXY_ENV;
-use joinwright_model::systemd::parse_environment_file;
-use joinwright_model::text_file::TextFile;
 
 use super::advice::add_advice;
 use super::manager::{PackageManager, write_file};
-use super::requirements::{self, ChosenPackage, Requirement};
-use super::runner::{CommandRunner, format_last_lines};
+use super::requirements::{self, Requirement};
+use super::runner::CommandRunner;
+use super::selection::choose_packages;
 use super::{etcd_start_blocker, host_state, in_progress};
 use crate::apply::join_state::LocalJoinState;
 use crate::bundle::Bundle;
@@ -101,13 +96,10 @@ impl<'a> Installation<'a> {
 
     /// Installs the packages. Returns a line for the list of changes.
     pub fn perform(&self, deadline: Instant) -> Result<String> {
-        let runner = CommandRunner {
-            environment: self.environment(),
-            deadline,
-        };
-        let packages = self
-            .choose_packages_or_restore_repositories(&runner)
-            .map_err(add_advice)?;
+        let runner = CommandRunner::for_bundle(self.bundle, deadline);
+        // On a joined host, a new repository could make the host's own updates replace the kubelet.
+        let repositories = Some(self.settings).filter(|_| !self.has_joined);
+        let packages = choose_packages(self.manager, &runner, repositories, &self.requirements)?;
         let package_list = join(packages.iter().map(|package| package.name_with_version(" ")), ", ");
         print_stderr(&format!("installing {package_list}"));
 
@@ -125,76 +117,6 @@ impl<'a> Installation<'a> {
         self.requirements
             .iter()
             .any(|requirement| requirement.program == program)
-    }
-
-    /// Returns the environment variables for the package manager: the bundle's proxy, and those for unattended use.
-    fn environment(&self) -> Vec<(String, String)> {
-        let proxy_text = String::from_utf8_lossy(self.bundle.file_content(PROXY_ENV).unwrap_or_default());
-        let mut environment: Vec<_> = parse_environment_file(&TextFile::new(PROXY_ENV, proxy_text))
-            .into_iter()
-            .map(|variable| (variable.key, variable.value))
-            .collect();
-
-        let inherited_path = std::env::var("PATH").unwrap_or("/usr/bin".into());
-        let search_path = format!("{inherited_path}:{}", exec::STANDARD_PATH);
-        for (name, value) in [
-            ("LC_ALL", "C"),
-            ("DEBIAN_FRONTEND", "noninteractive"),
-            // needrestart would restart services that have nothing to do with the cluster.
-            ("NEEDRESTART_SUSPEND", "1"),
-            ("PATH", &search_path),
-        ] {
-            environment.push((name.to_owned(), value.to_owned()));
-        }
-        environment
-    }
-
-    /// Adds the bundle's repositories and chooses the packages. If that fails, it restores the file that lists the
-    /// repositories, because an unusable repository would break the host's own updates.
-    fn choose_packages_or_restore_repositories(&self, runner: &CommandRunner) -> Result<Vec<ChosenPackage>> {
-        let path = self.manager.repositories_file();
-        let old_content = read_if_present(Path::new(path))?;
-
-        let result = runner.retry_during_outage(|| self.add_repositories_and_choose(runner));
-        if result.is_err() {
-            // The first error is the one to report, even if this fails too.
-            let _ = match old_content {
-                Some(content) => write_file(path, content),
-                None => durable::remove(Path::new(path)),
-            };
-        }
-        result
-    }
-
-    fn add_repositories_and_choose(&self, runner: &CommandRunner) -> Result<Vec<ChosenPackage>> {
-        let all_repositories = self.settings.repositories.iter();
-        let repositories: Vec<_> = all_repositories
-            .filter(|repository| repository.format == self.manager.format())
-            .collect();
-        // On a joined host, a new repository could make the host's own updates replace the kubelet.
-        if !self.has_joined {
-            self.manager.add_repositories(runner, &repositories)?;
-        }
-        let refresh_messages = self.manager.refresh(runner)?;
-
-        match self.choose_packages(runner) {
-            // A failed refresh is the likely reason why a package is not found.
-            Err(error) if !refresh_messages.is_empty() && Instant::now() < runner.deadline => Err(anyhow!(
-                "{error:#}. Refreshing the package lists ended with:{}",
-                format_last_lines(&refresh_messages)
-            )),
-            result => result,
-        }
-    }
-
-    fn choose_packages(&self, runner: &CommandRunner) -> Result<Vec<ChosenPackage>> {
-        let mut packages = Vec::new();
-        for requirement in &self.requirements {
-            let package = requirement.choose_package(|name| self.manager.available_versions(runner, name))?;
-            // One package may provide several programs.
-            packages.extend(package.filter(|package| !packages.contains(package)));
-        }
-        Ok(packages)
     }
 
     /// Records that the installation begins, and writes the files that must exist before the packages do.

@@ -1,6 +1,6 @@
 //! Installs containerd, Kubernetes, etcd and keepalived on a bare host, for `bootstrap`.
 //!
-//! On a joined node, it only adds what a new virtual address needs.
+//! On a joined node, it only adds what a new virtual address needs, and upgrades what `converge` asks for.
 
 /// Advice for the failures whose cause apt's and dnf's own words do not make clear.
 mod advice;
@@ -22,6 +22,11 @@ mod manager;
 mod requirements;
 /// Runs a package manager's commands, and retries them.
 mod runner;
+/// Adds the repositories, and chooses the packages from them.
+mod selection;
+/// Upgrades Kubernetes' and etcd's packages on a joined node.
+mod upgrade;
 
 pub use in_progress::{ABANDON_INSTALLATION_DESCRIPTION, abandon_unfinished_installation, has_unfinished_installation};
 pub use installation::Installation;
+pub use upgrade::PackageUpgrade;

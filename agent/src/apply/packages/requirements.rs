@@ -50,7 +50,7 @@ pub struct Requirement {
 /// A package to install.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ChosenPackage {
-    name: String,
+    pub name: String,
     /// With `None`, the package manager chooses the version.
     version: Option<String>,
     is_held: bool,

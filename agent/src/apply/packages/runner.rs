@@ -5,7 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use joinwright_common::diff::redact_secrets;
 use joinwright_common::exit::Exit;
+use joinwright_model::paths::PROXY_ENV;
+use joinwright_model::systemd::parse_environment_file;
+use joinwright_model::text_file::TextFile;
 
+use crate::bundle::Bundle;
 use crate::host::exec;
 use crate::retry::{Retry, RetryError, timed_out};
 
@@ -44,7 +48,7 @@ const LOCK_RETRY_PAUSE: Duration = Duration::from_secs(1);
 pub struct CommandRunner {
     /// Additional environment variables, such as the cluster's proxy.
     pub environment: Vec<(String, String)>,
-    /// The deadline of `bootstrap`. A command that runs past it is killed.
+    /// A command that runs past this is killed.
     pub deadline: Instant,
 }
 
@@ -56,6 +60,27 @@ pub struct CommandOutput {
 }
 
 impl CommandRunner {
+    /// Gives the commands the bundle's proxy, and the variables for unattended use.
+    pub fn for_bundle(bundle: &Bundle, deadline: Instant) -> Self {
+        let proxy_text = String::from_utf8_lossy(bundle.file_content(PROXY_ENV).unwrap_or_default());
+        let mut environment: Vec<_> = parse_environment_file(&TextFile::new(PROXY_ENV, proxy_text))
+            .into_iter()
+            .map(|variable| (variable.key, variable.value))
+            .collect();
+        let inherited_path = std::env::var("PATH").unwrap_or("/usr/bin".into());
+        let search_path = format!("{inherited_path}:{}", exec::STANDARD_PATH);
+        for (name, value) in [
+            ("LC_ALL", "C"),
+            ("DEBIAN_FRONTEND", "noninteractive"),
+            // needrestart would restart services that have nothing to do with the cluster.
+            ("NEEDRESTART_SUSPEND", "1"),
+            ("PATH", &search_path),
+        ] {
+            environment.push((name.to_owned(), value.to_owned()));
+        }
+        Self { environment, deadline }
+    }
+
     /// Runs a command and returns its lines of output. Fails if the command does.
     pub fn run(&self, name: &str, arguments: &[&str]) -> Result<Vec<String>> {
         let output = self.run_allowing_failure(name, arguments)?;

@@ -109,7 +109,7 @@ fn prepare_and_join(bootstrap: &mut Bootstrap<'_>) -> Result<Result<(), KubeadmF
 ///
 /// They issue none while a kubelet may be running under this node's name. `lease_observer` compares their replies from
 /// one attempt to the next, to tell whether that kubelet is still alive.
-fn request_join_certificate(
+pub fn request_join_certificate(
     expected: &ExpectedState,
     key: &KeyPair,
     lease_observer: &mut LeaseObserver,

@@ -7,10 +7,10 @@ pub const CHECK: Check = Check {
     must_pass_in_bootstrap: &[Gate::AfterJoin],
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The manifests of the CNI plugin and of `addons` have been applied",
-    why: "`bootstrap` applies a manifest when it has changed, and records that in the ConfigMap \
+    why: "`bootstrap` and `converge` apply a manifest when it has changed, and record that in the ConfigMap \
           kube-system/joinwright-addons. `apply` only installs the file, and the API server may reject an object. This \
           check compares the bundle with that record. It does not notice an object that was edited or deleted later.",
-    fix: "Run `joinwright-agent bootstrap BUNDLE` on a control plane.",
+    fix: "Run `joinwright-agent converge` on a control plane.",
     preconditions: &[
         Precondition::IsControlPlane,
         Precondition::HasAddons,

@@ -4,7 +4,7 @@ use joinwright_model::names::EtcdMode;
 use joinwright_model::net::EtcdUrl;
 
 use super::common::skip_until_etcd_starts;
-use crate::checks::drift::advice::control_plane_rollout_advice;
+use crate::checks::drift::CONVERGE_ADVICE;
 use crate::checks::prelude::*;
 use crate::etcd::cluster_status::ClusterStatus;
 use crate::etcd::endpoint_status::EndpointReply;
@@ -111,14 +111,14 @@ fn advice_for_client(expected: &ExpectedState, client: &EtcdClient, voters: &[&M
             .iter()
             .any(|member| voter.has_client_url(&member.client_url))
     };
-    // If the client is the API server's static pod and the bundle has every voter, kubeadm can write the correct list
+    // If the client is the API server's static pod and the bundle has every voter, `converge` can write the correct list
     // into the manifest.
     if client.location.path.starts_with(MANIFESTS_DIR)
         && voters.iter().all(is_in_bundle)
         && expected.etcd.mode == EtcdMode::Systemd
         && expected.has_bundle()
     {
-        return control_plane_rollout_advice();
+        return CONVERGE_ADVICE.to_owned();
     }
 
     let urls = voters.iter().filter_map(|member| member.client_urls.first());

@@ -4,15 +4,11 @@ use std::collections::BTreeSet;
 
 use joinwright_model::names::EtcdMode;
 use joinwright_model::net::EtcdUrl;
-use joinwright_model::versions::{KubeadmRelease, Version};
+use joinwright_model::versions::{FIRST_ETCD_SAFE_BEFORE_3_6, KubeadmRelease, Version};
 
 use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
 use crate::etcd::endpoint_status::EndpointStatus;
-
-/// The first release of 3.5 that repairs its list of members for 3.6. After an upgrade from an earlier one, removed
-/// members can come back, and promoted members can become learners again.
-const FIRST_SAFE_BEFORE_3_6: Version = Version::new(3, 5, 26);
 
 pub const CHECK: Check = Check {
     id: "etcd.version",
@@ -66,11 +62,11 @@ fn check_version_skew(endpoints: &[(&EtcdUrl, &EndpointStatus)]) -> Option<Verdi
     let mut versions = endpoints
         .iter()
         .filter_map(|(_, status)| Version::find_in(&status.version));
-    let has_unsafe_member = versions.any(|version| version.minor == 5 && version < FIRST_SAFE_BEFORE_3_6);
+    let has_unsafe_member = versions.any(|version| version.minor == 5 && version < FIRST_ETCD_SAFE_BEFORE_3_6);
     let advice = if has_unsafe_member && minor_versions.contains(&6) {
         format!(
-            "Bring each member that runs 3.5 to the newest 3.5 release, at least {FIRST_SAFE_BEFORE_3_6}, and only \
-             then to 3.6. Otherwise members that were removed can come back."
+            "Bring each member that runs 3.5 to the newest 3.5 release, at least {FIRST_ETCD_SAFE_BEFORE_3_6}, and \
+             only then to 3.6. Otherwise members that were removed can come back."
         )
     } else {
         "Finish the upgrade.".to_owned()

@@ -16,12 +16,12 @@ pub const CHECK: Check = Check {
     title: "Every certificate is readable, is already valid, and has not expired",
     why: "kubeadm's certificates last a year, and a cluster that is not upgraded in that time stops working when they \
           expire. This check warns 30 days before a certificate expires.",
-    fix: "For kubeadm's certificates, run `kubeadm certs renew all` on this host, and restart its control plane's \
-          pods. For those that joinwright issued, for etcd and the agents:\n\
+    fix: "For kubeadm's certificates, run `joinwright-agent converge` on each node. For those that joinwright issued, \
+          for etcd and the agents:\n\
           1. On your workstation, run `joinwright secrets renew cluster.yaml`.\n\
           2. There, run `joinwright render cluster.yaml`.\n\
           3. Copy each node's new bundle (the files that `joinwright render` makes for it) to its host, and run \
-          `joinwright-agent bootstrap BUNDLE` there.",
+          `joinwright-agent converge BUNDLE` there.",
     preconditions: &[],
     evaluate,
 };
@@ -31,10 +31,20 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let files = facts.certificates()?;
     let is_clock_behind = files.iter().any(|file| is_ca_that_starts_after(file, now));
     let dates_verdict = check_each_certificate(facts, "all are valid", |file, certificate| {
-        check_dates(file, certificate, now, is_clock_behind)
+        // The kubelet renews its own certificate, at the latest when a tenth of the lifetime is left. So do not warn
+        // earlier.
+        if is_kubelet_certificate(file) && certificate.is_valid_at(now) && has_over_a_tenth_left(certificate, now) {
+            return None;
+        }
+        check_dates(&file.spec.path, certificate, &renewal_advice(facts, file), now, is_clock_behind)
     })?;
 
     let mut problems = Vec::new();
+    if facts.expected.is_control_plane() && facts.expected.has_joined() {
+        for (row, certificate) in facts.kubeadm_certificates()?.iter().filter(|(row, _)| row.is_in_kubeconfig()) {
+            problems.extend(check_dates(row.path, certificate, kubeadm_renewal_advice(facts), now, is_clock_behind));
+        }
+    }
     for file in files {
         if let Err(reason) = &file.chain {
             let summary = format!("{} is unusable: {reason}", file.spec.path);
@@ -54,24 +64,21 @@ fn is_ca_that_starts_after(file: &CertificateFile, time: OffsetDateTime) -> bool
 }
 
 fn check_dates(
-    file: &CertificateFile,
+    path: &str,
     certificate: &Certificate,
+    renewal_advice: &str,
     now: OffsetDateTime,
     is_clock_behind: bool,
 ) -> Option<Verdict> {
-    let path = &file.spec.path;
     let end = format_timestamp(certificate.not_after);
     match certificate.validity_at(now) {
         ValidityStatus::Valid => None,
-        // The kubelet renews its own certificate, at the latest when a tenth of the lifetime is left. So do not warn
-        // earlier.
-        ValidityStatus::Expiring if is_kubelet_certificate(file) && has_over_a_tenth_left(certificate, now) => None,
         ValidityStatus::Expiring => {
-            let verdict = Verdict::warn("certificates are about to expire", renewal_advice(file));
+            let verdict = Verdict::warn("certificates are about to expire", renewal_advice);
             Some(verdict.with_evidence(format!("{path} expires at {end}")))
         }
         ValidityStatus::Expired => {
-            let verdict = Verdict::fail("certificates have expired", renewal_advice(file));
+            let verdict = Verdict::fail("certificates have expired", renewal_advice);
             Some(verdict.with_evidence(format!("{path} expired at {end}")))
         }
         ValidityStatus::NotYetValid => {
@@ -90,11 +97,21 @@ fn check_dates(
     }
 }
 
-fn renewal_advice(file: &CertificateFile) -> String {
+fn kubeadm_renewal_advice(facts: &Facts) -> &'static str {
+    if facts.expected.has_bundle() {
+        "Run `joinwright-agent converge` on each node."
+    } else {
+        "Run `kubeadm certs renew all`, and restart the control plane's pods."
+    }
+}
+
+fn renewal_advice(facts: &Facts, file: &CertificateFile) -> String {
     if file.spec.is_ca {
         "A CA cannot be renewed in place: issue it again with the same key, or build a new cluster.".to_owned()
     } else if file.spec.path.starts_with("/etc/kubernetes") {
-        "Run `kubeadm certs renew all`, and restart the control plane's pods.".to_owned()
+        kubeadm_renewal_advice(facts).to_owned()
+    } else if is_kubelet_certificate(file) && facts.expected.has_bundle() {
+        "Once it has expired, run `joinwright-agent converge` on this host. Until then, see `journalctl -u kubelet`.".to_owned()
     } else {
         reissue_advice(file)
     }

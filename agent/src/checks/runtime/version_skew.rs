@@ -1,6 +1,6 @@
 //! Checks the versions of kubeadm and the kubelet against Kubernetes' version skew policy.
 
-use joinwright_model::versions::Version;
+use joinwright_model::versions::{MAX_KUBELET_LAG, Version};
 
 use crate::checks::prelude::*;
 
@@ -18,9 +18,6 @@ pub const CHECK: Check = Check {
     preconditions: &[Precondition::IsKubernetesNode],
     evaluate,
 };
-
-/// How many minor versions the kubelet may be behind the API server.
-const MAX_KUBELET_LAG: u32 = 3;
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let not_installed =

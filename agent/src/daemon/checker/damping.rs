@@ -46,6 +46,17 @@ pub fn severity(status: Status) -> Status {
 }
 
 impl FlapDamper {
+    /// Forgets how often the checks whose ids start with `prefix` have got worse.
+    pub fn forget_flapping_of(&mut self, prefix: &str) {
+        for (_, history) in self
+            .history_by_check_id
+            .iter_mut()
+            .filter(|(id, _)| id.starts_with(prefix))
+        {
+            history.worsened_in_runs.clear();
+        }
+    }
+
     /// Replaces the findings of flapping checks with those to show, and returns the changes in what is shown.
     ///
     /// Only improvements are delayed. A check that gets worse is always shown immediately.

@@ -72,6 +72,8 @@ fn run_checks_in_a_loop(commands: &Receiver<CheckerCommand>, reports: &ReportCac
                 let pending = std::iter::once(command).chain(commands.try_iter());
                 if let Some(newest_config) = pending.filter_map(CheckerCommand::into_config).last() {
                     scheduler = Scheduler::new(newest_config);
+                    // Each edit of the cluster file makes these warn until it is in effect. That is no flapping.
+                    damper.forget_flapping_of("drift.");
                 }
             }
             Err(RecvTimeoutError::Timeout) => {}

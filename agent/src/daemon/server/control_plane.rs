@@ -27,7 +27,7 @@ use crate::state::bootstrap::InProgress;
 /// How many Nodes one request may ask for. A real caller asks for fewer.
 const MAX_NODES_PER_REQUEST: usize = 256;
 
-const API_REQUEST_FAILED: &str = "this control plane cannot query its API server";
+pub const API_REQUEST_FAILED: &str = "this control plane cannot query its API server";
 
 /// A Node, and what is known of its lease.
 struct ObservedNode {
@@ -77,9 +77,6 @@ pub fn authorise<'a>(
             "the bundle of {name} is for {}, but the request comes from {caller_address}",
             join(&caller.addresses, " and ")
         )));
-    }
-    if !caller.roles.runs_kubelet() {
-        return Err(Refusal::forbidden(format!("{name} runs no kubelet")));
     }
     let peer = find_caller_in_bundle(plan, caller)?;
 
@@ -241,10 +238,10 @@ fn read_node_and_lease(facts: &Facts, peer: &ClusterNode) -> Result<Option<(Node
 }
 
 /// Whether the Node has the primary address that the bundle has for `peer`.
-fn has_address_of(node: &Node, peer: &ClusterNode) -> bool {
+pub fn has_address_of(node: &Node, peer: &ClusterNode) -> bool {
     node.addresses.contains(&peer.addresses.primary())
 }
 
-fn admin_client(facts: &Facts) -> Result<ApiClient, Refusal> {
+pub fn admin_client(facts: &Facts) -> Result<ApiClient, Refusal> {
     facts.admin_client().map_err(|error| Refusal::unavailable(error.reason))
 }

@@ -10,6 +10,8 @@ mod check_in_handler;
 mod check_in_sender;
 /// The requests that only a control plane serves.
 mod control_plane;
+/// What a control plane does for another node's `converge`.
+mod converge;
 /// Tells whether a Node's lease is still being renewed.
 mod leases;
 /// Binds the port, and accepts TLS connections.

@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 
 use super::agent::AgentServer;
 use super::refusal::Refusal;
-use super::{check_in_handler, control_plane};
+use super::{check_in_handler, control_plane, converge};
 use crate::facts::Facts;
 use crate::facts::etcd::data_search::search_for_etcd_data;
 use crate::peer::identity::PeerIdentity;
@@ -33,6 +33,16 @@ use crate::peer::protocol::{
 /// The size limit for a check-in, the request in which an agent sends its host's ids. It is lower than for other
 /// requests, because the check-ins of thousands of nodes may be kept in memory for minutes.
 const MAX_CHECK_IN_BYTES: usize = 16 << 10;
+
+/// The routes about the caller's Node, which a host that only runs etcd may not use.
+const KUBELET_ONLY_ROUTES: [&str; 6] = [
+    protocol::JOIN_CERTIFICATE_ROUTE,
+    protocol::NODES_ROUTE,
+    protocol::LABEL_NODE_ROUTE,
+    protocol::DELETE_NODE_ROUTE,
+    protocol::NODE_STATE_ROUTE,
+    protocol::UPDATE_NODE_ROUTE,
+];
 
 /// One connection from another agent, or from the operator (a person who runs `joinwright status`).
 pub struct Connection {
@@ -98,6 +108,9 @@ impl Connection {
                 "a worker may not ask about this host's etcd data or cluster membership",
             ));
         }
+        if KUBELET_ONLY_ROUTES.contains(&route) && !self.caller.roles.runs_kubelet() {
+            return Err(Refusal::forbidden(format!("{} runs no kubelet", self.caller.name)));
+        }
         Ok(())
     }
 
@@ -136,6 +149,17 @@ impl Connection {
                     control_plane::delete_node(facts, peer, &machine_id, &leases)
                 })
                 .await
+            }
+            protocol::TURN_ROUTE => {
+                let request = parse(body)?;
+                self.serve_as_control_plane(move |facts, peer| converge::handle_turn(facts, peer, &request))
+                    .await
+            }
+            protocol::NODE_STATE_ROUTE => self.serve_as_control_plane(converge::read_node_state).await,
+            protocol::UPDATE_NODE_ROUTE => {
+                let update = parse(body)?;
+                self.serve_as_control_plane(move |facts, peer| converge::update_node(facts, peer, &update))
+                    .await
             }
             _ => Err(Refusal::new(StatusCode::NOT_FOUND, "there is no such route")),
         }

@@ -108,6 +108,11 @@ impl ManagedCluster {
         }
     }
 
+    /// Tries once to take the membership lock before this host's member restarts. The inner error is its holder.
+    pub fn try_lock_for_restart(&self) -> Result<Result<MembershipLock, LockHolder>> {
+        self.try_lock(&self.query_status()?, LockPurpose::Restart)
+    }
+
     /// Tries once to take the membership lock before `kubeadm join` adds this host's member. The error is the reason
     /// to wait.
     pub fn try_lock_for_kubeadm_join(&self) -> Result<MembershipLock, String> {

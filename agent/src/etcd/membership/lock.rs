@@ -24,6 +24,8 @@ const CANNOT_ACQUIRE: &str = "cannot take the membership lock";
 pub enum LockPurpose {
     Join,
     Removal,
+    /// No member may come or go while another restarts.
+    Restart,
 }
 
 /// Who holds the lock, and why. This is the key's value.
@@ -34,6 +36,8 @@ pub struct LockHolder {
     /// The holder's node name. Empty if it is not known.
     node: String,
     pub is_joining: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_restarting: bool,
 }
 
 impl LockHolder {
@@ -42,6 +46,7 @@ impl LockHolder {
             format: FORMAT_VERSION,
             node: node_name.to_owned(),
             is_joining: purpose == LockPurpose::Join,
+            is_restarting: purpose == LockPurpose::Restart,
         }
     }
 
@@ -55,7 +60,13 @@ impl LockHolder {
 impl fmt::Display for LockHolder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let node = if self.node.is_empty() { "someone" } else { &self.node };
-        let purpose = if self.is_joining { "join" } else { "change the members" };
+        let purpose = if self.is_joining {
+            "join"
+        } else if self.is_restarting {
+            "restart its member"
+        } else {
+            "change the members"
+        };
         write!(formatter, "{node} holds the lock {LOCK_KEY}, to {purpose}")
     }
 }

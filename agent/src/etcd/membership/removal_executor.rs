@@ -279,9 +279,7 @@ impl<'a> MemberRemover<'a> {
     /// Saves a snapshot from the live voter that has applied the most entries.
     fn save_snapshot(&mut self, status: &ClusterStatus) -> Result<()> {
         let (url, endpoint) = status
-            .live_voters()
-            .filter_map(|voter| voter.url().zip(voter.endpoint_status()))
-            .max_by_key(|(_, endpoint)| endpoint.applied_index)
+            .most_recent_live_voter()
             .context("there is no live voter to take a snapshot from")?;
 
         let series = SnapshotSeries::new(&self.cluster.etcd, &self.cluster.node_name, "before-removal");

@@ -62,7 +62,7 @@ pub fn find_api_server_error(facts: &Facts) -> FactResult<Option<Failure>> {
 }
 
 /// Returns the folder that the kubelet keeps for a pod, from before it starts until it is deleted.
-fn pod_folder(facts: &Facts, uid: &str) -> FactResult<String> {
+pub(super) fn pod_folder(facts: &Facts, uid: &str) -> FactResult<String> {
     Ok(format!("{}/pods/{uid}", facts.kubelet_config()?.root_dir))
 }
 

@@ -13,6 +13,7 @@ use crate::host::network::grpc::Channel;
 use crate::host::time_limit::TimeLimit;
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+const PULL_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 /// The kubelet's own limit for starting or stopping a sandbox, which may include pulling the pause image.
 const SANDBOX_TIMEOUT: Duration = Duration::from_secs(4 * 60);
 
@@ -52,6 +53,16 @@ pub struct ContainerStatus {
     /// The runtime's own error, if it could not start the container.
     pub message: String,
     pub log_path: String,
+}
+
+/// What a running container was started with.
+#[derive(Debug, Clone)]
+pub struct RunningContainer {
+    pub started: SystemTime,
+    /// One of the names that the runtime has for its image.
+    pub image: String,
+    /// `None` if the runtime does not report it.
+    pub command: Option<Vec<String>>,
 }
 
 /// A connection to a container runtime.
@@ -131,6 +142,42 @@ impl CriClient {
             message: status.message,
             log_path: status.log_path,
         }))
+    }
+
+    /// Returns `None` if the container does not run.
+    pub fn running_container(&self, id: &str) -> Result<Option<RunningContainer>> {
+        let request = messages::ContainerStatusRequest {
+            id: id.to_owned(),
+            verbose: true,
+        };
+        let response: messages::ContainerStatusResponse = self.call("ContainerStatus", request, QUERY_TIMEOUT)?;
+        let command = response.command();
+        let status = response.status.unwrap_or_default();
+        let started = to_time(status.started_at).filter(|_| status.finished_at == 0);
+        Ok(started.map(|started| RunningContainer {
+            started,
+            image: status.image.unwrap_or_default().value,
+            command,
+        }))
+    }
+
+    /// Returns the id, the tags and the digests of an image. There are none if the host does not have it.
+    pub fn image_names(&self, image: &str) -> Result<Vec<String>> {
+        let request = self
+            .channel
+            .call("ImageService/ImageStatus", messages::ImageRequest::new(image));
+        let response: Option<messages::ImageStatusResponse> = run_with_timeout(QUERY_TIMEOUT, request)?;
+        Ok(match response.and_then(|response| response.image) {
+            Some(image) => [vec![image.id], image.repo_tags, image.repo_digests].concat(),
+            None => Vec::new(),
+        })
+    }
+
+    pub fn pull_image(&self, image: &str) -> Result<()> {
+        let request = self
+            .channel
+            .call::<()>("ImageService/PullImage", messages::ImageRequest::new(image));
+        run_with_timeout(PULL_TIMEOUT, request)?.context("the runtime has no CRI service")
     }
 
     /// Returns a sandbox's IP addresses. There are none if it uses the host's network, or has been removed.

@@ -98,8 +98,42 @@ pub struct ListImagesResponse {
 
 #[derive(Message)]
 pub struct Image {
+    #[prost(string, tag = "1")]
+    pub id: String,
     #[prost(string, repeated, tag = "2")]
     pub repo_tags: Vec<String>,
+    #[prost(string, repeated, tag = "3")]
+    pub repo_digests: Vec<String>,
+}
+
+/// A request for an image's status, or to pull it.
+#[derive(Message)]
+pub struct ImageRequest {
+    #[prost(message, optional, tag = "1")]
+    image: Option<Id>,
+}
+
+impl ImageRequest {
+    pub fn new(image: &str) -> Self {
+        let value = image.to_owned();
+        Self {
+            image: Some(Id { value }),
+        }
+    }
+}
+
+#[derive(Message)]
+pub struct ImageStatusResponse {
+    #[prost(message, optional, tag = "1")]
+    pub image: Option<Image>,
+}
+
+#[derive(Message)]
+pub struct ContainerStatusRequest {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(bool, tag = "2")]
+    pub verbose: bool,
 }
 
 /// A message whose first field is a string, such as a request for one container's status.
@@ -189,6 +223,16 @@ pub struct ContainerMetadata {
 pub struct ContainerStatusResponse {
     #[prost(message, optional, tag = "1")]
     pub status: Option<ContainerStatus>,
+    #[prost(btree_map = "string, string", tag = "2")]
+    info: BTreeMap<String, String>,
+}
+
+impl ContainerStatusResponse {
+    /// Returns the command line from the verbose status. containerd and CRI-O both report it.
+    pub fn command(&self) -> Option<Vec<String>> {
+        let mut info: serde_json::Value = serde_json::from_str(self.info.get("info")?).ok()?;
+        serde_json::from_value(info.pointer_mut("/runtimeSpec/process/args")?.take()).ok()
+    }
 }
 
 #[derive(Message)]
@@ -199,6 +243,8 @@ pub struct ContainerStatus {
     pub finished_at: i64,
     #[prost(int32, tag = "7")]
     pub exit_code: i32,
+    #[prost(message, optional, tag = "8")]
+    pub image: Option<Id>,
     #[prost(string, tag = "10")]
     pub reason: String,
     #[prost(string, tag = "11")]

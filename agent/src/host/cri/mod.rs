@@ -16,7 +16,7 @@ use tokio::net::UnixStream;
 use super::exec;
 use super::network::grpc::Channel;
 use super::time_limit::TimeLimit;
-pub use client::{Container, ContainerStatus, CriClient, Pod};
+pub use client::{Container, ContainerStatus, CriClient, Pod, RunningContainer};
 use messages::{ListImagesResponse, RuntimeConfigResponse, StatusRequest, StatusResponse, VersionResponse};
 
 const PACKAGE_URL: &str = "http://localhost/runtime.v1";

@@ -205,6 +205,7 @@ fn new_builder(ca_pem: Option<&[u8]>) -> Result<ClientBuilder, RequestError> {
 
     let builder = reqwest::Client::builder()
         .no_proxy()
+        .tls_info(true)
         .redirect(reqwest::redirect::Policy::none())
         .timeout(TIMEOUT)
         .connect_timeout(TIMEOUT)
@@ -271,6 +272,8 @@ pub struct HttpResponse {
     pub status: u16,
     /// How far the server's clock is ahead of this host's. It comes from the `Date` header, so it is exact to a second.
     pub clock_offset: Option<time::Duration>,
+    /// The server's certificate, as DER.
+    pub server_certificate: Option<Vec<u8>>,
     headers: HeaderMap,
     body: Vec<u8>,
 }
@@ -281,6 +284,8 @@ impl HttpResponse {
         let server_time = parse_date_header(response.headers());
         let clock_offset = server_time.map(|server_time| server_time - OffsetDateTime::now_utc());
 
+        let tls = response.extensions().get::<reqwest::tls::TlsInfo>();
+        let server_certificate = tls.and_then(|tls| tls.peer_certificate()).map(<[u8]>::to_vec);
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             body.extend(chunk);
@@ -292,6 +297,7 @@ impl HttpResponse {
         Ok(Self {
             status: response.status().as_u16(),
             clock_offset,
+            server_certificate,
             headers: std::mem::take(response.headers_mut()),
             body,
         })

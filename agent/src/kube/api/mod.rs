@@ -11,10 +11,10 @@ pub mod nodes;
 /// Lists of pods.
 pub mod pods;
 /// Getting one object, and listing objects page by page.
-pub(super) mod request;
+pub mod request;
 /// The search for Services without endpoints.
 pub mod services;
 
-pub use config_maps::{get_kubelet_config, get_stored_config};
+pub use config_maps::{CLUSTER_CONFIG, KUBE_PROXY_CONFIG, KUBELET_CONFIG_MAP, StoredConfig, get_kubelet_config};
 pub use creation_times::{CreationTimes, get_creation_times};
 pub use health::{ApiServerInfo, get_failed_readiness_checks, get_server_info};

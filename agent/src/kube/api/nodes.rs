@@ -1,5 +1,7 @@
 //! Reads Nodes and their Leases.
 
+use joinwright_model::versions::Version;
+
 use super::request::{get_object, list_table_rows};
 use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
@@ -22,6 +24,26 @@ pub async fn list_names(client: &HttpClient) -> Result<Vec<String>, RequestError
     // The paging parameters are appended after the `&`.
     let path = "/api/v1/nodes?includeObject=None&";
     list_table_rows(client, path, |row| Some(string_or_empty(&row["cells"][0]))).await
+}
+
+/// A row of `kubectl get nodes`.
+pub struct NodeRow {
+    pub name: String,
+    pub is_ready: bool,
+    pub kubelet_version: Version,
+}
+
+/// Lists each Node's state and version, from the same table.
+pub async fn list_rows(client: &HttpClient) -> Result<Vec<NodeRow>, RequestError> {
+    let parse = |row: &serde_json::Value| {
+        let cell = |index: usize| string_or_empty(&row["cells"][index]);
+        Some(NodeRow {
+            name: cell(0),
+            is_ready: cell(1).starts_with("Ready"),
+            kubelet_version: Version::find_in(&cell(4))?,
+        })
+    };
+    list_table_rows(client, "/api/v1/nodes?includeObject=None&", parse).await
 }
 
 /// Gets the Lease of the Node `name`. Returns `None` if it does not exist.

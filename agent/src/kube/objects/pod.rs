@@ -33,6 +33,11 @@ impl fmt::Display for Pod {
 }
 
 impl Pod {
+    /// Whether a drain evicts it. Static pods, whose controller is the Node, and those of a DaemonSet stay.
+    pub fn is_evicted_by_drain(&self) -> bool {
+        !self.has_finished && !matches!(self.controller_kind.as_deref(), Some("DaemonSet" | "Node"))
+    }
+
     pub fn from_json(object: &Json) -> Self {
         let metadata = &object["metadata"];
         let spec = &object["spec"];

@@ -15,6 +15,9 @@ joinwright_repair: false
 # Whether to initialise a new cluster even if other nodes do not answer.
 joinwright_found: false
 
+# For `joinwright-agent converge`: its flag --timeout.
+joinwright_converge_timeout: 1h
+
 # For `joinwright-agent check`: its flags --wait, --strict, --only and --skip.
 joinwright_check_wait: 10s
 joinwright_check_strict: false

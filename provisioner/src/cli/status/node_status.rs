@@ -8,7 +8,7 @@ use anyhow::Result;
 use joinwright_common::pki::CertificateAuthority;
 use joinwright_model::names::{NodeName, Roles};
 use joinwright_model::plan::ClusterNode;
-use joinwright_model::report::{Report, ReportRequest, Status};
+use joinwright_model::report::{CAUSE_SUFFIX, Finding, Report, ReportRequest, Status};
 use serde::{Serialize, Serializer};
 
 use crate::agent_client::{AgentReply, FreshReportFailure, fetch_reports};
@@ -39,6 +39,8 @@ pub struct NodeStatus {
     pub roles: Roles,
     pub status: ReportState,
     pub bundle: Option<BundleState>,
+    /// Whether the node has its latest bundle, and the `drift` checks find that what runs agrees with it.
+    pub in_effect: Option<bool>,
     /// The generation of the installed bundle: a version number that rises whenever the bundle changes.
     pub generation: Option<u64>,
     /// The age of the report.
@@ -61,6 +63,7 @@ impl NodeStatus {
             roles: node.roles.clone(),
             status: ReportState::Unreachable,
             bundle: None,
+            in_effect: None,
             generation: None,
             age_seconds: None,
             slow_checks_age_seconds: None,
@@ -97,8 +100,35 @@ impl NodeStatus {
             ReportState::Current(report.status)
         };
         self.age_seconds = Some(latest.age_seconds);
+        if matches!(self.bundle, Some(BundleState::Outdated)) {
+            self.in_effect = Some(false);
+        } else if matches!(self.status, ReportState::Current(_)) {
+            self.in_effect = is_in_effect(&report);
+        }
         self.report = Some(report);
     }
+}
+
+/// Returns `None` before the join, for an agent that is too old to compare what runs, and if a check could not tell.
+fn is_in_effect(report: &Report) -> Option<bool> {
+    let drift: Vec<_> = report
+        .findings
+        .iter()
+        .filter(|finding| finding.id.starts_with("drift."))
+        .collect();
+    if drift
+        .iter()
+        .any(|finding| matches!(finding.status, Status::Warn | Status::Fail))
+    {
+        return Some(false);
+    }
+    // A check is also skipped if another check reports why it could not tell.
+    let is_undecided =
+        |finding: &&Finding| finding.status == Status::Unknown || finding.summary.ends_with(CAUSE_SUFFIX);
+    let has_compared = drift
+        .iter()
+        .any(|finding| finding.id == "drift.services" && finding.status == Status::Pass);
+    (has_compared && !drift.iter().any(is_undecided)).then_some(true)
 }
 
 /// Whether a node has a current report.

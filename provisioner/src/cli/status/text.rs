@@ -17,7 +17,19 @@ pub const STYLE: Style = Style {
 
 /// Formats the whole result.
 pub fn format_status(statuses: &[NodeStatus], problems: &[SharedProblem]) -> String {
-    let mut rows = vec![["NODE", "ADDRESS", "ROLES", "PHASE", "STATUS", "BUNDLE", "CHECKED"].map(String::from)];
+    let mut rows = vec![
+        [
+            "NODE",
+            "ADDRESS",
+            "ROLES",
+            "PHASE",
+            "STATUS",
+            "BUNDLE",
+            "IN-EFFECT",
+            "CHECKED",
+        ]
+        .map(String::from),
+    ];
     rows.extend(statuses.iter().map(table_row));
 
     let mut text = format_table(&rows);
@@ -28,7 +40,7 @@ pub fn format_status(statuses: &[NodeStatus], problems: &[SharedProblem]) -> Str
     text
 }
 
-fn table_row(node: &NodeStatus) -> [String; 7] {
+fn table_row(node: &NodeStatus) -> [String; 8] {
     let phase = match &node.report {
         Some(report) => report.phase.to_string(),
         None => "-".to_owned(),
@@ -40,6 +52,9 @@ fn table_row(node: &NodeStatus) -> [String; 7] {
         phase,
         node.status.as_str().to_owned(),
         node.bundle.map_or("-", BundleState::as_str).to_owned(),
+        node.in_effect
+            .map_or("-", |in_effect| if in_effect { "yes" } else { "no" })
+            .to_owned(),
         format_report_age(node),
     ]
 }

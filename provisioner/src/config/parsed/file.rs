@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::agent::Agent;
 use super::cloud_init::CloudInit;
+use super::converge::Converge;
 use super::etcd::Etcd;
 use super::files::{File, ManifestSource};
 use super::firewall::Firewall;
@@ -43,6 +44,8 @@ sections! {
         "firewall" firewall: Field<Firewall>,
         /// Settings for joinwright-agent, which runs on each host.
         "agent" agent: Field<Agent>,
+        /// How `joinwright-agent converge` rolls out a change.
+        "converge" converge: Field<Converge>,
         /// The cluster's nodes, in any order, each with `name`, `address` and `roles`.
         "nodes" nodes: Required<List<Node>>,
         /// Settings that are merged into the rendered kubeadm configs.

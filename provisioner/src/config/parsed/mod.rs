@@ -7,6 +7,8 @@
 mod agent;
 /// The `cloudInit` section.
 mod cloud_init;
+/// The `converge` section.
+mod converge;
 /// The `etcd` section, at the top level and in a node.
 mod etcd;
 /// The top level of the cluster file.

@@ -109,6 +109,11 @@ impl PlanComparison<'_> {
             &mut updated.network.installs_cni,
             &new.network.installs_cni,
         );
+        changes.record_optional_and_copy(
+            "converge.workerBatchSize",
+            &mut updated.worker_batch_size,
+            &new.worker_batch_size,
+        );
         changes.record_and_copy("labels", &mut updated.labels, &new.labels);
 
         if updated.node.roles != new.node.roles {
@@ -194,6 +199,7 @@ impl PlanComparison<'_> {
         } = self;
         changes.record_values_and_copy(immutable::ADDRESS, &mut updated.node.addresses, &new.node.addresses);
         changes.record_and_copy("nodes", &mut updated.peer_labels, &new.peer_labels);
+        changes.record_and_copy("nodes", &mut updated.peer_taints, &new.peer_taints);
 
         // The CNI decides which nodes are etcd's clients, and so which nodes and etcd members a plan lists. A
         // difference is therefore blamed on `nodes` only if the CNI is unchanged.

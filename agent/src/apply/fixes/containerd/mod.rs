@@ -78,8 +78,7 @@ fn plan_restart(may_restart: bool, change_set: &mut ChangeSet) {
     if may_restart {
         change_set.changes.push(Change::RestartContainerd);
     } else {
-        let note = "containerd's new settings take effect once you run `systemctl restart containerd`.";
-        change_set.notes.push(note.to_owned());
+        change_set.leaves_containerd_restart = true;
     }
 }
 

@@ -1,0 +1,128 @@
+//! What a control plane does for a node's `converge`, because that node's own credentials are not enough.
+//!
+//! `peer` is the calling node, as this host's bundle describes it.
+
+use joinwright_model::names::Role;
+use joinwright_model::plan::{ClusterNode, Plan};
+use serde_json::Value as Json;
+
+use super::control_plane::{API_REQUEST_FAILED, admin_client, has_address_of};
+use super::refusal::Refusal;
+use crate::facts::Facts;
+use crate::facts::drift::node::get_node_state;
+use crate::host::network::https::HttpClient;
+use crate::host::network::request_error::RequestError;
+use crate::kube::api::nodes::node_path;
+use crate::kube::api::pods;
+use crate::kube::api::request::get_object;
+use crate::kube::drain::{self, DrainProgress};
+use crate::kube::node_settings::NodeSettings;
+use crate::kube::objects::{Node, Pod};
+use crate::kube::rollout::{self, NodeHealth, TurnReply, TurnRequest};
+use crate::peer::protocol::{NodeState, NodeUpdate};
+
+/// The search for a worker that is in service looks at no more Nodes than this.
+const MAX_WORKERS_READ: usize = 200;
+
+fn request<T>(facts: &Facts, requests: impl AsyncFnOnce(&HttpClient) -> Result<T, RequestError>) -> Result<T, Refusal> {
+    let result = admin_client(facts)?.request(API_REQUEST_FAILED, requests);
+    result.map_err(Refusal::unavailable)
+}
+
+fn own_plan(facts: &Facts) -> Result<&Plan, Refusal> {
+    facts.expected.require_plan().map_err(Refusal::unavailable)
+}
+
+pub fn handle_turn(facts: &Facts, peer: &ClusterNode, turn_request: &TurnRequest) -> Result<TurnReply, Refusal> {
+    let plan = own_plan(facts)?;
+    request(facts, async |client| {
+        rollout::handle_request(client, plan, peer, turn_request).await
+    })
+}
+
+pub fn read_node_state(facts: &Facts, peer: &ClusterNode) -> Result<NodeState, Refusal> {
+    let node = read_node(facts, peer)?;
+    request(facts, async |client| get_node_state(client, &node).await)
+}
+
+pub fn update_node(facts: &Facts, peer: &ClusterNode, update: &NodeUpdate) -> Result<DrainProgress, Refusal> {
+    let node = read_node(facts, peer)?;
+    match update {
+        NodeUpdate::ValidateSettings(settings) => require_same_settings(facts, peer, settings)?,
+        NodeUpdate::RecordSettings(settings) => {
+            require_same_settings(facts, peer, settings)?;
+            request(facts, async |client| settings.record(client, &node).await)?;
+        }
+        NodeUpdate::ApplySettings(settings) => {
+            require_same_settings(facts, peer, settings)?;
+            request(facts, async |client| settings.apply(client, &node).await)?;
+            log::info!("updated the labels and taints of {}", peer.name);
+        }
+        NodeUpdate::ValidateDrain => {
+            let plan = own_plan(facts)?;
+            let reason = request(facts, async |client| find_reason_not_to_drain(client, plan, peer).await)?;
+            return Ok(DrainProgress {
+                reason,
+                ..DrainProgress::default()
+            });
+        }
+        NodeUpdate::Drain(remaining_pods) => {
+            if !handle_turn(facts, peer, &TurnRequest::Renew)?.has_turn {
+                return Err(Refusal::forbidden(format!("it is not the turn of {}", peer.name)));
+            }
+            return drain::drain(&admin_client(facts)?, &node, remaining_pods.as_deref()).map_err(Refusal::unavailable);
+        }
+        NodeUpdate::Uncordon => drain::uncordon(&admin_client(facts)?, &node).map_err(Refusal::unavailable)?,
+    }
+    Ok(DrainProgress::default())
+}
+
+fn read_node(facts: &Facts, peer: &ClusterNode) -> Result<Json, Refusal> {
+    let name = peer.name.as_str();
+    match request(facts, async |client| get_object(client, &node_path(name)).await)? {
+        Some(node) if has_address_of(&Node::from_json(name, &node), peer) => Ok(node),
+        _ => Err(Refusal::unavailable(format!(
+            "this control plane finds no Node {name} with the address {}",
+            peer.addresses.primary()
+        ))),
+    }
+}
+
+/// Keeps a node from choosing its own taints, or the labels that its kubelet is not allowed to set.
+fn require_same_settings(facts: &Facts, peer: &ClusterNode, requested: &NodeSettings) -> Result<(), Refusal> {
+    if NodeSettings::of(own_plan(facts)?, peer).restricted() != requested.restricted() {
+        return Err(Refusal::unavailable(format!(
+            "its bundle has other labels or taints for {}. Run `converge` with the latest bundles on both",
+            peer.name
+        )));
+    }
+    Ok(())
+}
+
+/// Says so if the node has pods to evict, and the cluster has other workers of which none could take them.
+async fn find_reason_not_to_drain(
+    client: &HttpClient,
+    plan: &Plan,
+    peer: &ClusterNode,
+) -> Result<Option<String>, RequestError> {
+    let pods = pods::list_on_node(client, peer.name.as_str()).await?;
+    if !pods.iter().any(Pod::is_evicted_by_drain) {
+        return Ok(None);
+    }
+    let mut reason = None;
+    let nodes = plan.peers.iter().chain([&plan.node]);
+    let other_workers = nodes.filter(|node| node.roles.has(Role::Worker) && node.name != peer.name);
+    for worker in other_workers.take(MAX_WORKERS_READ) {
+        match rollout::get_health(client, plan, worker.name.as_str()).await? {
+            NodeHealth::InService => return Ok(None),
+            NodeHealth::OutOfService => {
+                reason = Some(format!(
+                    "no other worker is in service to take its pods: {} is not",
+                    worker.name
+                ));
+            }
+            NodeHealth::Removed => {}
+        }
+    }
+    Ok(reason)
+}
