@@ -134,6 +134,16 @@ pub struct Taint {
 }
 
 impl Taint {
+    /// Whether a taint with this key describes a state such as "not ready", and a controller removes it afterwards.
+    pub fn is_temporary(key: &str) -> bool {
+        let prefixes = [
+            "node.kubernetes.io/",
+            "node.cloudprovider.kubernetes.io/",
+            "node.cilium.io/",
+        ];
+        prefixes.iter().any(|prefix| key.starts_with(prefix))
+    }
+
     /// Returns the taint with which kubeadm keeps workloads off a control plane.
     pub fn control_plane() -> Self {
         Self {

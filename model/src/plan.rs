@@ -37,9 +37,9 @@ pub struct Plan {
     /// The taints of each other node that has any. Only control planes get this map.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub peer_taints: BTreeMap<NodeName, Vec<Taint>>,
-    /// The cluster file's `converge.workerBatchSize`. Only control planes get it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub worker_batch_size: Option<u16>,
+    /// Only control planes get these settings.
+    #[serde(default, skip_serializing_if = "Converge::is_default")]
+    pub converge: Converge,
     pub kubernetes: Kubernetes,
     pub network: Network,
     pub etcd: Etcd,
@@ -64,6 +64,20 @@ pub struct Plan {
     /// The values of the immutable settings that have no other field in this struct.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub immutable: immutable::ImmutableValues,
+}
+
+/// The cluster file's `converge` section.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Converge {
+    pub worker_batch_size: Option<u16>,
+    pub delete_empty_dir_data: bool,
+}
+
+impl Converge {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The name, addresses and roles of a node in the cluster file.
@@ -285,6 +299,11 @@ impl Default for Agent {
 }
 
 impl Plan {
+    /// Whether the cluster was initialised without joinwright.
+    pub fn is_adopted(&self) -> bool {
+        self.kubernetes.founder.is_none()
+    }
+
     /// Whether this node is the control plane that runs `kubeadm init`.
     pub fn is_founder(&self) -> bool {
         self.kubernetes.init_config.is_some()
@@ -333,6 +352,11 @@ impl Plan {
             labels.extend(peer_labels.clone());
         }
         labels
+    }
+
+    /// Such a bundle has no immutable settings, and does not mark kubeadm's skipped add-ons as disabled.
+    pub fn is_from_first_release(&self) -> bool {
+        self.immutable.is_empty()
     }
 
     /// Returns the taints that this bundle lists for `node`.

@@ -86,7 +86,11 @@ impl<'a> Planner<'a> {
             peer_labels,
             taints: node.taints.clone(),
             peer_taints,
-            worker_batch_size: cluster.worker_batch_size.filter(|_| roles.has(Role::ControlPlane)),
+            converge: if roles.has(Role::ControlPlane) {
+                cluster.converge
+            } else {
+                Default::default()
+            },
             kubernetes: self.kubernetes_settings(node)?,
             network: cluster.network.clone(),
             etcd: self.etcd_settings(node)?,

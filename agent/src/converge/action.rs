@@ -14,10 +14,12 @@ pub enum Action {
     RenewKubeletCertificate,
     RenewCertificates,
     RestartContainerd,
+    InstallKubeadm,
+    /// It comes before etcd's upgrade, which cannot be undone.
+    PrepareUpgrade,
     /// etcd under systemd.
     UpgradeEtcd,
     RestartEtcd,
-    InstallKubeadm,
     UpgradeControlPlane,
     ReissueCertificates,
     ReplacePod(Component),
@@ -45,6 +47,7 @@ impl Action {
             Self::UpgradeEtcd => "take a snapshot, and upgrade etcd".into(),
             Self::RestartEtcd => "restart etcd".into(),
             Self::InstallKubeadm => format!("install kubeadm {version}"),
+            Self::PrepareUpgrade => format!("pull the images of {version}, and try the cluster file's flags on them"),
             Self::UpgradeControlPlane => format!("upgrade the control plane to {version}, with the bundle's settings"),
             Self::ReissueCertificates => "issue certificates with the new names".into(),
             Self::ReplacePod(component) => format!("restart {}", component.name()),

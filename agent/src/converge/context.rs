@@ -33,6 +33,10 @@ pub struct Converge {
 impl Converge {
     /// Fails unless this host has joined.
     pub fn new(bundle: Bundle, deadline: Instant) -> Result<Self> {
+        ensure!(
+            !bundle.manifest.plan.is_from_first_release(),
+            "this bundle is from an earlier release, and lacks settings that `converge` needs. Render it again"
+        );
         let run = Self {
             bundle,
             deadline,

@@ -8,6 +8,7 @@ use joinwright_model::text_file::TextFile;
 use joinwright_model::versions::Version;
 use serde_json::Value as Json;
 
+use super::action::Action;
 use super::context::Converge;
 use crate::facts::Facts;
 use crate::facts::pods::system::PodState;
@@ -185,14 +186,16 @@ pub fn require_running_unit(
 /// What a kubelet has to show after a restart.
 pub struct KubeletExpectation {
     /// Whether its Node was Ready before. If not, the cause lies elsewhere, and it need not be Ready afterwards.
-    was_ready: bool,
+    pub was_ready: bool,
     pub version: Option<Version>,
 }
 
 impl KubeletExpectation {
-    pub fn before_restart(facts: &Facts) -> Self {
+    /// If the step was interrupted, the Node's state before its first attempt counts.
+    pub fn before(run: &Converge, action: Action) -> Self {
+        let was_ready_at_first = run.unfinished.backup(action).is_some_and(|backup| backup.was_ready);
         Self {
-            was_ready: matches!(facts.own_node(), Ok(Ok(Some(node))) if node.ready),
+            was_ready: was_ready_at_first || matches!(run.facts().own_node(), Ok(Ok(Some(node))) if node.ready),
             version: None,
         }
     }

@@ -5,6 +5,8 @@
 
 /// The kinds of step.
 mod action;
+/// Protects the settings that an adopted node got by hand.
+mod adoption;
 /// The state that the steps of one run share.
 mod context;
 /// Waits until a component that has restarted works, or has failed.

@@ -14,7 +14,7 @@ use crate::bootstrap::{self, addons, service};
 use crate::etcd::local;
 use crate::facts::drift::config_maps::configured_version;
 use crate::facts::drift::static_pods::certificates_read_at_start;
-use crate::facts::drift::versions::Program;
+use crate::facts::drift::versions::{OTHER_VERSION, Program};
 use crate::facts::{FactResult, Facts};
 use crate::kube::api::KUBE_PROXY_CONFIG;
 use crate::kube::drain::is_cordoned_by_converge;
@@ -60,20 +60,16 @@ impl ConvergePlan {
 
 /// Plans the steps. Fails if the bundle has a change that this node cannot take.
 ///
-/// `carried_over` are steps of an earlier plan of this run, which installing the bundle has made undetectable.
-pub fn build(
-    run: &Converge,
-    facts: &Facts,
-    is_bundle_installed: bool,
-    carried_over: &[Action],
-) -> Result<ConvergePlan> {
+/// `done` are the steps that this run has carried out. `carried_over` are steps of an earlier plan of this run, which
+/// installing the bundle has made undetectable.
+pub fn build(run: &Converge, facts: &Facts, done: &[Action], carried_over: &[Action]) -> Result<ConvergePlan> {
     let mut planner = Planner {
         run,
         facts,
         node: run.plan(),
         plan: ConvergePlan::default(),
     };
-    if !is_bundle_installed {
+    if !done.contains(&Action::InstallBundle) {
         planner.plan_bundle()?;
     }
     for action in carried_over {
@@ -95,6 +91,14 @@ pub fn build(
         planner.add(action, ["an earlier run did not finish this"]);
     }
 
+    let is_upgrade_resumed = run.unfinished.backup(Action::UpgradeControlPlane).is_some();
+    if planner.plan.has(Action::UpgradeControlPlane) && !is_upgrade_resumed && !done.contains(&Action::PrepareUpgrade) {
+        planner.add(
+            Action::PrepareUpgrade,
+            ["nothing restarts before the new version has passed this"],
+        );
+    }
+
     let mut plan = planner.finish();
     refusals::check(run, facts, &mut plan)?;
     Ok(plan)
@@ -112,7 +116,10 @@ impl Planner<'_> {
     fn add(&mut self, action: Action, reasons: impl IntoIterator<Item = impl ToString>) {
         let mut reasons: Vec<_> = reasons.into_iter().map(|reason| reason.to_string()).collect();
         match self.plan.steps.iter_mut().find(|step| step.action == action) {
-            Some(step) => step.reasons.append(&mut reasons),
+            Some(step) => {
+                reasons.retain(|reason| !step.reasons.contains(reason));
+                step.reasons.append(&mut reasons);
+            }
             None if reasons.is_empty() => {}
             None => self.plan.steps.push(Step {
                 action,
@@ -153,8 +160,14 @@ impl Planner<'_> {
     }
 
     fn plan_upgrades(&mut self) -> FactResult<()> {
-        for drift in self.facts.version_drift()? {
+        let version_drift = self.facts.version_drift()?;
+        let only_kubeadm_is_newer = version_drift
+            .iter()
+            .all(|drift| !drift.is_newer || drift.program == Program::Kubeadm);
+        for drift in version_drift {
             let action = match drift.program {
+                // An upgrade that was given up has left it.
+                Program::Kubeadm if only_kubeadm_is_newer => Action::InstallKubeadm,
                 _ if drift.is_newer => {
                     self.plan.left_to_user.push(format!(
                         "{drift}. Nothing is downgraded, so raise the version in the cluster file"
@@ -179,7 +192,7 @@ impl Planner<'_> {
                 [format!("the cluster's ClusterConfiguration has {configured}")],
             );
         }
-        if self.plan.has(Action::UpgradeKubelet) && self.facts.running_kubelet_version()?.minor < version.minor {
+        if self.plan.has(Action::UpgradeKubelet) && self.facts.needs_drain_for_upgrade()? {
             self.add(
                 Action::UpgradeKubelet,
                 ["a new minor version needs the node to be drained first"],
@@ -252,6 +265,15 @@ impl Planner<'_> {
                 }
             }
         }
+        if self.node.node.roles.has(Role::ControlPlane) {
+            for component in Component::KUBERNETES {
+                self.add(
+                    Action::ReplacePod(component),
+                    self.facts.describe_unread_certificates(component)?,
+                );
+            }
+        }
+
         // Until then, the kubelet renews it by itself.
         if let Some(kubeconfig) = Kubeconfig::read_for_kubelet()?
             && let certificate = Certificate::from_pem(&kubeconfig.client_certificate_and_key()?)?
@@ -288,6 +310,9 @@ impl Planner<'_> {
             self.add(Action::ReissueCertificates, &drift.differences);
         }
         if self.facts.is_control_plane_at_other_version()? {
+            if !self.plan.has(Action::UpgradeControlPlane) && !self.plan.has(Action::InstallKubeadm) {
+                self.plan.unknown.push(OTHER_VERSION.into());
+            }
             return Ok(());
         }
         for pod in self.facts.static_pod_drift()? {
@@ -369,7 +394,11 @@ impl Planner<'_> {
     /// Marks the repairs, and puts the steps in order.
     fn finish(mut self) -> ConvergePlan {
         for step in &mut self.plan.steps {
-            step.is_repair = is_repair(self.facts, step.action);
+            step.is_repair = is_repair(
+                self.facts,
+                step.action,
+                self.run.unfinished.backup(step.action).is_some(),
+            );
         }
         let has_repair = self.plan.steps.iter().any(|step| step.is_repair);
         for step in &mut self.plan.steps {
@@ -379,7 +408,14 @@ impl Planner<'_> {
         let unfinished = &self.run.unfinished;
         self.plan.steps.sort_by_key(|step| {
             let may_wait = step.action > Action::RenewCertificates;
-            let is_resumed = unfinished.backup(step.action).is_some() && step.action != Action::UpgradeKubelet;
+            let is_resumed = match step.action {
+                Action::UpgradeKubelet => false,
+                // The version may have been corrected since.
+                Action::InstallKubeadm => unfinished
+                    .actions()
+                    .any(|begun| [step.action, Action::UpgradeControlPlane].contains(&begun)),
+                action => unfinished.backup(action).is_some(),
+            };
             (may_wait, may_wait && !is_resumed, step.action)
         });
         self.plan
@@ -393,7 +429,7 @@ pub fn is_due(certificate: &Certificate, now: OffsetDateTime) -> bool {
     )
 }
 
-fn is_repair(facts: &Facts, action: Action) -> bool {
+fn is_repair(facts: &Facts, action: Action, is_resumed: bool) -> bool {
     let has_expired = |certificate: &Certificate| certificate.not_after < OffsetDateTime::now_utc();
     match action {
         Action::InstallBundle => {
@@ -407,12 +443,14 @@ fn is_repair(facts: &Facts, action: Action) -> bool {
             .into_iter()
             .flatten()
             .any(|(_, certificate)| has_expired(certificate)),
+        // kubeadm cannot begin an upgrade on a control plane that is down.
+        Action::UpgradeControlPlane if !is_resumed => false,
         Action::ReplacePod(component) => health::is_pod_down(component),
         Action::ReissueCertificates | Action::UpgradeControlPlane => health::is_pod_down(Component::ApiServer),
         Action::RestartEtcd | Action::UpgradeEtcd => {
             local::find_unit().is_ok_and(|unit| unit.is_some_and(|unit| !unit.is_active()))
         }
-        Action::RestartKubelet | Action::UpgradeKubelet => matches!(facts.kubelet_failure(), Ok(Some(_))),
+        Action::RestartKubelet => matches!(facts.kubelet_failure(), Ok(Some(_))),
         _ => false,
     }
 }

@@ -32,8 +32,14 @@ pub fn require(run: &Converge, facts: &Facts, action: Action) -> Result<(), Retr
         _ => find_reason_to_wait(facts, action).unwrap_or_else(|error| Some(error.reason)),
     };
     reason.map_or(Ok(()), |reason| Err(RetryError::Transient(reason)))?;
-    if action == Action::UpgradeKubelet && facts.running_kubelet_version()?.minor < run.plan().kubernetes.version.minor
-    {
+    if action == Action::UpgradeKubelet && facts.needs_drain_for_upgrade()? {
+        if run.unfinished.backup(action).is_none()
+            && let Ok(Some(failure)) = facts.kubelet_failure()
+        {
+            return Err(RetryError::Transient(format!(
+                "the node cannot be drained while its kubelet is down: {failure}"
+            )));
+        }
         let reason = run.update_node(&NodeUpdate::ValidateDrain)?.reason;
         reason.map_or(Ok(()), |reason| Err(RetryError::Transient(reason)))?;
     }

@@ -9,8 +9,8 @@ use joinwright_model::versions::Version;
 use super::action::Action;
 use super::context::Converge;
 use super::plan::ConvergePlan;
-use super::upgrade_rules;
-use crate::apply::packages::PackageUpgrade;
+use super::{adoption, upgrade_rules};
+use crate::apply::packages::{PackageUpgrade, read_version};
 use crate::checks::{self, runner};
 use crate::etcd::cluster_status::bullet_list;
 use crate::facts::Facts;
@@ -47,10 +47,11 @@ pub struct Refused(Vec<String>);
 
 /// Fails with every reason to refuse. Adds to the plan's notes what only deserves a warning.
 pub fn check(run: &Converge, facts: &Facts, plan: &mut ConvergePlan) -> Result<()> {
-    if let Some(reason) = find_newer_control_plane(facts) {
+    if let Some(reason) = find_newer_control_plane(facts).or_else(|| find_downgrade(run, facts, plan)) {
         bail!(reason);
     }
     let mut refusals = find_immutable_changes(facts, plan);
+    refusals.extend(adoption::check(run.plan(), facts, plan));
     if plan.has(Action::UpgradeControlPlane) || plan.has(Action::UpgradeKubelet) {
         refusals.extend(check_kubernetes_upgrade(run, facts, plan));
     }
@@ -98,6 +99,16 @@ fn find_immutable_changes(facts: &Facts, plan: &ConvergePlan) -> Vec<String> {
     {
         let paths = drift.changed_settings.iter();
         settings.extend(paths.filter_map(|path| find_immutable_setting("KubeletConfiguration", path)));
+        if drift
+            .differences
+            .iter()
+            .any(|difference| difference.contains("--root-dir"))
+        {
+            refusals.push(
+                "the kubelet's --root-dir cannot change, because the pods' volumes are there. In `kubeletExtraArgs`, set \
+                 it to the value that is in effect".to_owned(),
+            );
+        }
     }
     if plan
         .steps
@@ -167,6 +178,32 @@ fn find_newer_control_plane(facts: &Facts) -> Option<String> {
     Some(format!(
         "the cluster is at {newest}, and this bundle has {wanted}. Use a bundle whose `kubernetes.version` is {newest}"
     ))
+}
+
+/// An interrupted upgrade is repeated with the bundle's version, which may have been lowered since.
+fn find_downgrade(run: &Converge, facts: &Facts, plan: &ConvergePlan) -> Option<String> {
+    let node = run.plan();
+    let installed_kubelet = facts.kubelet_version().ok().copied().flatten();
+    let upgrades = [
+        (
+            Action::UpgradeKubelet,
+            "kubernetes.version",
+            installed_kubelet,
+            Some(node.kubernetes.version.minor),
+        ),
+        (
+            Action::UpgradeEtcd,
+            "etcd.version",
+            read_version("etcd"),
+            node.etcd.version.map(|version| version.minor),
+        ),
+    ];
+    upgrades.into_iter().find_map(|(action, key, installed, wanted_minor)| {
+        let installed = installed?;
+        (plan.has(action) && installed.minor > wanted_minor?).then(|| {
+            format!("an earlier run has installed {installed}, and that cannot be undone. Set `{key}` to it again")
+        })
+    })
 }
 
 fn check_kubernetes_upgrade(run: &Converge, facts: &Facts, plan: &mut ConvergePlan) -> Vec<String> {

@@ -12,11 +12,12 @@ use super::context::Converge;
 use super::plan::{self, ConvergePlan, Step};
 use super::refusals::Refused;
 use super::turn::{self, Turn};
-use super::{preconditions, steps};
+use super::{adoption, preconditions, steps};
 use crate::etcd::cluster_status::bullet_list;
 use crate::host::progress::{fail_point, report_progress};
 use crate::host::{exec, systemd};
 use crate::kube::rollout::{TurnReply, TurnRequest};
+use crate::peer::protocol::NodeUpdate;
 use crate::retry::{Retry, RetryError};
 
 /// A worker asks for its turn only after this long, so that control planes which were started with it get in first.
@@ -29,7 +30,7 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// Returns the plan. Fails as [`run`] would before its first step, or if too little can be read to say "no change".
 pub fn dry_run(run: &Converge) -> Result<ConvergePlan> {
     let facts = run.facts();
-    let mut plan = plan::build(run, &facts, false, &[])?;
+    let mut plan = plan::build(run, &facts, &[], &[])?;
     if let Ok(reply) = turn::send(&facts.expected, &TurnRequest::Look) {
         require_current_bundle(run, &plan, &reply)?;
         plan.notes.extend(reply.failure.map(|failure| {
@@ -39,6 +40,16 @@ pub fn dry_run(run: &Converge) -> Result<ConvergePlan> {
                 failure.node
             )
         }));
+    }
+    if plan.has(Action::UpgradeKubelet)
+        && facts.needs_drain_for_upgrade().unwrap_or(false)
+        && let Ok(progress) = run.update_node(&NodeUpdate::ValidateDrain)
+    {
+        plan.notes.extend(
+            progress
+                .reason
+                .map(|reason| format!("The drain would have to wait, because {reason}.")),
+        );
     }
     if plan.steps.is_empty() {
         require_agreement(&plan)?;
@@ -63,13 +74,18 @@ pub fn run(run: &mut Converge) -> Result<()> {
         printed: Vec::new(),
         carried_over: Vec::new(),
         has_failed_step: false,
+        has_paused: false,
     };
     let result = progress.carry_out_steps(run);
 
     let request = match &result {
-        Ok(_) => TurnRequest::Finish,
+        Ok(plan) if plan.unknown.is_empty() => TurnRequest::Finish,
+        // A component is down or cannot be read, and this node's change may be the cause.
+        Ok(plan) if !progress.done.is_empty() && progress.turn.is_held() => {
+            TurnRequest::Fail(join(&plan.unknown, "; "))
+        }
         Err(error) if progress.has_failed_step => TurnRequest::Fail(format!("{error:#}")),
-        Err(_) => TurnRequest::Pause,
+        _ => TurnRequest::Pause,
     };
     // A node that has only waited leaves an earlier failure of its own as it is.
     let has_to_report = progress.turn.is_held() || !matches!(request, TurnRequest::Pause);
@@ -85,7 +101,8 @@ pub fn run(run: &mut Converge) -> Result<()> {
         // The service then runs every check, so that `status` does not show the old differences.
         let _ = exec::run("systemctl", &["reload", systemd::AGENT_UNIT]);
     }
-    require_agreement(&result?)
+    require_agreement(&result?)?;
+    adoption::record_agreement(run.plan())
 }
 
 /// Fails unless a plan without steps means that the node agrees with its bundle.
@@ -129,6 +146,8 @@ struct Progress {
     carried_over: Vec<Action>,
     /// Whether the error that ends the run stops the other nodes too.
     has_failed_step: bool,
+    /// Whether it has told the lease that it has to wait, which withdraws this node's earlier failure.
+    has_paused: bool,
 }
 
 impl Progress {
@@ -160,12 +179,7 @@ impl Progress {
             deadline
         };
         let result = Retry::until(deadline).run(|| {
-            last_plan = plan::build(
-                run,
-                &run.facts(),
-                self.done.contains(&Action::InstallBundle),
-                &self.carried_over,
-            )?;
+            last_plan = plan::build(run, &run.facts(), &self.done, &self.carried_over)?;
             match last_plan.steps.first() {
                 Some(step) if self.done.contains(&step.action) => Err(RetryError::Transient(join(&step.reasons, "; "))),
                 None if !last_plan.unknown.is_empty() => Err(RetryError::Transient(join(&last_plan.unknown, "; "))),
@@ -228,20 +242,23 @@ impl Progress {
 
     fn try_to_begin<'a>(&mut self, run: &Converge, plan: &'a ConvergePlan) -> Result<Option<&'a Step>, RetryError> {
         let had_turn = self.turn.is_held();
+        if run.plan().node.roles.is_worker_only() && self.started.elapsed() < CONTROL_PLANE_HEAD_START {
+            return Err(RetryError::Transient("the control planes go first".into()));
+        }
         let precondition = self.require_preconditions(run, plan);
+        // A node whose failed step was undone must not block the nodes for which it now has to wait.
+        let withdraws_failure = !self.has_paused && run.unfinished.actions().next().is_none();
         let request = match &precondition {
             Ok(()) => TurnRequest::Take,
-            Err(_) if had_turn => TurnRequest::Pause,
+            Err(_) if had_turn || withdraws_failure => TurnRequest::Pause,
             Err(_) => TurnRequest::Look,
         };
         let reply = match self.turn.send(&request) {
             Ok(reply) => reply,
-            // With no API server to keep the lease, only what is down already may change.
-            Err(error @ RetryError::Transient(_)) => {
-                return plan.steps.iter().find(|step| step.is_repair).map(Some).ok_or(error);
-            }
+            Err(error @ RetryError::Transient(_)) => return self.find_repair(run, plan).map(Some).ok_or(error),
             Err(error) => return Err(error),
         };
+        self.has_paused |= matches!(request, TurnRequest::Pause);
         require_current_bundle(run, plan, &reply)?;
         self.turn.require_no_failure(&reply)?;
         if precondition.is_err() || !reply.has_turn {
@@ -255,12 +272,20 @@ impl Progress {
         Ok(had_turn.then(|| &plan.steps[0]))
     }
 
+    /// With no API server to keep the lease, only what is down already may change. A probe also fails while another
+    /// node restarts its etcd member, so a step with no surer cause waits for that to pass.
+    fn find_repair<'a>(&self, run: &Converge, plan: &'a ConvergePlan) -> Option<&'a Step> {
+        let has_sure_cause = |action| {
+            matches!(action, Action::InstallBundle | Action::RenewCertificates)
+                || run.unfinished.backup(action).is_some()
+        };
+        let step = plan.steps.iter().find(|step| step.is_repair)?;
+        (has_sure_cause(step.action) || self.turn.is_held() || self.turn.is_cluster_down()).then_some(step)
+    }
+
     /// A worker waits until it can do all of its steps in one turn. A control plane goes as far as it can.
     fn require_preconditions(&self, run: &Converge, plan: &ConvergePlan) -> Result<(), RetryError> {
         let is_worker = run.plan().node.roles.is_worker_only();
-        if is_worker && !self.turn.is_held() && self.started.elapsed() < CONTROL_PLANE_HEAD_START {
-            return Err(RetryError::Transient("the control planes go first".into()));
-        }
         let count = if is_worker && !self.turn.is_held() {
             plan.steps.len()
         } else {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 
+use super::health::STEP_TIMEOUT;
 use crate::facts::expected::ExpectedState;
 use crate::kube::rollout::{RolloutFailure, TurnReply, TurnRequest};
 use crate::peer::protocol::TURN_ROUTE;
@@ -16,12 +17,18 @@ const EARLIER_FAILURE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the end of a turn is retried, as while an API server starts.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// How long the API may be down while another node restarts the only API server, or one of two etcd members.
+const RESTART_TIME: Duration = Duration::from_secs(90);
+
 pub struct Turn {
     expected: ExpectedState,
     /// Set while this node has the turn. Dropping it stops the thread that renews the turn.
     renewals: Option<mpsc::Sender<()>>,
     /// The time of the first reply, and the failure that it reported.
     first_reply: Option<(Instant, Option<RolloutFailure>)>,
+    /// When the latest reply came or, before the first, when the run began.
+    last_reply_time: Instant,
+    was_other_node_at_work: bool,
 }
 
 pub fn send(expected: &ExpectedState, request: &TurnRequest) -> Result<TurnReply, RetryError> {
@@ -34,6 +41,8 @@ impl Turn {
             expected,
             renewals: None,
             first_reply: None,
+            last_reply_time: Instant::now(),
+            was_other_node_at_work: false,
         }
     }
 
@@ -41,11 +50,23 @@ impl Turn {
         self.renewals.is_some()
     }
 
+    /// Whether the lease has been out of reach for longer than another node's step could explain.
+    pub fn is_cluster_down(&self) -> bool {
+        let limit = if self.was_other_node_at_work {
+            2 * STEP_TIMEOUT
+        } else {
+            RESTART_TIME
+        };
+        self.last_reply_time.elapsed() > limit
+    }
+
     /// Sends a request. The error is transient if no control plane can answer.
     pub fn send(&mut self, request: &TurnRequest) -> Result<TurnReply, RetryError> {
         let reply = send(&self.expected, request)?;
         self.first_reply
             .get_or_insert_with(|| (Instant::now(), reply.failure.clone()));
+        self.last_reply_time = Instant::now();
+        self.was_other_node_at_work = reply.is_other_node_at_work;
         if !reply.has_turn {
             self.renewals = None;
         } else if !self.is_held() {
@@ -70,7 +91,7 @@ impl Turn {
         }
         Err(RetryError::Fatal(anyhow!(
             "the rollout has stopped, because a step failed on {node}: {}\nCorrect the cause, and run `converge` again \
-             on {node} and on this node",
+             on {node} and on this node. To go on without {node}, delete the Lease kube-system/joinwright-converge",
             failure.message
         )))
     }

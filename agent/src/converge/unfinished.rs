@@ -28,6 +28,8 @@ pub struct Backup {
     files: BTreeMap<String, FileState>,
     /// The documents of the ConfigMaps that the step changes, by kind.
     pub documents: BTreeMap<String, Json>,
+    /// Whether the Node was Ready.
+    pub was_ready: bool,
 }
 
 impl Backup {
@@ -41,6 +43,15 @@ impl Backup {
         Ok(backup)
     }
 
+    pub fn with_readiness(self, was_ready: bool) -> Self {
+        Self { was_ready, ..self }
+    }
+
+    /// Whether the file at `path` has changed since this backup.
+    pub fn has_changed(&self, path: &str) -> Result<bool> {
+        Ok(self.files.get(path) != Some(&FileState::read(path)?))
+    }
+
     /// Adds the earlier content of those of `paths` that `apply` has replaced while a program has run for `uptime`.
     pub fn with_replaced_files(mut self, paths: &[String], uptime: Duration) -> Result<Self> {
         let undo_logs = UndoLog::all_readable();
@@ -51,7 +62,8 @@ impl Backup {
             let fingerprint = FileState::read(path)?.fingerprint();
             let mut records = undo_logs.iter().flat_map(|log| &log.files);
             if let Some(record) = records.rfind(|record| record.path == *path && record.written.contains(&fingerprint))
-                && record.before != FileState::Absent
+                // Any other new file is harmless, and may have been there since the join.
+                && (record.before != FileState::Absent || path.contains(".service.d/"))
             {
                 self.files.insert(path.clone(), record.before.clone());
             }

@@ -55,6 +55,9 @@ pub fn check_etcd_is_new_enough(members: &[Version], target: Version) -> Option<
 /// Checks that the members may go to etcd 3.`target_minor`.
 pub fn check_etcd_path(members: &[Version], target_minor: u32) -> Option<String> {
     let oldest = *members.iter().min()?;
+    if oldest.minor > target_minor {
+        return Some(format!("etcd cannot go back from {oldest} to 3.{target_minor}"));
+    }
     let first_step = if oldest.minor + 1 < target_minor {
         format!("3.{}", oldest.minor + 1)
     } else if target_minor == 6 && oldest < FIRST_ETCD_SAFE_BEFORE_3_6 {

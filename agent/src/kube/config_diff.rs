@@ -32,6 +32,12 @@ const ZERO_IS_NOT_THE_DEFAULT: [&str; 14] = [
     "eventRecordQPS", "failCgroupV1", "healthzPort", "imageGCHighThresholdPercent", "imageGCLowThresholdPercent",
     "iptables.localhostNodePorts", "kubeAPIQPS", "oomScoreAdj", "registryPullQPS", "resolvConf",
 ];
+/// What kubeadm stores in a ClusterConfiguration that does not set these.
+const DEFAULTS: [(&str, &str); 3] = [
+    ("caCertificateValidityPeriod", "87600h"),
+    ("certificateValidityPeriod", "8760h"),
+    ("encryptionAlgorithm", "RSA-2048"),
+];
 const IGNORED_KEYS: [&str; 2] = ["apiVersion", "kubernetesVersion"];
 
 /// Returns the paths at which the two documents differ, such as `apiServer.extraArgs.v`.
@@ -86,15 +92,29 @@ fn compare(path: &str, bundled: &Json, live: &Json, differing: &mut Vec<String>)
         if path == "featureGates" {
             keys.extend(live.as_object().into_iter().flatten().map(|(gate, _)| gate.as_str()));
         }
+        match path {
+            "" => keys.extend(DEFAULTS.iter().map(|(key, _)| key)),
+            "dns" | "etcd.local" => keys.extend(["imageRepository"]),
+            _ => {}
+        }
         for key in keys {
             compare(&child_path(path, key), &bundled[key], &live[key], differing);
+        }
+    } else if let Some((_, default)) = DEFAULTS.iter().find(|(key, _)| *key == path) {
+        let or_default = |value: &Json| Json::from(value.as_str().unwrap_or(default));
+        if !is_equivalent(&or_default(bundled), &or_default(live)) {
+            differing.push(path.to_owned());
         }
     } else if ON_BY_DEFAULT.contains(&path) {
         if bundled.as_bool().unwrap_or(true) != live.as_bool().unwrap_or(true) {
             differing.push(path.to_owned());
         }
-    } else if path.starts_with("featureGates.") || path.starts_with("eviction") && path.contains('.') {
-        // A feature gate that is not set may be on or off, and a threshold that is not set has a default.
+    } else if path.starts_with("featureGates.")
+        || path.starts_with("eviction") && path.contains('.')
+        || path == "clusterDNS"
+    {
+        // A feature gate that is not set may be on or off, a threshold that is not set has a default, and the order of
+        // name servers matters.
         if bundled != live {
             differing.push(path.to_owned());
         }
@@ -138,7 +158,11 @@ fn is_equivalent(bundled: &Json, live: &Json) -> bool {
         && let Some(live_items) = live.as_array()
         && bundled_items.len() == live_items.len()
     {
-        let has_live_match = |item| live_items.iter().any(|other| differing_paths(item, other).is_empty());
+        let has_live_match = |item| {
+            live_items
+                .iter()
+                .any(|other| all_differing_paths(item, other).is_empty())
+        };
         return bundled_items.iter().all(has_live_match);
     }
 

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use joinwright_model::join;
+use joinwright_model::plan::Converge;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
@@ -32,7 +33,12 @@ pub fn is_cordoned_by_converge(node: &Json) -> bool {
 ///
 /// `remaining_pods` comes from the previous call. Only those pods are evicted, because a pod that tolerates the cordon
 /// may be created on the Node again and again.
-pub fn drain(api: &ApiClient, node: &Json, remaining_pods: Option<&[String]>) -> Result<DrainProgress> {
+pub fn drain(
+    api: &ApiClient,
+    settings: Converge,
+    node: &Json,
+    remaining_pods: Option<&[String]>,
+) -> Result<DrainProgress> {
     let name = string_or_empty(&node["metadata"]["name"]);
     let list_pods = || -> Result<Vec<Pod>> {
         let mut pods = api.request("its pods cannot be listed", async |client| {
@@ -41,7 +47,7 @@ pub fn drain(api: &ApiClient, node: &Json, remaining_pods: Option<&[String]>) ->
         pods.retain(|pod| pod.is_evicted_by_drain() && remaining_pods.is_none_or(|uids| uids.contains(&pod.uid)));
         Ok(pods)
     };
-    if let Some(reason) = describe_pods_without_controller(&list_pods()?) {
+    if let Some(reason) = describe_pods_that_must_stay(&list_pods()?, settings) {
         return Ok(DrainProgress {
             remaining_pods: None,
             reason: Some(reason),
@@ -61,7 +67,7 @@ pub fn drain(api: &ApiClient, node: &Json, remaining_pods: Option<&[String]>) ->
 
     // A pod may have arrived before the cordon.
     let pods = list_pods()?;
-    let mut reason = describe_pods_without_controller(&pods);
+    let mut reason = describe_pods_that_must_stay(&pods, settings);
     if reason.is_none() && !pods.is_empty() {
         let first_refusal = api.evict_pods(&pods)?.into_iter().next();
         reason = first_refusal.or(Some(format!(
@@ -73,10 +79,23 @@ pub fn drain(api: &ApiClient, node: &Json, remaining_pods: Option<&[String]>) ->
     Ok(DrainProgress { remaining_pods, reason })
 }
 
-fn describe_pods_without_controller(pods: &[Pod]) -> Option<String> {
-    let names = join(pods.iter().filter(|pod| pod.controller_kind.is_none()), ", ");
-    (!names.is_empty())
-        .then(|| format!("nothing would start these pods again, so delete them yourself if they may go: {names}"))
+/// Names the pods whose eviction would lose something. `kubectl drain` refuses the same ones.
+pub fn describe_pods_that_must_stay(pods: &[Pod], settings: Converge) -> Option<String> {
+    let names =
+        |has_loss: fn(&&Pod) -> bool| join(pods.iter().filter(|pod| !pod.is_terminating).filter(has_loss), ", ");
+    let without_controller = names(|pod| pod.controller_kind.is_none());
+    if !without_controller.is_empty() {
+        return Some(format!(
+            "nothing would start these pods again, so delete them yourself if they may go: {without_controller}"
+        ));
+    }
+    let with_data = names(|pod| pod.has_empty_dir_volume);
+    (!with_data.is_empty() && !settings.delete_empty_dir_data).then(|| {
+        format!(
+            "a drain would delete the emptyDir volumes of {with_data}. If their data may go, set \
+             `converge.deleteEmptyDirData: true` in the cluster file"
+        )
+    })
 }
 
 /// Uncordons the Node, if `converge` has cordoned it.

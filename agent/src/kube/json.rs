@@ -47,6 +47,21 @@ fn write_yaml(value: &Json, indent: &str, text: &mut String) {
     }
 }
 
+/// Sets the value at `path`, and creates the maps on the way. Indexing would panic where a user has put no map.
+pub fn set_at(document: &mut Json, path: &[&str], value: Json) -> anyhow::Result<()> {
+    let mut target = document;
+    for (depth, key) in path.iter().enumerate() {
+        anyhow::ensure!(
+            target.is_object() || target.is_null(),
+            "`{}` has to be a map",
+            path[..depth].join(".")
+        );
+        target = &mut target[key];
+    }
+    *target = value;
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

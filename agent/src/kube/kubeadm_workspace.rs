@@ -14,6 +14,7 @@ use joinwright_model::{immutable, join};
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
+use super::json::set_at;
 use super::kubeadm::parse_config_documents;
 use crate::bundle::Bundle;
 use crate::host::{exec, files};
@@ -47,7 +48,8 @@ impl KubeadmSettings {
                 "apiVersion": KubeadmRelease::for_version(plan.kubernetes.version).api.as_str(),
                 "kind": "InitConfiguration",
                 "localAPIEndpoint": {"advertiseAddress": plan.node.addresses.primary()},
-                "nodeRegistration": {"name": plan.node.name},
+                // Without a socket, kubeadm searches for one, and fails if it finds two.
+                "nodeRegistration": {"name": plan.node.name, "criSocket": "unix:///run/containerd/containerd.sock"},
             }),
             cluster: find("ClusterConfiguration"),
             kubelet: find("KubeletConfiguration"),
@@ -56,10 +58,17 @@ impl KubeadmSettings {
     }
 
     /// Keeps only what the kubelet's config is made from, in the form that the installed `kubeadm` reads.
-    pub fn for_kubelet(mut self, bundle: &Bundle, kubeadm: Version) -> Self {
+    pub fn for_kubelet(mut self, bundle: &Bundle, kubeadm: Version) -> Result<Self> {
         let plan = &bundle.manifest.plan;
         let api = KubeadmRelease::for_version(kubeadm).api.as_str();
         self.init["apiVersion"] = json!(api);
+        let immutable_domain = plan
+            .immutable
+            .get(immutable::DNS_DOMAIN)
+            .or(plan.immutable.get(immutable::CLUSTER_DOMAIN));
+        let domain = self.cluster["networking"]["dnsDomain"]
+            .as_str()
+            .or(immutable_domain.map(String::as_str));
         self.cluster = json!({
             "apiVersion": api,
             "kind": "ClusterConfiguration",
@@ -68,15 +77,15 @@ impl KubeadmSettings {
             "certificatesDir": "/nonexistent",
             "networking": {
                 "serviceSubnet": plan.network.service_subnets.to_string(),
-                "dnsDomain": plan.immutable.get(immutable::DNS_DOMAIN).or(plan.immutable.get(immutable::CLUSTER_DOMAIN)),
+                "dnsDomain": domain,
             },
         });
-        let client_ca_file = &mut self.kubelet["authentication"]["x509"]["clientCAFile"];
-        if client_ca_file.is_null() {
-            *client_ca_file = json!(format!("{KUBERNETES_PKI}/ca.crt"));
+        if self.kubelet["authentication"]["x509"]["clientCAFile"].is_null() {
+            let ca_file = json!(format!("{KUBERNETES_PKI}/ca.crt"));
+            set_at(&mut self.kubelet, &["authentication", "x509", "clientCAFile"], ca_file)?;
         }
         self.kube_proxy = Json::Null;
-        self
+        Ok(self)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Compares and rewrites the kubelet's flags in kubeadm-flags.env. kubeadm writes that file only at the join.
 
-use std::collections::BTreeMap;
-
+use joinwright_model::join;
+use joinwright_model::plan::Plan;
 use joinwright_model::systemd::{last_variable, parse_environment_file, quote_environment_value};
 use joinwright_model::text_file::TextFile;
 
@@ -18,30 +18,55 @@ const JOIN_FLAGS: [&str; 6] = [
     "--register-with-taints",
 ];
 
+/// The kubelet sets the other labels of `--node-labels` only when it registers.
+const LABELS_SET_AT_EACH_START: [&str; 6] = [
+    "beta.kubernetes.io/instance-type",
+    "failure-domain.beta.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "node.kubernetes.io/instance-type",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+];
+
 fn read_flags(file: &TextFile) -> Settings {
     let variables = parse_environment_file(file);
     let value = last_variable(&variables, VARIABLE).map_or("", |variable| &variable.value);
     flags(&joinwright_model::systemd::split_words(value))
 }
 
-fn wanted_flags(file: &TextFile, extra_args: &BTreeMap<String, String>) -> Settings {
+fn wanted_flags(file: &TextFile, plan: &Plan) -> Settings {
     let mut wanted = read_flags(file);
     wanted.retain(|name, _| JOIN_FLAGS.contains(&name.as_str()));
-    for (name, value) in extra_args {
+    if let Some(values) = wanted.get_mut("--node-labels") {
+        for labels in values {
+            *labels = join(labels.split(',').filter_map(|label| update_label(label, plan)), ",");
+        }
+    }
+    for (name, value) in &plan.kubernetes.kubelet_extra_args {
         wanted.insert(format!("--{name}"), vec![value.clone()]);
     }
     wanted
 }
 
+/// Returns what a `KEY=VALUE` of `--node-labels` has to become, so that the kubelet's next start undoes no edit.
+fn update_label(label: &str, plan: &Plan) -> Option<String> {
+    let key = label.split('=').next()?;
+    if !LABELS_SET_AT_EACH_START.contains(&key) {
+        return Some(label.to_owned());
+    }
+    let (_, value) = plan.labels.iter().find(|(wanted, _)| wanted.as_str() == key)?;
+    Some(format!("{key}={value}"))
+}
+
 /// Describes how the file differs from the cluster file's `kubeletExtraArgs`.
-pub fn compare(file: &TextFile, extra_args: &BTreeMap<String, String>) -> Vec<String> {
-    describe_differences(&wanted_flags(file, extra_args), &read_flags(file))
+pub fn compare(file: &TextFile, plan: &Plan) -> Vec<String> {
+    describe_differences(&wanted_flags(file, plan), &read_flags(file))
 }
 
 /// Returns the file's new text. It keeps the flags of the join, and any other variable.
-pub fn rewrite(file: &TextFile, extra_args: &BTreeMap<String, String>) -> String {
+pub fn rewrite(file: &TextFile, plan: &Plan) -> String {
     let mut words = Vec::new();
-    for (name, values) in wanted_flags(file, extra_args) {
+    for (name, values) in wanted_flags(file, plan) {
         words.extend(values.iter().map(|value| format!("{name}={value}")));
     }
     // kubeadm reads this line again at an upgrade. It expects it first, in double quotes and with nothing escaped.

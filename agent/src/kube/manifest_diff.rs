@@ -22,6 +22,16 @@ const CA_FOLDERS: [&str; 6] = [
     "/usr/share/ca-certificates",
 ];
 
+/// The probes and ports are left out, because kubeadm's patch releases and the join's timeouts change them. The other
+/// fields are compared item by item.
+#[rustfmt::skip]
+const FIELDS_NOT_COMPARED_WHOLE: [&str; 11] = [
+    "args", "command", "env", "volumeMounts", "volumes", "containers", "image", "livenessProbe", "ports",
+    "readinessProbe", "startupProbe",
+];
+/// How the description of a setting that only the host has ends.
+pub const NOT_IN_CLUSTER_FILE: &str = "which the cluster file does not set";
+
 /// The values of each flag, variable or volume, by a name such as `--v`.
 pub type Settings = BTreeMap<String, Vec<String>>;
 
@@ -66,13 +76,13 @@ pub fn describe_differences(wanted: &Settings, actual: &Settings) -> Vec<String>
     let names: BTreeSet<_> = wanted.keys().chain(actual.keys()).collect();
     let describe = |name| match (wanted.get(name), actual.get(name)) {
         (Some(_), None) => Some(format!("lacks {name}")),
-        (None, Some(_)) => Some(format!("has {name}, which the cluster file does not set")),
+        (None, Some(_)) => Some(format!("has {name}, {NOT_IN_CLUSTER_FILE}")),
         (wanted, actual) => (wanted != actual).then(|| format!("has another value of {name}")),
     };
     names.into_iter().filter_map(describe).collect()
 }
 
-/// Describes how a manifest differs in its image, flags, variables and volumes.
+/// Describes how a manifest's spec differs.
 pub fn compare_manifests(wanted: &Json, actual: &Json) -> Vec<String> {
     let mut differences = describe_differences(&settings(wanted), &settings(actual));
     if image(wanted) != image(actual) {
@@ -96,18 +106,39 @@ fn settings(manifest: &Json) -> Settings {
     let mut settings = flags(&command(manifest));
     for variable in elements(&container(manifest)["env"]) {
         let name = format!("the variable {}", string_or_empty(&variable["name"]));
-        settings.entry(name).or_default().push(variable.to_string());
+        settings.entry(name).or_default().push(sorted(variable));
     }
     for mount in elements(&container(manifest)["volumeMounts"]) {
         let path = string_or_empty(&mount["mountPath"]);
         let volume = elements(&manifest["spec"]["volumes"]).find(|volume| volume["name"] == mount["name"]);
         let host_path = volume.map_or(&Json::Null, |volume| &volume["hostPath"]["path"]);
-        if !CA_FOLDERS.contains(&path.as_str()) {
+        let is_kubeadms = CA_FOLDERS.contains(&path.as_str()) && mount["name"] == path[1..].replace('/', "-");
+        if !is_kubeadms {
             let values = vec![host_path.to_string(), (mount["readOnly"] == true).to_string()];
             settings.insert(format!("the volume at {path}"), values);
         }
     }
+    for (owner, object) in [("pod", &manifest["spec"]), ("container", container(manifest))] {
+        for (field, value) in object.as_object().into_iter().flatten() {
+            if !FIELDS_NOT_COMPARED_WHOLE.contains(&field.as_str()) {
+                settings.insert(format!("the {owner}'s field {field}"), vec![sorted(value)]);
+            }
+        }
+    }
+    for sidecar in elements(&manifest["spec"]["containers"]).skip(1) {
+        settings.insert(
+            format!("the container {}", string_or_empty(&sidecar["name"])),
+            vec![sorted(sidecar)],
+        );
+    }
     settings
+}
+
+/// Returns JSON text in which the order of a map's keys makes no difference.
+fn sorted(value: &Json) -> String {
+    let mut value = value.clone();
+    value.sort_all_objects();
+    value.to_string()
 }
 
 /// Whether kubeadm copies a variable of this name from its own environment into the manifests.
@@ -155,14 +186,15 @@ mod tests {
             .iter()
             .map(|(name, value)| json!({"name": name, "value": value}))
             .collect();
+        let name = |path: &str| path[1..].replace('/', "-");
         json!({"spec": {
             "containers": [{
                 "image": "etcd:1",
                 "command": command.split(' ').collect::<Vec<_>>(),
                 "env": variables,
-                "volumeMounts": mounts.iter().map(|path| json!({"name": path, "mountPath": path})).collect::<Vec<_>>(),
+                "volumeMounts": mounts.iter().map(|path| json!({"name": name(path), "mountPath": path})).collect::<Vec<_>>(),
             }],
-            "volumes": mounts.iter().map(|path| json!({"name": path, "hostPath": {"path": path}})).collect::<Vec<_>>(),
+            "volumes": mounts.iter().map(|path| json!({"name": name(path), "hostPath": {"path": path}})).collect::<Vec<_>>(),
         }})
     }
 
@@ -179,6 +211,20 @@ mod tests {
                 "lacks the variable X",
                 "lacks the volume at /new",
             ]
+        );
+    }
+
+    #[test]
+    fn a_sidecar_and_resources_are_compared_and_a_probe_is_not() {
+        let wanted = manifest("etcd", &[], &[]);
+        let mut actual = wanted.clone();
+        let containers = actual["spec"]["containers"].as_array_mut().unwrap();
+        containers[0]["resources"] = json!({"limits": {"cpu": 1}});
+        containers[0]["startupProbe"] = json!({"failureThreshold": 1});
+        containers.push(json!({"name": "kms"}));
+        assert_eq!(
+            compare_manifests(&actual, &wanted),
+            ["lacks the container kms", "lacks the container's field resources"]
         );
     }
 

@@ -46,7 +46,12 @@ impl NodeSettings {
     pub fn of(plan: &Plan, node: &ClusterNode) -> Self {
         Self {
             labels: plan.labels_of(node),
-            taints: plan.taints_of(node).iter().cloned().collect(),
+            taints: plan
+                .taints_of(node)
+                .iter()
+                .filter(|taint| !Taint::is_temporary(taint.key.as_str()))
+                .cloned()
+                .collect(),
         }
     }
 

@@ -22,12 +22,13 @@ use crate::kube::kubeconfig::Kubeconfig;
 use crate::state::pruning;
 
 /// The files in which `bootstrap` and `converge` keep their state.
-const BOOTSTRAP_STATE_FILES: [&str; 4] = [
+const BOOTSTRAP_STATE_FILES: [&str; 5] = [
     crate::state::bootstrap::IN_PROGRESS_PATH,
     // Other nodes' reports that a cluster exists, which prevent `kubeadm init`.
     crate::peer::vetoes::VETOES_FILE,
     crate::state::bootstrap::RESULT_PATH,
     crate::state::UNFINISHED_CONVERGE_PATH,
+    crate::state::HAS_CONVERGED_PATH,
 ];
 
 /// Builds the plan, and changes nothing. With `cleans_host_only`, the Node and the etcd member stay in the cluster.

@@ -11,3 +11,5 @@ pub mod undo_log;
 
 /// The file with the steps of `converge` that have begun and not finished.
 pub const UNFINISHED_CONVERGE_PATH: &str = "/var/lib/joinwright/converge.json";
+/// An empty file on a node of an adopted cluster, once `converge` has found that it agrees with its bundle.
+pub const HAS_CONVERGED_PATH: &str = "/var/lib/joinwright/has-converged";

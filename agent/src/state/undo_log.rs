@@ -70,7 +70,7 @@ pub struct FolderRecord {
 
 /// The name of an undo log's file, such as `000007.open.json`. Older logs sort first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct UndoLogFile {
+pub struct UndoLogFile {
     number: u64,
     pub is_open: bool,
 }

@@ -57,7 +57,7 @@ pub struct Cluster {
     /// The settings for cloud-init user-data, or `None` if no user-data is rendered.
     pub cloud_init: Option<CloudInit>,
     /// How many workers `joinwright-agent converge` changes at the same time, if the cluster file says.
-    pub worker_batch_size: Option<u16>,
+    pub converge: joinwright_model::plan::Converge,
     /// The lifetime of etcd's and the agents' certificates.
     pub certificate_validity: Duration,
     /// The lifetime of a new CA.

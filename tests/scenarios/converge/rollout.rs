@@ -1,6 +1,8 @@
 //! Three control planes and a worker go through changed settings, a rejected flag and an upgrade, while a client writes.
 
-use joinwright_tests::upgradable::{EtcdMode, UpgradableCluster, previous_cluster_file, upgraded};
+use joinwright_tests::upgradable::{
+    EtcdMode, PREVIOUS_KUBERNETES_VERSION, UpgradableCluster, previous_cluster_file, upgraded,
+};
 use joinwright_tests::{ApiWriter, Host, Lab};
 
 use crate::common::*;
@@ -111,7 +113,12 @@ fn a_rejected_flag_stops_at_the_first_control_plane(cluster: &UpgradableCluster<
 
 /// Kubernetes 1.34 has dropped this gate.
 fn a_removed_feature_gate_stops_the_upgrade_before_it_begins(cluster: &UpgradableCluster<'_>, file: &str) {
-    let api_servers = || cluster.nodes.each_ref().map(|node| process_ids(node, "kube-apiserver"));
+    let api_servers = || {
+        cluster
+            .nodes
+            .each_ref()
+            .map(|node| process_ids(node, "kube-apiserver|etcd"))
+    };
     let before = api_servers();
     let gate = "scheduler: {extraArgs: {feature-gates: PodDisruptionConditions=true}}";
     cluster
@@ -124,18 +131,32 @@ fn a_removed_feature_gate_stops_the_upgrade_before_it_begins(cluster: &Upgradabl
             .prints("unrecognized feature gate: PodDisruptionConditions");
     }
     assert_eq!(api_servers(), before);
+
+    // Giving up the upgrade takes the new kubeadm away again.
+    cluster.admin.lab.render(file);
+    for output in converge_all(&cluster.nodes) {
+        output.exits(0);
+    }
+    for node in &cluster.nodes {
+        node.sh(&format!("kubeadm version | grep {PREVIOUS_KUBERNETES_VERSION}"));
+    }
+    assert_eq!(api_servers(), before);
 }
 
 fn the_cluster_is_upgraded(cluster: &UpgradableCluster<'_>, file: &str, mode: EtcdMode) {
     let admin = &cluster.admin;
     admin.sh("kubectl cordon cp3
-              kubectl create deployment app --image registry.k8s.io/pause:3.10.1
-              kubectl patch deployment app -p '{\"spec\": {\"template\": {\"spec\": {\"terminationGracePeriodSeconds\": 0}}}}'
+              kubectl create deployment app --image registry.k8s.io/pause:3.10.1 --replicas 0
+              kubectl patch deployment app -p '{\"spec\": {\"template\": {\"spec\": {\"terminationGracePeriodSeconds\": 0,
+                \"volumes\": [{\"name\": \"scratch\", \"emptyDir\": {}}]}}}}'
+              kubectl scale deployment app --replicas 1
               kubectl rollout status deployment app
               kubectl create poddisruptionbudget app --selector app=app --min-available 1");
     let app_pod = "kubectl get pods -l app=app -o name | grep -x 'pod/[^ ]*' | xargs | grep -v ' '";
     let pod_before = admin.wait_until(app_pod);
-    admin.lab.render(file);
+    admin
+        .lab
+        .render(&format!("{file}converge: {{deleteEmptyDirData: true}}\n"));
 
     let (control_planes, [w1]) = cluster.nodes.split_at(3) else {
         unreachable!()
@@ -143,7 +164,9 @@ fn the_cluster_is_upgraded(cluster: &UpgradableCluster<'_>, file: &str, mode: Et
     w1.converge("--dry-run")
         .exits(4)
         .prints("upgrade the kubelet to 1.34.3")
-        .prints("drained");
+        .prints("drained")
+        // The control planes do not have the new bundle yet.
+        .prints("would delete the emptyDir volumes of default/app-");
     std::thread::scope(|scope| {
         let worker = scope.spawn(|| w1.converge("--timeout 15m"));
         for output in converge_all(control_planes) {

@@ -22,6 +22,9 @@ fn an_edit_is_reported_until_it_is_in_effect_and_a_bad_one_is_undone() {
         "install -D /etc/kubernetes/admin.conf /root/.kube/config; cp -a /lab/share/out/nodes/cp1 /root/first-bundle",
     );
     cp1.set_up_pod_network(&nodes.each_ref());
+    for node in &nodes {
+        apply_and_wait_for_service(node);
+    }
     assert_eq!(in_effect(cp1), ["true", "true"]);
 
     let file = edited(&file);

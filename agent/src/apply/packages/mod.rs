@@ -27,6 +27,7 @@ mod selection;
 /// Upgrades Kubernetes' and etcd's packages on a joined node.
 mod upgrade;
 
+pub use host_state::read_version;
 pub use in_progress::{ABANDON_INSTALLATION_DESCRIPTION, abandon_unfinished_installation, has_unfinished_installation};
 pub use installation::Installation;
 pub use upgrade::PackageUpgrade;

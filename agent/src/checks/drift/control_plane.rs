@@ -1,7 +1,10 @@
 //! Checks that this control plane's static pods and certificates have the cluster file's settings.
 
+use joinwright_model::report::CAUSE_SUFFIX;
+
 use super::CONVERGE_ADVICE;
 use crate::checks::prelude::*;
+use crate::facts::drift::versions::OTHER_VERSION;
 
 pub const CHECK: Check = Check {
     id: "drift.control-plane",
@@ -21,7 +24,7 @@ pub const CHECK: Check = Check {
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     if facts.is_control_plane_at_other_version()? {
-        return Ok(Verdict::skip("drift.versions reports another version, whose settings cannot be compared"));
+        return Ok(Verdict::skip(format!("{OTHER_VERSION}; drift.versions{CAUSE_SUFFIX}")));
     }
     let mut differences = Vec::new();
     for pod in facts.static_pod_drift()? {

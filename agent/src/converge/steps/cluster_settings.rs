@@ -73,7 +73,7 @@ fn update_addons(facts: &Facts, changed_settings: &[String]) -> Result<()> {
 }
 
 /// Kubernetes 1.30's config cannot mark an add-on as disabled. There, only one that is installed counts.
-fn is_addon_enabled(facts: &Facts, addon: &str, section: &str) -> Result<bool> {
+pub fn is_addon_enabled(facts: &Facts, addon: &str, section: &str) -> Result<bool> {
     let config = &facts.require_kubeadm_settings()?.cluster;
     if config["apiVersion"] != KubeadmApi::V1beta3.as_str() {
         return Ok(config[section]["disabled"] != true);

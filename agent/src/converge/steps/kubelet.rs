@@ -1,23 +1,23 @@
 //! Writes the kubelet's settings and restarts it, and drains the node and upgrades it.
 
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use joinwright_model::names::Role;
 
 use super::upgrade::{KubeadmUpgrade, run_kubeadm_upgrade};
 use crate::apply::packages::PackageUpgrade;
-use crate::apply::perform;
 use crate::converge::action::Action;
 use crate::converge::context::Converge;
 use crate::converge::health::{self, KubeletExpectation};
 use crate::converge::unfinished::Backup;
 use crate::facts::Facts;
+use crate::facts::unit_failures::read_runtime_files;
 use crate::host::file_state::FileState;
+use crate::host::files;
 use crate::host::progress::{fail_point, report_progress};
 use crate::host::systemd::Unit;
-use crate::host::{exec, files};
 use crate::kube::json::to_yaml;
 use crate::kube::kubeadm::{KUBELET_CONFIG, KUBELET_FLAGS};
 use crate::kube::kubelet_flags;
@@ -25,6 +25,7 @@ use crate::peer::protocol::NodeUpdate;
 use crate::retry::{Retry, RetryError};
 
 const UNIT: &str = "kubelet.service";
+const CONTAINERD_UNIT: &str = "containerd.service";
 
 /// The node is as it was, so this does not stop the other nodes.
 #[derive(Debug, thiserror::Error)]
@@ -34,8 +35,9 @@ pub struct DrainTimedOut(String);
 /// The pods keep running.
 pub fn restart(run: &mut Converge) -> Result<()> {
     let facts = run.facts();
-    let expectation = KubeletExpectation::before_restart(&facts);
+    let expectation = KubeletExpectation::before(run, Action::RestartKubelet);
     let backup = Backup::of([KUBELET_CONFIG, KUBELET_FLAGS])?
+        .with_readiness(expectation.was_ready)
         .with_replaced_files(&facts.kubelet_drift()?.user_files, uptime(&facts, UNIT)?)?;
     let restart = |run: &Converge| expectation.wait(run, health::restart_unit(UNIT)?);
     let change = |run: &Converge| {
@@ -49,19 +51,18 @@ pub fn restart(run: &mut Converge) -> Result<()> {
 /// The pods keep running.
 pub fn restart_containerd(run: &mut Converge) -> Result<()> {
     let facts = run.facts();
-    let expectation = KubeletExpectation::before_restart(&facts);
-    let uptime = uptime(&facts, "containerd.service")?;
-    let backup = Backup::default().with_replaced_files(&facts.containerd_files()?, uptime)?;
+    let expectation = KubeletExpectation::before(run, Action::RestartContainerd);
+    let uptime = uptime(&facts, CONTAINERD_UNIT)?;
+    let backup = Backup::default()
+        .with_readiness(expectation.was_ready)
+        .with_replaced_files(&facts.containerd_files()?, uptime)?;
     let restart = |run: &Converge| {
-        let since = SystemTime::now();
-        if let Err(error) = exec::run("systemctl", &["daemon-reload"]).and_then(|()| perform::restart_containerd()) {
-            match run.facts().runtime_failure() {
-                Ok(Some(failure)) => bail!("containerd has failed: {failure}"),
-                _ => return Err(error),
-            }
-        }
-        health::wait(|| run.facts().runtime().map(drop).map_err(health::transient))?;
-        expectation.wait(run, since)
+        let since = health::restart_unit(CONTAINERD_UNIT)?;
+        health::wait(|| {
+            health::require_running_unit(CONTAINERD_UNIT, since, read_runtime_files)?;
+            run.facts().runtime().map(drop).map_err(health::transient)
+        })?;
+        expectation.wait(run, health::restart_unit(UNIT)?)
     };
     run.change_or_undo(Action::RestartContainerd, backup, restart, restart)
 }
@@ -81,9 +82,9 @@ fn write_settings(facts: &Facts) -> Result<()> {
         write(KUBELET_CONFIG, to_yaml(&drift.wanted_config))?;
     }
     let flags_file = files::read_text(KUBELET_FLAGS)?.unwrap_or_default();
-    let extra_args = &facts.expected.require_plan()?.kubernetes.kubelet_extra_args;
-    if !kubelet_flags::compare(&flags_file, extra_args).is_empty() {
-        write(KUBELET_FLAGS, kubelet_flags::rewrite(&flags_file, extra_args))?;
+    let plan = facts.expected.require_plan()?;
+    if !kubelet_flags::compare(&flags_file, plan).is_empty() {
+        write(KUBELET_FLAGS, kubelet_flags::rewrite(&flags_file, plan))?;
     }
     Ok(())
 }
@@ -96,14 +97,16 @@ pub fn upgrade(run: &mut Converge) -> Result<()> {
     let version = run.plan().kubernetes.version;
     let package_upgrade = PackageUpgrade::plan(&bundle, &["kubelet", "kubectl"])?;
     let packages = package_upgrade.find_packages()?;
-    if facts.running_kubelet_version()?.minor < version.minor {
+    if facts.needs_drain_for_upgrade()? {
         drain(run)?;
     }
 
-    let mut expectation = KubeletExpectation::before_restart(&run.facts());
+    let mut expectation = KubeletExpectation::before(run, Action::UpgradeKubelet);
     expectation.version = Some(version);
-    run.unfinished
-        .begin(Action::UpgradeKubelet, Backup::of([KUBELET_CONFIG, KUBELET_FLAGS])?)?;
+    run.unfinished.begin(
+        Action::UpgradeKubelet,
+        Backup::of([KUBELET_CONFIG, KUBELET_FLAGS])?.with_readiness(expectation.was_ready),
+    )?;
     // kubeadm removes the flags that the new kubelet refuses. On a control plane, it has already run.
     if !run.plan().node.roles.has(Role::ControlPlane) {
         run_kubeadm_upgrade(run, KubeadmUpgrade::Node)?;

@@ -41,6 +41,7 @@ pub fn carry_out(run: &mut Converge, step: &Step) -> Result<()> {
         Action::UpgradeEtcd => etcd::upgrade(run, step.is_repair),
         Action::RestartEtcd => etcd::restart(run, step.is_repair),
         Action::InstallKubeadm => upgrade::install_kubeadm(run),
+        Action::PrepareUpgrade => upgrade::prepare(run),
         Action::UpgradeControlPlane => upgrade::upgrade_control_plane(run),
         Action::ReissueCertificates => certificates::reissue(run),
         Action::ReplacePod(component) => static_pods::replace(run, component, step.is_repair),

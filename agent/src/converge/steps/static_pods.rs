@@ -19,7 +19,7 @@ use crate::facts::Facts;
 use crate::facts::drift::versions::image_version;
 use crate::host::file_state::FileState;
 use crate::host::progress::{fail_point, report_progress};
-use crate::kube::json::to_yaml;
+use crate::kube::json::{set_at, to_yaml};
 use crate::kube::kubeadm::Component;
 use crate::kube::manifest_diff;
 use crate::retry::RetryError;
@@ -33,27 +33,42 @@ pub fn replace(run: &mut Converge, component: Component, is_repair: bool) -> Res
     let facts = run.facts();
     let path = component.manifest_path();
     let mut backup = Backup::of([&path])?;
-    let mut new_manifest = None;
-    // Without a difference, an interrupted run has written the manifest, and only has to see that it works.
-    if !facts.is_control_plane_at_other_version()? {
+    let mut manifest = component.read_manifest()?;
+    let mut has_differences = false;
+    // A restart for a renewed certificate needs no comparison, and keeps the manifest as it is.
+    if facts.expected.waiver("drift.control-plane").is_none() && !facts.is_control_plane_at_other_version()? {
         let mut pods = facts.static_pod_drift()?.iter();
         if let Some(pod) = pods.find(|pod| pod.component == component && !pod.differences.is_empty()) {
+            has_differences = true;
             let image = manifest_diff::image(&pod.wanted);
             pull_missing_image(&facts, &image)?;
-            if component == Component::Etcd && image != manifest_diff::image(&pod.current) && !is_repair {
+            if component == Component::Etcd && image != manifest_diff::image(&pod.current) {
                 check_etcd_image(&facts, &image)?;
-                etcd::save_snapshot(run)?;
+                if !is_repair {
+                    etcd::save_snapshot(run)?;
+                }
             }
             let uptime = facts
                 .running_container(component)?
                 .and_then(|running| running.started.elapsed().ok());
             backup = backup.with_replaced_files(&pod.user_files, uptime.unwrap_or_default())?;
-            let mut manifest = pod.wanted.clone();
-            manifest["metadata"]["annotations"][RESTART_ANNOTATION] =
-                json!(format_timestamp(OffsetDateTime::now_utc()));
-            new_manifest = Some(to_yaml(&manifest));
+            if !manifest_diff::compare_manifests(&pod.wanted, &pod.current).is_empty() {
+                manifest = pod.wanted.clone();
+            }
         }
     }
+    // An interrupted run may have written the manifest, and this one then only has to see that it works.
+    let is_written = match run.unfinished.backup(Action::ReplacePod(component)) {
+        Some(first_backup) => !has_differences && first_backup.has_changed(&path)?,
+        None => false,
+    };
+    let restart_time = json!(format_timestamp(OffsetDateTime::now_utc()));
+    set_at(
+        &mut manifest,
+        &["metadata", "annotations", RESTART_ANNOTATION],
+        restart_time,
+    )?;
+    let new_manifest = (!is_written).then(|| to_yaml(&manifest));
 
     let _membership_lock = if component == Component::Etcd && !is_repair {
         etcd::lock_membership(run)?

@@ -63,7 +63,7 @@ pub fn install_kubeadm(run: &mut Converge) -> Result<()> {
 
 pub fn upgrade_control_plane(run: &mut Converge) -> Result<()> {
     if run.unfinished.backup(ACTION).is_none() {
-        prepare(run)?;
+        back_up(run)?;
     }
     match wait_for_pods(run).and_then(|()| upgrade_with_kubeadm(run)) {
         Ok(()) => run.unfinished.finish(ACTION),
@@ -76,8 +76,8 @@ fn components(run: &Converge) -> Vec<Component> {
     stacked_etcd.into_iter().chain(Component::KUBERNETES).collect()
 }
 
-/// Pulls the images, and on the first control plane tries the flags and takes a snapshot. Then records the step.
-fn prepare(run: &mut Converge) -> Result<()> {
+/// Pulls the images. Until the first control plane is upgraded, it also tries the flags.
+pub fn prepare(run: &mut Converge) -> Result<()> {
     let facts = run.facts();
     let list = KubeadmWorkspace::new(facts.require_kubeadm_settings()?)?.run(&["config", "images", "list"])?;
     let images: Vec<_> = list.lines().map(str::to_owned).collect();
@@ -88,10 +88,18 @@ fn prepare(run: &mut Converge) -> Result<()> {
         static_pods::pull_missing_image(&facts, image)?;
     }
 
+    if !is_cluster_upgraded(&facts)? {
+        flag_trial::run(run, &images)?;
+    }
+    Ok(())
+}
+
+/// Records the step. On the first control plane, it also takes a snapshot.
+fn back_up(run: &mut Converge) -> Result<()> {
+    let facts = run.facts();
     let manifests = components(run).into_iter().map(Component::manifest_path);
     let mut backup = Backup::of(manifests.chain([KUBELET_CONFIG.to_owned(), KUBELET_FLAGS.to_owned()]))?;
     if !is_cluster_upgraded(&facts)? {
-        flag_trial::run(run, &images)?;
         etcd::save_snapshot(run)?;
         for drift in facts.config_map_drift()? {
             backup
@@ -118,9 +126,13 @@ fn wait_for_pods(run: &Converge) -> Result<()> {
     })?;
     for component in components(run) {
         static_pods::wait_for_new_pod(run, component, SystemTime::UNIX_EPOCH, Instant::now() + STEP_TIMEOUT).map_err(
-            |error| PodFailed {
-                component,
-                message: format!("{error:#}"),
+            // A pod that is only slow, or waits for other nodes, is no reason to go back to the old version.
+            |error| match health::find_pod_failure(&run.facts(), component.name(), SystemTime::UNIX_EPOCH) {
+                Some(_) => anyhow!(PodFailed {
+                    component,
+                    message: format!("{error:#}")
+                }),
+                None => error,
             },
         )?;
     }
@@ -177,19 +189,37 @@ fn upload_settings_with_old_version(run: &Converge, facts: &Facts) -> Result<()>
 
 /// Undoes what can be undone, and returns the error with what is left.
 ///
-/// If kubeadm has failed by itself, it has restored what it could, and the step stays recorded so that it is repeated.
+/// If kubeadm has failed by itself, it has restored what it could.
 fn undo(run: &mut Converge, error: anyhow::Error) -> anyhow::Error {
     let failed_component = error.downcast_ref::<PodFailed>().map(|failure| failure.component);
     let result = failed_component.map_or(Ok(()), |component| restore_pods(run, component));
-    let result = result.and_then(|()| restore_config_maps(run));
-    match (result, failed_component) {
-        (Err(second), _) => anyhow!("{error:#}\nUndoing the upgrade did not succeed either: {second:#}"),
-        (Ok(()), None) => anyhow!("{error:#}\nThe next `converge` runs kubeadm again"),
-        (Ok(()), Some(_)) => match run.unfinished.finish(ACTION) {
-            Ok(()) => anyhow!("{error:#}\nThe step was undone"),
-            Err(second) => second.context(error),
-        },
+    match result
+        .and_then(|()| restore_config_maps(run))
+        .and_then(|()| settle_record(run))
+    {
+        Ok(what_is_left) => anyhow!("{error:#}\n{what_is_left}"),
+        Err(second) => anyhow!("{error:#}\nUndoing the upgrade did not succeed either: {second:#}"),
     }
+}
+
+/// Keeps the step recorded, so that it is repeated, only if part of it is in effect. Returns what to tell the user.
+fn settle_record(run: &mut Converge) -> Result<&'static str> {
+    let backup = run.unfinished.backup(ACTION).context("the step is not recorded")?;
+    let mut is_partly_done = !backup.documents.is_empty() && is_cluster_upgraded(&run.facts())?;
+    for component in Component::KUBERNETES {
+        is_partly_done |= backup.has_changed(&component.manifest_path())?;
+    }
+    if is_partly_done {
+        return Ok("The upgrade is partly done, and the next `converge` runs kubeadm again");
+    }
+    let has_etcd_changed =
+        run.plan().etcd.mode == EtcdMode::Stacked && backup.has_changed(&Component::Etcd.manifest_path())?;
+    run.unfinished.finish(ACTION)?;
+    Ok(if has_etcd_changed {
+        "The step was undone, except that etcd keeps its new version"
+    } else {
+        "The step was undone"
+    })
 }
 
 fn restore_pods(run: &Converge, failed_component: Component) -> Result<()> {
@@ -232,10 +262,12 @@ pub fn run_kubeadm_upgrade(run: &Converge, kind: KubeadmUpgrade) -> Result<()> {
     let workspace = KubeadmWorkspace::new(run.facts().require_kubeadm_settings()?)?.with_patches(&run.bundle)?;
     let version = format!("v{}", plan.kubernetes.version);
     let patches = workspace.patches_flag();
-    let ignored = format!(
-        "--ignore-preflight-errors={}",
-        join(plan.ignored_preflight_errors(), ",")
-    );
+    let mut ignored = plan.ignored_preflight_errors();
+    // These fail if there is no CoreDNS, although kubeadm knows that it is disabled.
+    if kind == KubeadmUpgrade::Apply && !cluster_settings::is_addon_enabled(&run.facts(), "coredns", "dns")? {
+        ignored.extend(["CoreDNSMigration", "CoreDNSUnsupportedPlugins"]);
+    }
+    let ignored = format!("--ignore-preflight-errors={}", join(ignored, ","));
     let arguments = match kind {
         KubeadmUpgrade::Apply => vec!["upgrade", "apply", &version, "--yes", &patches, &ignored],
         KubeadmUpgrade::Node => vec!["upgrade", "node", &patches, &ignored],

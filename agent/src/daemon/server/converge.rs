@@ -16,9 +16,10 @@ use crate::kube::api::nodes::node_path;
 use crate::kube::api::pods;
 use crate::kube::api::request::get_object;
 use crate::kube::drain::{self, DrainProgress};
+use crate::kube::json::elements;
 use crate::kube::node_settings::NodeSettings;
 use crate::kube::objects::{Node, Pod};
-use crate::kube::rollout::{self, NodeHealth, TurnReply, TurnRequest};
+use crate::kube::rollout::{self, TurnReply, TurnRequest};
 use crate::peer::protocol::{NodeState, NodeUpdate};
 
 /// The search for a worker that is in service looks at no more Nodes than this.
@@ -42,7 +43,13 @@ pub fn handle_turn(facts: &Facts, peer: &ClusterNode, turn_request: &TurnRequest
 
 pub fn read_node_state(facts: &Facts, peer: &ClusterNode) -> Result<NodeState, Refusal> {
     let node = read_node(facts, peer)?;
-    request(facts, async |client| get_node_state(client, &node).await)
+    let mut state = request(facts, async |client| get_node_state(client, &node).await)?;
+    // The API server has asked the Node's first address, and a kubelet could put another host's there.
+    let first_address = elements(&node["status"]["addresses"]).find(|address| address["type"] == "InternalIP");
+    if first_address.is_none_or(|first| first["address"] != peer.addresses.primary().to_string()) {
+        state.live_kubelet_config = None;
+    }
+    Ok(state)
 }
 
 pub fn update_node(facts: &Facts, peer: &ClusterNode, update: &NodeUpdate) -> Result<DrainProgress, Refusal> {
@@ -60,7 +67,9 @@ pub fn update_node(facts: &Facts, peer: &ClusterNode, update: &NodeUpdate) -> Re
         }
         NodeUpdate::ValidateDrain => {
             let plan = own_plan(facts)?;
-            let reason = request(facts, async |client| find_reason_not_to_drain(client, plan, peer).await)?;
+            let reason = request(facts, async |client| {
+                find_reason_not_to_drain(client, plan, peer, &node).await
+            })?;
             return Ok(DrainProgress {
                 reason,
                 ..DrainProgress::default()
@@ -70,7 +79,9 @@ pub fn update_node(facts: &Facts, peer: &ClusterNode, update: &NodeUpdate) -> Re
             if !handle_turn(facts, peer, &TurnRequest::Renew)?.has_turn {
                 return Err(Refusal::forbidden(format!("it is not the turn of {}", peer.name)));
             }
-            return drain::drain(&admin_client(facts)?, &node, remaining_pods.as_deref()).map_err(Refusal::unavailable);
+            let settings = own_plan(facts)?.converge;
+            return drain::drain(&admin_client(facts)?, settings, &node, remaining_pods.as_deref())
+                .map_err(Refusal::unavailable);
         }
         NodeUpdate::Uncordon => drain::uncordon(&admin_client(facts)?, &node).map_err(Refusal::unavailable)?,
     }
@@ -99,30 +110,33 @@ fn require_same_settings(facts: &Facts, peer: &ClusterNode, requested: &NodeSett
     Ok(())
 }
 
-/// Says so if the node has pods to evict, and the cluster has other workers of which none could take them.
+/// Says so if a pod must stay, or if this is a worker with pods to evict and none of the other workers could take them.
 async fn find_reason_not_to_drain(
     client: &HttpClient,
     plan: &Plan,
     peer: &ClusterNode,
+    node: &Json,
 ) -> Result<Option<String>, RequestError> {
-    let pods = pods::list_on_node(client, peer.name.as_str()).await?;
-    if !pods.iter().any(Pod::is_evicted_by_drain) {
-        return Ok(None);
+    let mut pods = pods::list_on_node(client, peer.name.as_str()).await?;
+    pods.retain(Pod::is_evicted_by_drain);
+    let mut reason = drain::describe_pods_that_must_stay(&pods, plan.converge);
+    let has_begun = drain::is_cordoned_by_converge(node);
+    if reason.is_some() || pods.is_empty() || has_begun || !peer.roles.has(Role::Worker) {
+        return Ok(reason);
     }
-    let mut reason = None;
+
     let nodes = plan.peers.iter().chain([&plan.node]);
     let other_workers = nodes.filter(|node| node.roles.has(Role::Worker) && node.name != peer.name);
-    for worker in other_workers.take(MAX_WORKERS_READ) {
-        match rollout::get_health(client, plan, worker.name.as_str()).await? {
-            NodeHealth::InService => return Ok(None),
-            NodeHealth::OutOfService => {
-                reason = Some(format!(
-                    "no other worker is in service to take its pods: {} is not",
-                    worker.name
-                ));
-            }
-            NodeHealth::Removed => {}
+    for name in other_workers.take(MAX_WORKERS_READ).map(|worker| worker.name.as_str()) {
+        let Some(other) = get_object(client, &node_path(name)).await? else {
+            continue;
+        };
+        if Node::from_json(name, &other).ready && other["spec"]["unschedulable"] != true {
+            return Ok(None);
         }
+        reason = Some(format!(
+            "no other worker can take its pods: {name} is cordoned or not Ready"
+        ));
     }
     Ok(reason)
 }

@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 
 use crate::facts::pki_specs::api_server_alt_names;
 use crate::facts::{FactResult, Facts};
+use crate::kube::config_diff::parse_extra_args;
 use crate::kube::json::elements;
 use crate::kube::kubeadm::Component;
 use crate::kube::kubeadm_certificates::{self, API_SERVER, ETCD_PEER, ETCD_SERVER, KubeadmCertificate};
@@ -33,6 +34,10 @@ pub fn read_kubeadm_certificates(facts: &Facts) -> FactResult<Vec<(KubeadmCertif
 
 pub fn compare_names(facts: &Facts) -> FactResult<Vec<CertificateDrift>> {
     let cluster_config = &facts.require_kubeadm_settings()?.cluster;
+    let flags = parse_extra_args(&Component::ApiServer.section(cluster_config)["extraArgs"]);
+    let serves_other_certificate = flags
+        .iter()
+        .any(|(name, _)| name == "tls-cert-file" || name == "tls-sni-cert-key");
     let mut drift = Vec::new();
     for (row, certificate) in facts.kubeadm_certificates()? {
         let Some(wanted) = wanted_names(facts, *row, cluster_config) else {
@@ -41,6 +46,7 @@ pub fn compare_names(facts: &Facts) -> FactResult<Vec<CertificateDrift>> {
         let mut differences = describe_differences(row.path, &wanted, certificate);
         if differences.is_empty()
             && *row == API_SERVER
+            && !serves_other_certificate
             && let Some(served) = get_served_certificate(facts)
         {
             differences = describe_differences("the certificate that the API server serves", &wanted, &served);

@@ -14,6 +14,7 @@ use crate::facts::post_join::read_as_kubelet;
 use crate::facts::{FactError, FactResult, Facts};
 use crate::kube::api::{CLUSTER_CONFIG, KUBE_PROXY_CONFIG, KUBELET_CONFIG_MAP, StoredConfig};
 use crate::kube::config_diff::{all_differing_paths, differing_paths};
+use crate::kube::json::set_at;
 
 const ENDPOINT_KEY: &str = "controlPlaneEndpoint";
 const CANNOT_READ: &str = "kubeadm's ConfigMaps cannot be read";
@@ -67,6 +68,9 @@ pub fn compare(facts: &Facts) -> FactResult<Vec<ConfigMapDrift>> {
     if has_equivalent_endpoint(&facts.expected, &live) {
         changed_settings.retain(|path| path != ENDPOINT_KEY);
     }
+    if facts.expected.require_plan()?.is_from_first_release() {
+        changed_settings.retain(|path| !path.ends_with(".disabled"));
+    }
     let wanted = settings.cluster.clone();
     let mut drift = vec![ConfigMapDrift {
         stored: CLUSTER_CONFIG,
@@ -81,7 +85,7 @@ pub fn compare(facts: &Facts) -> FactResult<Vec<ConfigMapDrift>> {
     if facts.expected.require_plan()?.kubernetes.kube_proxy
         && let Some(live) = get(KUBE_PROXY_CONFIG)?
     {
-        drift.push(compare_kube_proxy_config(&settings.kube_proxy, live));
+        drift.push(compare_kube_proxy_config(&settings.kube_proxy, live)?);
     }
     Ok(drift)
 }
@@ -111,7 +115,7 @@ fn compare_kubelet_config(facts: &Facts, live: Json) -> FactResult<ConfigMapDrif
 }
 
 /// `explicit` is what the cluster file sets, or null.
-fn compare_kube_proxy_config(explicit: &Json, live: Json) -> ConfigMapDrift {
+fn compare_kube_proxy_config(explicit: &Json, live: Json) -> FactResult<ConfigMapDrift> {
     let mut wanted = if explicit.is_null() {
         json!({})
     } else {
@@ -124,18 +128,22 @@ fn compare_kube_proxy_config(explicit: &Json, live: Json) -> ConfigMapDrift {
         }
     }
     if wanted["clientConnection"]["kubeconfig"].is_null() {
-        wanted["clientConnection"]["kubeconfig"] = live["clientConnection"]["kubeconfig"].clone();
+        set_at(
+            &mut wanted,
+            &["clientConnection", "kubeconfig"],
+            live["clientConnection"]["kubeconfig"].clone(),
+        )?;
     }
     if wanted["mode"].is_null() && live["mode"] == "iptables" {
         wanted["mode"] = live["mode"].clone();
     }
     let changed_settings = all_differing_paths(&wanted, &live);
-    ConfigMapDrift {
+    Ok(ConfigMapDrift {
         stored: KUBE_PROXY_CONFIG,
         wanted,
         live,
         changed_settings,
-    }
+    })
 }
 
 /// Whether the cluster's endpoint means the same as the bundle's, even if it is written differently.

@@ -12,6 +12,7 @@ use crate::kube::config_diff::{all_differing_paths, differing_paths, is_zero_val
 use crate::kube::kubeadm::{KUBELET_CONFIG, KUBELET_FLAGS, parse_document};
 use crate::kube::kubeadm_workspace::KubeadmWorkspace;
 use crate::kube::kubelet_flags;
+use crate::kube::manifest_diff::NOT_IN_CLUSTER_FILE;
 
 /// These stay as the host has them. Other checks compare the cgroup driver with the runtime's, and kubeadm writes the
 /// socket that it finds at the join.
@@ -48,12 +49,10 @@ pub fn generate_shared_config(facts: &Facts) -> FactResult<Json> {
 fn new_workspace(facts: &Facts) -> FactResult<KubeadmWorkspace> {
     let not_installed = FactError::explained_by_check("runtime.kubernetes", "kubeadm is not installed");
     let kubeadm = facts.kubeadm_version()?.ok_or(not_installed)?;
-    let mut settings = facts
+    let settings = facts
         .require_kubeadm_settings()?
         .clone()
-        .for_kubelet(facts.bundle()?, kubeadm);
-    // Without a socket, kubeadm searches for one, and fails if it finds two.
-    settings.init["nodeRegistration"]["criSocket"] = "unix:///run/containerd/containerd.sock".into();
+        .for_kubelet(facts.bundle()?, kubeadm)?;
     Ok(KubeadmWorkspace::new(&settings)?)
 }
 
@@ -100,13 +99,14 @@ pub fn compare(facts: &Facts) -> FactResult<KubeletDrift> {
     let mut wanted_config = generate_config(&new_workspace(facts)?.with_patches(bundle)?)?;
     keep_host_settings(&mut wanted_config, &current, &[shared, &own]);
     let changed_settings = all_differing_paths(&wanted_config, &current);
-    let mut differences: Vec<_> = changed_settings
-        .iter()
-        .map(|path| format!("{config_path} differs in {path}"))
-        .collect();
-
+    let in_wanted = differing_paths(&wanted_config, &current);
+    let describe = |path: &String| match in_wanted.contains(path) {
+        true => format!("{config_path} differs in {path}"),
+        false => format!("{config_path} has {path}, {NOT_IN_CLUSTER_FILE}"),
+    };
+    let mut differences: Vec<_> = changed_settings.iter().map(describe).collect();
     let flags_file = files::read_text(KUBELET_FLAGS)?.unwrap_or_default();
-    let in_flags = kubelet_flags::compare(&flags_file, &bundle.manifest.plan.kubernetes.kubelet_extra_args);
+    let in_flags = kubelet_flags::compare(&flags_file, &bundle.manifest.plan);
     differences.extend(
         in_flags
             .iter()
@@ -120,6 +120,7 @@ pub fn compare(facts: &Facts) -> FactResult<KubeletDrift> {
     let unit_files = read_kubelet_files(unit);
     let is_read = |path: &&str| {
         unit_files.iter().any(|file| file.path == *path)
+            || path.contains("/kubelet.service.d/")
             || command.iter().any(|word| word.ends_with(path))
             || flag_value(command, "config-dir").is_some_and(|folder| path.starts_with(folder))
             || wanted_config.to_string().contains(&Json::from(*path).to_string())

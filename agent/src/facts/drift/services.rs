@@ -1,16 +1,21 @@
 //! Finds out whether etcd under systemd, containerd and kube-proxy still run with files that have changed since.
 
 use std::path::Path;
+use std::time::Duration;
 
 use joinwright_model::names::Role;
 use joinwright_model::paths::{ETCD_CONF, ETCD_PKI, ETCD_UNIT, PROXY_DROP_IN, PROXY_ENV, REGISTRY_MIRRORS};
 
+use super::START_MARGIN;
 use crate::etcd::local;
 use crate::facts::pods::pod_folder;
 use crate::facts::pods::system::{KUBE_PROXY, daemon_set_of};
 use crate::facts::runtime::containerd_config_path;
 use crate::facts::{FactResult, Facts};
+use crate::host::file_state::FileState;
+use crate::host::files;
 use crate::host::systemd::Unit;
+use crate::state::undo_log::UndoLogFile;
 
 /// The differences of each service.
 #[derive(Default)]
@@ -34,11 +39,35 @@ pub fn compare(facts: &Facts) -> FactResult<ServiceDrift> {
     if facts.expected.roles.runs_kubelet() {
         if let Some(uptime) = facts.units()?.get("containerd.service").and_then(Unit::time_active) {
             drift.containerd = facts.describe_changed_files("containerd", uptime, &facts.containerd_files()?)?;
+            if was_removed_within(PROXY_DROP_IN, uptime)? {
+                drift
+                    .containerd
+                    .push(format!("{PROXY_DROP_IN} has been removed since containerd started"));
+            }
         }
         // The check `runtime.cri` reports a runtime that cannot be asked.
         drift.kube_proxy.extend(compare_kube_proxy(facts).ok().flatten());
     }
     Ok(drift)
+}
+
+/// A removed file has no time, so this looks at the undo logs of the recent runs of `apply`.
+fn was_removed_within(path: &str, time: Duration) -> FactResult<bool> {
+    if Path::new(path).exists() {
+        return Ok(false);
+    }
+    let is_recent = |log: &UndoLogFile| {
+        files::time_since_modified(&log.path().to_string_lossy()).is_some_and(|age| age + START_MARGIN < time)
+    };
+    let mut logs = UndoLogFile::list()?
+        .into_iter()
+        .filter(is_recent)
+        .filter_map(|log| log.read().ok()?);
+    Ok(logs.any(|log| {
+        log.files
+            .iter()
+            .any(|record| record.path == path && record.before != FileState::Absent)
+    }))
 }
 
 /// The kubelet updates the files of a ConfigMap in a running pod, and kube-proxy does not read them again.

@@ -77,9 +77,13 @@ fn compare_pod(facts: &Facts, component: Component, wanted: Json, current: Json)
             differences = facts.compare_with_running(component, &current, running)?;
         }
         let mut inputs = user_files.clone();
-        inputs.extend(certificates_read_at_start(&current));
+        if component == Component::ApiServer && facts.expected.etcd.mode == EtcdMode::External {
+            let mut flags = manifest_diff::flags(&manifest_diff::command(&current));
+            inputs.extend(flags.remove("--etcd-cafile").unwrap_or_default());
+        }
         let uptime = running.started.elapsed().unwrap_or_default();
         differences.extend(facts.describe_changed_files(name, uptime, &inputs)?);
+        differences.extend(facts.describe_unread_certificates(component)?);
     } else {
         for path in &user_files {
             if facts.bundle()?.would_change(path)? {
@@ -132,6 +136,23 @@ impl Facts {
             }
         }
         Ok(running.into_iter().max_by_key(|container| container.started))
+    }
+
+    /// Describes each of kubeadm's certificates that has been renewed since the component started and read it.
+    pub fn describe_unread_certificates(&self, component: Component) -> FactResult<Vec<String>> {
+        let (Ok(manifest), Ok(Some(running))) = (component.read_manifest(), self.running_container(component)) else {
+            return Ok(Vec::new());
+        };
+        let uptime = running.started.elapsed().unwrap_or_default();
+        let mut paths = certificates_read_at_start(&manifest);
+        // The API server loads the bundle's certificate for etcd by itself.
+        paths.retain(|path| {
+            self.expected
+                .bundle_files()
+                .iter()
+                .all(|file| file.path.as_str() != path)
+        });
+        self.describe_changed_files(component.name(), uptime, &paths)
     }
 
     /// Describes how a running container differs from `manifest`.

@@ -10,6 +10,9 @@ use crate::facts::{FactResult, Facts};
 use crate::kube::kubeadm::Component;
 use crate::kube::manifest_diff;
 
+pub const OTHER_VERSION: &str =
+    "the static pods' settings cannot be compared while they or kubeadm have another version";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Program {
     StaticPod(Component),
@@ -110,6 +113,11 @@ impl Facts {
         Ok(reported
             .or(*self.kubelet_version()?)
             .context("the kubelet is not installed")?)
+    }
+
+    /// Kubernetes requires a drain for a new minor version of the kubelet, and not for a patch release.
+    pub fn needs_drain_for_upgrade(&self) -> FactResult<bool> {
+        Ok(self.running_kubelet_version()?.minor < self.expected.require_plan()?.kubernetes.version.minor)
     }
 
     /// Returns the version of this host's etcd member, if it has one that answers.

@@ -68,7 +68,7 @@ fn parse(lease: &Json) -> Result<Rollout, RequestError> {
 }
 
 /// Judges a node by its Node. A host that only runs etcd has none, and is left to the check of etcd's quorum.
-pub async fn get_health(client: &HttpClient, plan: &Plan, name: &str) -> Result<NodeHealth, RequestError> {
+async fn get_health(client: &HttpClient, plan: &Plan, name: &str) -> Result<NodeHealth, RequestError> {
     if plan.find_node(name).is_some_and(|node| !node.roles.runs_kubelet()) {
         return Ok(NodeHealth::InService);
     }

@@ -7,5 +7,5 @@ mod lease;
 /// Decides whose turn it is.
 mod state;
 
-pub use lease::{get_health, handle_request};
-pub use state::{NodeHealth, RolloutFailure, TurnReply, TurnRequest};
+pub use lease::handle_request;
+pub use state::{RolloutFailure, TurnReply, TurnRequest};

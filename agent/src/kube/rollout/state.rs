@@ -5,10 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use joinwright_model::join;
+use joinwright_model::names::Role;
 use joinwright_model::plan::{ClusterNode, Plan};
 use serde::{Deserialize, Serialize};
 
-/// A turn that is not renewed for this long ends, unless its node is out of service.
+/// A turn that is not renewed for this long counts as interrupted.
 pub const LEASE_SECONDS: i64 = 60;
 /// A waiting control plane that has not asked again for this long no longer holds up the workers.
 const WAITING_SECONDS: i64 = 30;
@@ -42,6 +43,8 @@ pub enum TurnRequest {
 #[serde(rename_all = "camelCase")]
 pub struct TurnReply {
     pub has_turn: bool,
+    /// Whether another node is at work in its turn.
+    pub is_other_node_at_work: bool,
     /// Why a turn was not granted.
     pub reason: String,
     /// Another node's failure, which has stopped the rollout.
@@ -84,7 +87,8 @@ pub struct Rollout {
     /// The control planes that have not finished `converge` since kubeadm's ConfigMaps last changed.
     unfinished_control_planes: BTreeSet<String>,
     settings_generation: u64,
-    failure: Option<RolloutFailure>,
+    /// At most one for each node, the earliest first.
+    failures: Vec<RolloutFailure>,
 }
 
 impl Rollout {
@@ -96,7 +100,7 @@ impl Rollout {
     pub fn nodes_to_look_at(&self, now: i64) -> BTreeSet<&String> {
         let expired = self.turns.iter().filter(|(_, turn)| turn.has_expired(now));
         let mut names: BTreeSet<_> = expired.map(|(name, _)| name).collect();
-        names.extend(self.failure.as_ref().map(|failure| &failure.node));
+        names.extend(self.failures.iter().map(|failure| &failure.node));
         if self.turns.is_empty() {
             names.extend(&self.unfinished_control_planes);
         }
@@ -122,7 +126,7 @@ impl Rollout {
                     None => self.grant(name, is_worker, now),
                     Some(found) => reason = found,
                 }
-                if !reason.is_empty() && !is_worker && self.failure.is_none() {
+                if !reason.is_empty() && !is_worker && self.failures.is_empty() {
                     refresh(self.waiting.entry(name.to_owned()).or_insert(now), now);
                 }
             }
@@ -138,7 +142,7 @@ impl Rollout {
             }
             TurnRequest::Fail(message) => {
                 self.release(name);
-                self.failure.get_or_insert(RolloutFailure {
+                self.failures.push(RolloutFailure {
                     node: name.to_owned(),
                     time: now,
                     message: message.chars().take(MAX_MESSAGE_CHARS).collect(),
@@ -151,26 +155,38 @@ impl Rollout {
             }
             TurnRequest::ChangeClusterSettings(_) => {}
         }
-        let stops_caller =
-            |failure: &RolloutFailure| failure.node != name && health.get(&failure.node) != Some(&NodeHealth::Removed);
+        let is_at_work = |(holder, turn): (&String, &Turn)| holder != name && !turn.has_expired(now);
         TurnReply {
             has_turn: self.turns.contains_key(name),
+            is_other_node_at_work: self.turns.iter().any(is_at_work),
             reason,
-            failure: self.failure.clone().filter(stops_caller),
+            failure: self.failure_that_stops(name, health).cloned(),
             settings_generation: self.settings_generation,
             pause_seconds: (plan.peers.len() / REQUESTS_PER_SECOND) as u64,
         }
     }
 
-    /// A node that went down in its turn keeps it. Its change may be the cause, and must not reach the next node.
+    /// No failure stops a node that has failed itself, or two such nodes would wait for each other.
+    fn failure_that_stops(&self, name: &str, health: &BTreeMap<String, NodeHealth>) -> Option<&RolloutFailure> {
+        if self.failures.iter().any(|failure| failure.node == name) {
+            return None;
+        }
+        let mut failures = self.failures.iter();
+        failures.find(|failure| health.get(&failure.node) != Some(&NodeHealth::Removed))
+    }
+
+    /// An interrupted node keeps its turn, because its change may have broken it and must not reach the next node. Only
+    /// a worker's Node can show that all is well.
     fn forget_absent_nodes(&mut self, health: &BTreeMap<String, NodeHealth>, now: i64) {
         let has = |name: &String, state| health.get(name) == Some(&state);
-        self.turns
-            .retain(|name, turn| !turn.has_expired(now) || has(name, NodeHealth::OutOfService));
+        self.turns.retain(|name, turn| {
+            let may_pass_on = has(name, NodeHealth::Removed) || (turn.is_worker && has(name, NodeHealth::InService));
+            !(turn.has_expired(now) && may_pass_on)
+        });
         self.waiting.retain(|_, asked| now - *asked <= WAITING_SECONDS);
         self.unfinished_control_planes
             .retain(|name| !has(name, NodeHealth::Removed));
-        self.failure.take_if(|failure| has(&failure.node, NodeHealth::Removed));
+        self.failures.retain(|failure| !has(&failure.node, NodeHealth::Removed));
     }
 
     fn reason_to_wait(
@@ -184,25 +200,27 @@ impl Rollout {
         if self.turns.contains_key(name) {
             return None;
         }
-        if let Some(failure) = self.failure.as_ref().filter(|failure| failure.node != name) {
+        if let Some(failure) = self.failure_that_stops(name, health) {
             return Some(format!("a step has failed on {}", failure.node));
         }
 
         let is_worker = caller.roles.is_worker_only();
-        let batch_size = usize::from(plan.worker_batch_size.unwrap_or(1));
+        // One worker is left to take the others' pods.
+        let workers = plan.peers.iter().chain([&plan.node]);
+        let spare_workers = workers.filter(|node| node.roles.has(Role::Worker)).skip(1).count();
+        let batch_size = usize::from(plan.converge.worker_batch_size.unwrap_or(1)).min(spare_workers);
         let fits_in_batch =
             is_worker && self.turns.len() < batch_size && self.turns.values().all(|turn| turn.is_worker);
         if !self.turns.is_empty() && !fits_in_batch {
             return Some(match self.turns.iter().find(|(_, turn)| turn.has_expired(now)) {
-                Some((holder, _)) => format!(
-                    "{holder} was interrupted in its turn, and is out of service. Run `converge` there again, or remove \
-                     that node"
-                ),
+                Some((holder, _)) => {
+                    format!("{holder} was interrupted in its turn. Run `converge` there again, or remove that node")
+                }
                 None => format!("it is the turn of {}", join(self.turns.keys(), ", ")),
             });
         }
         // The others wait for the node that has failed, so it must not wait for them.
-        if !is_worker || self.failure.is_some() {
+        if !is_worker || !self.failures.is_empty() {
             return None;
         }
         if !self.waiting.is_empty() {
@@ -228,13 +246,13 @@ impl Rollout {
             now,
         );
         self.waiting.remove(name);
-        self.failure.take_if(|failure| failure.node == name);
+        self.failures.retain(|failure| failure.node != name);
     }
 
     fn release(&mut self, name: &str) {
         self.turns.remove(name);
         self.waiting.remove(name);
-        self.failure.take_if(|failure| failure.node == name);
+        self.failures.retain(|failure| failure.node != name);
     }
 }
 
@@ -276,7 +294,7 @@ mod tests {
                 let node = json!({"name": name, "addresses": ["192.0.2.99"], "roles": ["worker"]});
                 plan.peers.push(serde_json::from_value(node).unwrap());
             }
-            plan.worker_batch_size = Some(2);
+            plan.converge.worker_batch_size = Some(2);
             Self {
                 plan,
                 rollout: Rollout::default(),
@@ -331,19 +349,42 @@ mod tests {
     }
 
     #[test]
-    fn an_expired_turn_passes_on_only_if_its_node_is_in_service() {
+    fn each_failure_of_a_batch_counts() {
         let mut cluster = Cluster::new();
-        assert!(cluster.takes("cp1"));
-        cluster.now = LEASE_SECONDS;
-        cluster.ask("cp1", Renew);
-        cluster.now += LEASE_SECONDS;
-        assert!(!cluster.takes("cp2"));
+        for name in ["w1", "w2"] {
+            cluster.ask(name, Fail("bad flag".into()));
+        }
+        assert!(cluster.takes("w1"));
+        cluster.ask("w1", Finish);
+        assert_eq!(cluster.ask("w3", Take).failure.unwrap().node, "w2");
+    }
 
-        cluster.now += 1;
-        cluster.health.insert("cp1".into(), NodeHealth::OutOfService);
-        assert!(cluster.ask("cp2", Take).reason.starts_with("cp1 was interrupted"));
-        cluster.health.insert("cp1".into(), NodeHealth::InService);
-        assert!(cluster.takes("cp2"));
+    #[test]
+    fn a_batch_leaves_one_worker() {
+        let mut cluster = Cluster::new();
+        cluster.plan.converge.worker_batch_size = Some(100);
+        assert_eq!(["w1", "w2", "w3"].map(|name| cluster.takes(name)), [true, true, false]);
+    }
+
+    #[test]
+    fn an_interrupted_turn_passes_on_only_from_a_worker_in_service_or_a_removed_node() {
+        for (holder, holds_in, passes_on_in) in [
+            ("w1", NodeHealth::OutOfService, NodeHealth::InService),
+            ("cp1", NodeHealth::InService, NodeHealth::Removed),
+        ] {
+            let mut cluster = Cluster::new();
+            assert!(cluster.takes(holder));
+            cluster.now = LEASE_SECONDS;
+            cluster.ask(holder, Renew);
+            cluster.now += LEASE_SECONDS;
+            assert!(cluster.ask("cp2", Take).is_other_node_at_work);
+
+            cluster.now += 1;
+            cluster.health.insert(holder.into(), holds_in);
+            assert!(cluster.ask("cp2", Take).reason.contains("was interrupted"));
+            cluster.health.insert(holder.into(), passes_on_in);
+            assert!(cluster.takes("cp2"));
+        }
     }
 
     proptest! {

@@ -13,6 +13,8 @@ sections! {
     Converge {
         /// How many workers `joinwright-agent converge` changes at the same time. Default: 1.
         "workerBatchSize" worker_batch_size: Field<BatchSize>,
+        /// Whether a drain may evict pods that have an emptyDir volume, whose data is then lost. Default: false.
+        "deleteEmptyDirData" delete_empty_dir_data: Field<bool>,
     }
 }
 

@@ -102,10 +102,10 @@ pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> 
     if virtual_ip != endpoint.as_ref().and_then(Endpoint::address) {
         extra_sans.extend(virtual_ip.map(|address| address.to_string()));
     }
-    let worker_batch_size = file
-        .converge
-        .get()
-        .and_then(|converge| converge.worker_batch_size.get());
+    let converge = file.converge.get().map(|converge| joinwright_model::plan::Converge {
+        worker_batch_size: converge.worker_batch_size.get().map(|size| size.0),
+        delete_empty_dir_data: converge.delete_empty_dir_data.get() == Some(&true),
+    });
     let certificate_validity = file.pki.get().and_then(|pki| pki.validity.get());
     let ca_validity = file.pki.get().and_then(|pki| pki.ca_validity.get());
 
@@ -130,7 +130,7 @@ pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> 
         proxy,
         registry_mirrors,
         cloud_init,
-        worker_batch_size: worker_batch_size.map(|size| size.0),
+        converge: converge.unwrap_or_default(),
         certificate_validity: certificate_validity.map_or(DEFAULT_CERTIFICATE_VALIDITY, |validity| validity.0),
         ca_validity: ca_validity.map_or(DEFAULT_CA_VALIDITY, |validity| validity.0),
         nodes: nodes?,

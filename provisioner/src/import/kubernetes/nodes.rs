@@ -26,13 +26,6 @@ const AUTOMATIC_LABELS: [&str; 7] = [
     "node-role.kubernetes.io/worker",
 ];
 
-/// The prefixes of taints that are not imported, because they describe a temporary state such as "not ready".
-const TEMPORARY_TAINT_PREFIXES: [&str; 3] = [
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "node.cilium.io/",
-];
-
 /// Records a Node's name, addresses, roles, labels and taints, and what it shows of the cluster's version and CNI.
 pub fn read(node: &YamlItem, state: &mut ImportState) {
     let Some(name) = node.get("metadata.name") else {
@@ -131,8 +124,7 @@ fn is_control_plane_taint(taint: &YamlItem) -> bool {
 }
 
 fn is_temporary_taint(taint: &YamlItem) -> bool {
-    let key = taint.text_at("key");
-    TEMPORARY_TAINT_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+    joinwright_model::labels::Taint::is_temporary(&taint.text_at("key"))
 }
 
 /// Formats a taint as `kubectl taint` takes it.

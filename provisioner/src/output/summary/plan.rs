@@ -111,8 +111,13 @@ impl PlanComparison<'_> {
         );
         changes.record_optional_and_copy(
             "converge.workerBatchSize",
-            &mut updated.worker_batch_size,
-            &new.worker_batch_size,
+            &mut updated.converge.worker_batch_size,
+            &new.converge.worker_batch_size,
+        );
+        changes.record_values_and_copy(
+            "converge.deleteEmptyDirData",
+            &mut updated.converge.delete_empty_dir_data,
+            &new.converge.delete_empty_dir_data,
         );
         changes.record_and_copy("labels", &mut updated.labels, &new.labels);
 
