@@ -17,6 +17,8 @@ pub const FIXED_NAMES: &[&str] = &[
     ALL, "ContainerRuntimeVersion", "CRI", "ExternalEtcdClientCertificates", "ExternalEtcdVersion", "Firewalld",
     "Hostname", "HTTPProxy", "HTTPProxyCIDR", "ImagePull", "IsPrivilegedUser", "KubeletVersion", "KubernetesVersion",
     MEMORY, NUM_CPU, "Swap", SYSTEM_VERIFICATION,
+    // Those of `kubeadm upgrade apply`.
+    "ControlPlaneNodesReady", "CoreDNSMigration", "CoreDNSUnsupportedPlugins", "CreateJob", "StaticPodManifest",
 ];
 
 /// The starts of the names that end with a path, a program, a port or a service, such as `Port-6443`.

@@ -75,6 +75,7 @@ fn set_up_and_upgrade(control_plane_roles: &str) {
     an_old_agent_gives_no_fresh_report(&admin);
     upgrade_agents(&hosts);
     a_setting_that_old_bundles_lack_is_still_immutable(w1, &file);
+    cp1.converge("").exits(1).prints("Render it again");
     upgrade_bundles(&lab, &hosts);
     a_snapshot_can_be_taken(cp1);
 
@@ -160,7 +161,7 @@ fn a_setting_that_old_bundles_lack_is_still_immutable(w1: &Host<'_>, file: &str)
         .prints("cpuManagerPolicy cannot change from none to static");
 }
 
-/// Renders the same cluster file with this release, and runs `bootstrap` with the new bundles.
+/// Renders the same cluster file with this release, and runs `bootstrap` and `converge` with the new bundles.
 ///
 /// Files that only the last release made must be deleted, both in the output folder and on the hosts.
 fn upgrade_bundles(lab: &Lab, hosts: &[Host<'_>]) {
@@ -182,11 +183,10 @@ fn upgrade_bundles(lab: &Lab, hosts: &[Host<'_>]) {
         .agent(&format!("apply --force {}", behind_firewalld.bundle()))
         .exits(0);
 
+    in_parallel(hosts, |host| host.converge("").exits(0));
     for host in hosts {
-        // `drift.settings` may warn, because the cluster's kubeadm-config lacks `dns.disabled` until the next upload.
         host.check_when_settled()
             .allowing(MACHINE_DEPENDENT_CHECKS)
-            .allowing(&["drift.settings"])
             .assert_clean();
         let second_run = host.bootstrap("-o json").exits(0).json();
         assert_eq!(second_run["changed"], false);

@@ -137,3 +137,22 @@ impl UnfinishedSteps {
         durable::write(path, &serde_json::to_vec_pretty(self)?, FileMode::PRIVATE, owner)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kube::kubeadm::Component;
+
+    #[test]
+    fn a_record_of_format_1_can_be_read() {
+        let json = include_bytes!("../../tests/stored/converge-1.json");
+        let record: UnfinishedSteps = versioned_json::parse(json, FORMAT).unwrap();
+        let backup = |action| record.backup(action).unwrap();
+        assert_eq!(backup(Action::ReplacePod(Component::ApiServer)).files.len(), 1);
+        assert_eq!(
+            backup(Action::ChangeKubeProxy).documents["KubeProxyConfiguration"]["mode"],
+            "nftables"
+        );
+        assert!(backup(Action::UpgradeKubelet).was_ready);
+    }
+}

@@ -85,6 +85,7 @@ mod tests {
             |members: &[&str], minor| check_etcd_path(&members.iter().copied().map(version).collect::<Vec<_>>(), minor);
         assert_eq!(path(&["3.4.23", "3.5.30"], 5), None);
         assert_eq!(path(&["3.5.26", "3.6.5"], 6), None);
+        assert!(path(&["3.6.5"], 5).unwrap().contains("cannot go back"));
         assert!(path(&["3.4.23", "3.5.30"], 6).unwrap().contains("every member to 3.5."));
         assert!(
             path(&["3.5.30", "3.5.21"], 6)

@@ -246,4 +246,23 @@ mod tests {
         ];
         assert_eq!(differing_paths(&bundled, &live), expected);
     }
+
+    #[test]
+    fn a_setting_that_has_left_the_cluster_file_differs_and_a_default_does_not() {
+        let live = json!({
+            "caCertificateValidityPeriod": "87600h0m0s",
+            "certificateValidityPeriod": "100h0m0s",
+            "dns": {"imageRepository": "old.example"},
+            "encryptionAlgorithm": "RSA-2048",
+            "scheduler": {"extraVolumes": [{"name": "a", "readOnly": true}]},
+        });
+        assert_eq!(
+            differing_paths(&json!({"scheduler": {"extraVolumes": [{"name": "a"}]}}), &live),
+            [
+                "certificateValidityPeriod",
+                "dns.imageRepository",
+                "scheduler.extraVolumes"
+            ]
+        );
+    }
 }

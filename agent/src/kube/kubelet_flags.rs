@@ -83,19 +83,21 @@ pub fn rewrite(file: &TextFile, plan: &Plan) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::checks::fixture::first_control_plane;
 
     #[test]
     fn a_flag_that_has_left_the_cluster_file_goes_and_those_of_the_join_stay() {
         let file = TextFile::new("flags", "KUBELET_KUBEADM_ARGS=\"--node-ip=10.0.0.1 --v=2 --old=1\"\n");
-        let extra_args = BTreeMap::from([("v".to_owned(), "3".to_owned())]);
+        let mut plan = first_control_plane().require_plan().unwrap().clone();
+        plan.kubernetes.kubelet_extra_args = [("v".to_owned(), "3".to_owned())].into();
         let differences = [
             "has --old, which the cluster file does not set",
             "has another value of --v",
         ];
-        assert_eq!(compare(&file, &extra_args), differences);
+        assert_eq!(compare(&file, &plan), differences);
 
-        let text = rewrite(&file, &extra_args);
+        let text = rewrite(&file, &plan);
         assert_eq!(text, "KUBELET_KUBEADM_ARGS=\"--node-ip=10.0.0.1 --v=3\"\n");
-        assert!(compare(&TextFile::new("flags", text), &extra_args).is_empty());
+        assert!(compare(&TextFile::new("flags", text), &plan).is_empty());
     }
 }

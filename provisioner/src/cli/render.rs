@@ -421,7 +421,12 @@ impl RenderResult<'_> {
         }
         if !self.need_delivery.is_empty() {
             let nodes = node_list::abbreviate(self.need_delivery.iter());
-            text += &format!("Run `joinwright-agent bootstrap` with the new bundle on: {nodes}\n");
+            let command = if self.generation > 1 {
+                "`joinwright-agent converge` (before the join, `bootstrap`)"
+            } else {
+                "`joinwright-agent bootstrap`"
+            };
+            text += &format!("Run {command} with the new bundle on: {nodes}\n");
         }
         text
     }

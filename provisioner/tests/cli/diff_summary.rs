@@ -125,7 +125,6 @@ fn settings_in_other_sections_and_in_a_node_are_named() {
             "network.cni: flannel -> calico (all 4 nodes)",
         ),
         (in_w1("labels: {disk: ssd}"), "labels: w1"),
-        (in_w1("taints: ['a=b:NoSchedule']"), "taints: w1"),
         (
             in_w1("kubeletConfiguration: {failSwapOn: false}"),
             "kubeletConfiguration.failSwapOn: w1",
@@ -133,6 +132,10 @@ fn settings_in_other_sections_and_in_a_node_are_named() {
     ] {
         assert_only_settings(CLUSTER, &after, &[expected]);
     }
+
+    // The control planes set a worker's taints for it.
+    let with_taint = in_w1("taints: ['a=b:NoSchedule']");
+    assert_only_settings(CLUSTER, &with_taint, &["nodes: cp1, cp2, cp3", "taints: w1"]);
 }
 
 #[test]

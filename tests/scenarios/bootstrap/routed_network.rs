@@ -43,7 +43,6 @@ fn bootstrap_waits_for_the_load_balancer_but_not_for_a_dead_peer() {
     let file = file.replace("imageGCHighThresholdPercent: 100", "imageGCHighThresholdPercent: 99");
     following_the_advice_loses_no_setting(&lab, &hosts, &file);
     the_uploaded_settings_keep_coredns_disabled(&hosts[0]);
-    a_nodes_own_setting_is_reported_until_the_kubelet_has_it(&lab, &hosts[3], &file);
 }
 
 /// The control planes start while the load balancer is stopped. cp1 must report that before it runs kubeadm.
@@ -101,55 +100,31 @@ fn a_stopped_etcd_member_holds_up_only_its_own_host(hosts: &[Host<'_>; 4]) {
     cp2.sh("systemctl start etcd");
 }
 
-/// A kubelet setting changes for all nodes. The check `drift.settings` advises two commands. They must roll the change
-/// out, and w1 must keep its own `maxPods`.
+/// A kubelet setting changes for all nodes. `converge` has to roll it out, and w1 has to keep its own `maxPods`.
 fn following_the_advice_loses_no_setting(lab: &Lab, hosts: &[Host<'_>; 4], file: &str) {
     let [cp1, _, _, w1] = hosts;
     lab.render(file);
     in_parallel(hosts, apply_and_wait_for_service);
+    cp1.check("--only drift.settings").assert_finding(
+        "drift.settings",
+        Warn,
+        &["imageGCHighThresholdPercent", "converge"],
+    );
+    in_parallel(&hosts[..3], |host| host.agent("converge").exits(0));
 
-    let checked =
-        cp1.check("--only drift.settings")
-            .assert_finding("drift.settings", Warn, &["imageGCHighThresholdPercent"]);
-    let advice = checked.finding("drift.settings").advice.as_ref().unwrap();
-
-    // The advice puts its commands in backticks.
-    let quoted_commands: Vec<_> = advice.split('`').skip(1).step_by(2).collect();
-    let [upload_settings, update_node] = quoted_commands[..] else {
-        panic!("expected two commands in: {advice}")
-    };
-
-    cp1.sh(upload_settings);
+    // A node that is left out of the rollout says so itself.
+    w1.check("--only drift").assert_finding(
+        "drift.kubelet",
+        Warn,
+        &["differs in imageGCHighThresholdPercent", "converge"],
+    );
+    w1.agent("converge").exits(0);
     for (host, expected_max_pods) in [(cp1, None), (w1, Some("maxPods: 42"))] {
-        // A node that is left out of the rollout says so itself.
-        host.check("--only drift").assert_finding(
-            "drift.kubelet",
-            Warn,
-            &["differs in imageGCHighThresholdPercent", update_node],
-        );
-        host.sh(update_node);
-        assert_warns_until_the_kubelet_restarts(host);
         let config = host.sh("cat /var/lib/kubelet/config.yaml");
         assert!(config.contains("imageGCHighThresholdPercent: 99"), "{config}");
         let max_pods = config.lines().find(|line| line.starts_with("maxPods"));
         assert_eq!(max_pods, expected_max_pods);
     }
-}
-
-/// Only w1's own settings change, so there is nothing to upload.
-fn a_nodes_own_setting_is_reported_until_the_kubelet_has_it(lab: &Lab, w1: &Host<'_>, file: &str) {
-    lab.render(&file.replace("maxPods: 42", "maxPods: 43, failSwapOn: false"));
-    w1.apply();
-
-    let differences = ["differs in maxPods", "differs in failSwapOn"];
-    let checked = w1
-        .check("--only drift.kubelet")
-        .assert_finding("drift.kubelet", Warn, &differences);
-    let advice = checked.finding("drift.kubelet").advice.as_ref().unwrap();
-    w1.sh(advice.split('`').nth(1).unwrap());
-
-    let settings = w1.sh("grep -E '^(maxPods|failSwapOn)' /var/lib/kubelet/config.yaml");
-    assert_eq!(settings, "failSwapOn: false\nmaxPods: 43");
     assert_warns_until_the_kubelet_restarts(w1);
 }
 

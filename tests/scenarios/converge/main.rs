@@ -8,5 +8,6 @@ mod power_cuts;
 #[cfg(feature = "full")]
 mod renewal;
 #[cfg(feature = "full")]
-mod rollout;
+mod settings;
 mod two_nodes;
+mod upgrade;

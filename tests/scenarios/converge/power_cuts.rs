@@ -7,13 +7,23 @@ use crate::common::{converge_all, converge_all_and_verify};
 use crate::edits::{assert_changed_settings_are_in_effect, assert_is_upgraded, with_changed_settings};
 
 #[test]
-fn with_stacked_etcd() {
-    cut_each_step(EtcdMode::Stacked);
+fn settings_with_stacked_etcd() {
+    cut_changes_of_settings(EtcdMode::Stacked);
 }
 
 #[test]
-fn with_systemd_etcd() {
-    cut_each_step(EtcdMode::Systemd);
+fn settings_with_systemd_etcd() {
+    cut_changes_of_settings(EtcdMode::Systemd);
+}
+
+#[test]
+fn upgrade_with_stacked_etcd() {
+    cut_upgrade(EtcdMode::Stacked);
+}
+
+#[test]
+fn upgrade_with_systemd_etcd() {
+    cut_upgrade(EtcdMode::Systemd);
 }
 
 /// Kills `converge` at each of the fail points in turn, and cuts the host's power.
@@ -28,11 +38,11 @@ fn cut_at(host: &Host<'_>, fail_points: &[&str]) {
     }
 }
 
-fn cut_each_step(mode: EtcdMode) {
+fn cut_changes_of_settings(mode: EtcdMode) {
     let file = previous_cluster_file(mode);
     let lab = Lab::with_cluster_file(&file);
     let cluster = UpgradableCluster::bootstrap(&lab);
-    let [cp1, cp2, cp3, w1] = &cluster.nodes;
+    let [cp1, _, _, w1] = &cluster.nodes;
 
     let file = with_changed_settings(&file, mode).replace("mode: nftables,", "mode: nftables, configSyncPeriod: 20m,");
     lab.render(&file);
@@ -54,8 +64,16 @@ fn cut_each_step(mode: EtcdMode) {
         output.exits(0);
     }
     cut_at(w1, &["in RestartKubelet", "before SetLabelsAndTaints"]);
-    w1.converge("").exits(0);
+    cluster.admin.set_up_pod_network(&cluster.nodes.each_ref());
+    converge_all_and_verify(&cluster.nodes);
     assert_changed_settings_are_in_effect(&cluster);
+}
+
+fn cut_upgrade(mode: EtcdMode) {
+    let file = with_changed_settings(&previous_cluster_file(mode), mode);
+    let lab = Lab::with_cluster_file(&file);
+    let cluster = UpgradableCluster::bootstrap(&lab);
+    let [cp1, cp2, cp3, w1] = &cluster.nodes;
 
     lab.render(&upgraded(&file));
     if mode == EtcdMode::Systemd {
@@ -68,7 +86,15 @@ fn cut_each_step(mode: EtcdMode) {
             ));
         }
     }
-    cut_at(cp3, &["in InstallKubeadm", "[upgrade/staticpods]", "[upload-config]"]);
+    cut_at(
+        cp3,
+        &[
+            "in InstallKubeadm",
+            "before UpgradeControlPlane",
+            "[upgrade/staticpods]",
+            "[upload-config]",
+        ],
+    );
     // kubeadm moves a manifest away before it moves the new one in.
     cp3.sh("rm /etc/kubernetes/manifests/kube-scheduler.yaml");
     for output in converge_all(&cluster.nodes[..3]) {

@@ -6,7 +6,7 @@ use joinwright_tests::{ENDPOINT, Host, Lab, cluster_file, in_parallel};
 
 use crate::common::*;
 
-const WORKER: &str = "roles: worker, labels: {rack: a}, taints: ['old:PreferNoSchedule'], \
+const WORKER: &str = "roles: worker, labels: {rack: a, topology.kubernetes.io/zone: a}, taints: ['old:PreferNoSchedule'], \
                       kubeletConfiguration: {maxPods: 50}, kubeletExtraArgs: {v: 1}";
 const POLICY: &str = r#"{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": "None"}]}"#;
 
@@ -55,7 +55,7 @@ fn in_effect(admin: &Host<'_>) -> Vec<String> {
         .collect()
 }
 
-/// Adds a file with its flag, a name and shared settings, and takes all of w1's own settings away.
+/// Adds a file with its flag, a name and shared settings, and takes w1's own kubelet settings away.
 fn edited(file: &str) -> String {
     let path = "/etc/kubernetes/audit/policy.yaml";
     let api_server = format!("apiServer: {{extraArgs: {{audit-policy-file: {path}, audit-log-path: '-'}}}}");
@@ -65,7 +65,10 @@ fn edited(file: &str) -> String {
             "mode: nftables,",
             "mode: nftables, metricsBindAddress: '127.0.0.1:10299',",
         )
-        .replace(WORKER, "roles: worker, taints: ['new:PreferNoSchedule']")
+        .replace(
+            WORKER,
+            "roles: worker, labels: {topology.kubernetes.io/zone: b}, taints: ['new:PreferNoSchedule']",
+        )
         + &format!("files: [{{path: {path}, roles: control-plane, content: '{POLICY}'}}]\n")
         + "proxy: http://10.77.0.11:3128\n"
 }
@@ -133,6 +136,9 @@ fn the_edit_is_in_effect(nodes: &[Host<'_>; 2]) {
     assert!(!command_line(w1, "kubelet").contains("--v="));
     assert_eq!(node_field(cp1, "w1", ".spec.taints[*].key"), "new");
     assert_eq!(node_field(cp1, "w1", ".metadata.labels.rack"), "");
+    // At each start, the kubelet copies this label from its flag to the Node.
+    assert!(command_line(w1, "kubelet").contains("topology.kubernetes.io/zone=b"));
+    assert!(node_field(cp1, "w1", ".metadata.labels").contains(r#"zone":"b""#));
     for node in nodes {
         node.sh("curl -fsS localhost:10299/healthz; grep -ai https_proxy /proc/$(pgrep -x containerd)/environ");
     }

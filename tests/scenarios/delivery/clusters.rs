@@ -59,6 +59,7 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
     run_playbook(&workstation, "bootstrap").exits(0);
     assert_eq!(node_names(&workstation), "cp2 cp3 w1");
     cp2.agent("etcd status").prints("2 of 2 voters live");
+    converge_updates_the_api_servers_member_lists(&workstation, [&cp2, &cp3]);
 
     installing_and_purging_the_agents_package_leaves_cp2_running(&workstation, &cp2);
 }
@@ -74,7 +75,7 @@ fn one_playbook_run_forms_the_cluster(workstation: &Host<'_>) {
 }
 
 fn further_playbook_runs_change_nothing(workstation: &Host<'_>) {
-    for arguments in ["bootstrap", "bootstrap --check", "check"] {
+    for arguments in ["bootstrap", "bootstrap --check", "check", "converge --check"] {
         let playbook = run_playbook(workstation, arguments).exits(0);
         assert!(changed_hosts(&playbook).is_empty(), "{playbook}");
     }
@@ -93,6 +94,29 @@ fn a_joined_node_keeps_its_packages_and_processes(workstation: &Host<'_>, w1: &H
     run_playbook(workstation, "bootstrap --limit w1 -e joinwright_timeout=1s").prints("systemctl restart containerd");
 
     assert_eq!(w1.sh(show_pids_and_packages), before);
+    w1.agent("converge --dry-run")
+        .exits(4)
+        .prints("has been removed since containerd started");
+}
+
+/// cp1's etcd member has left. The check mode has to name the hosts that the real run changes, and change nothing.
+fn converge_updates_the_api_servers_member_lists(workstation: &Host<'_>, control_planes: [&Host<'_>; 2]) {
+    let api_servers = || control_planes.map(|host| host.sh("pgrep -ax kube-apiserver"));
+    let before = api_servers();
+    assert!(before.iter().all(|command| command.contains("10.77.0.11:2379")));
+
+    let check = run_playbook(workstation, "converge --check --diff")
+        .exits(0)
+        .prints("has another value of --etcd-servers");
+    assert_eq!(api_servers(), before);
+    let playbook = run_playbook(workstation, "converge --forks 1").exits(0);
+    assert_eq!(changed_hosts(&playbook), changed_hosts(&check));
+    assert!(api_servers().iter().all(|command| !command.contains("10.77.0.11:2379")));
+
+    for arguments in ["converge --check", "converge"] {
+        let playbook = run_playbook(workstation, arguments).exits(0);
+        assert!(changed_hosts(&playbook).is_empty(), "{playbook}");
+    }
 }
 
 fn a_dry_run_does_not_remove_cp1(workstation: &Host<'_>) {

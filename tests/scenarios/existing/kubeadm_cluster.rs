@@ -58,6 +58,22 @@ fn a_plain_kubeadm_cluster_is_adopted_undisturbed_and_gains_a_worker() {
 
     cp1.set_up_pod_network(&[&cp1, &w1, &w2]);
     cp1.assert_pods_talk(&w2, &w1);
+
+    converge_keeps_a_flag_that_import_has_not_seen(&cp1, &w1);
+}
+
+fn converge_keeps_a_flag_that_import_has_not_seen(cp1: &Host<'_>, w1: &Host<'_>) {
+    let processes_before = list_processes([cp1, w1]);
+    cp1.converge("").exits(0);
+    assert_eq!(list_processes([cp1, w1]), processes_before);
+
+    let flags = "/var/lib/kubelet/kubeadm-flags.env";
+    w1.sh(&format!("sed -i 's/ARGS=\"/&--v=3 /' {flags}"));
+    w1.converge("")
+        .exits(1)
+        .prints("has --v, which the cluster file does not set");
+    w1.sh(&format!("grep -e --v=3 {flags}; sed -i 's/--v=3 //' {flags}"));
+    w1.converge("").exits(0);
 }
 
 /// Sets the hosts up for kubeadm as an administrator would, and writes kubeadm.yaml to the shared folder.

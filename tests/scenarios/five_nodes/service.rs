@@ -238,17 +238,17 @@ fn a_changed_setting_is_named_and_the_advice_rolls_it_out() {
     cp2.check("--only peer.settings")
         .assert_finding("peer.settings", Skip, &["waived: rolling out"]);
 
-    // The advice's first command in backticks uploads the setting, after which the cluster agrees with cp2's bundle.
-    let checked =
-        cp2.check("--only drift.settings")
-            .assert_finding("drift.settings", Warn, &["differs in syncFrequency"]);
-    let advice = checked.finding("drift.settings").advice.as_ref().unwrap();
-    let first_command = advice.split('`').nth(1).unwrap();
-    cp2.sh(first_command);
+    // `converge` uploads the setting, after which the cluster agrees with cp2's bundle.
+    cp2.check("--only drift.settings").assert_finding(
+        "drift.settings",
+        Warn,
+        &["differs in syncFrequency", "converge"],
+    );
+    cp2.agent("converge").exits(0);
     cp2.check("--only drift.settings")
         .assert_finding("drift.settings", Pass, &[]);
 
     // Later tests share the cluster, so upload the original settings again.
     cluster.render_and_apply(&original_file());
-    cp2.sh(first_command);
+    cp2.agent("converge").exits(0);
 }

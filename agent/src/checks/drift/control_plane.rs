@@ -12,8 +12,8 @@ pub const CHECK: Check = Check {
     daemon_schedule: Schedule::EveryTenthRun,
     title: "The static pods and their certificates have the settings in the cluster file",
     why: "kubeadm writes the static pods' manifests and certificates at the join, and nothing updates them later. This \
-          check has kubeadm generate the manifests from the bundle, in a temporary folder. It compares their images, \
-          flags, variables and volumes with the host's manifests, and their images and flags with the running \
+          check has kubeadm generate the manifests from the bundle, in a temporary folder. It compares them with the \
+          host's manifests, apart from the probes and ports, and their images and flags with the running \
           containers. That includes the API server's list of etcd members. It also finds a pod that started before a \
           certificate or one of the cluster file's `files` changed, and compares the names in the certificates of the \
           API server and of a stacked etcd. The finding shows no flag's value, since that may be secret.",

@@ -4,8 +4,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
-use joinwright_model::join;
 use joinwright_model::names::EtcdMode;
+use joinwright_model::{join, preflight};
 use serde_json::json;
 use tokio::sync::Notify;
 
@@ -264,7 +264,10 @@ pub fn run_kubeadm_upgrade(run: &Converge, kind: KubeadmUpgrade) -> Result<()> {
     let patches = workspace.patches_flag();
     let mut ignored = plan.ignored_preflight_errors();
     // These fail if there is no CoreDNS, although kubeadm knows that it is disabled.
-    if kind == KubeadmUpgrade::Apply && !cluster_settings::is_addon_enabled(&run.facts(), "coredns", "dns")? {
+    if kind == KubeadmUpgrade::Apply
+        && !ignored.contains(preflight::ALL)
+        && !cluster_settings::is_addon_enabled(&run.facts(), "coredns", "dns")?
+    {
         ignored.extend(["CoreDNSMigration", "CoreDNSUnsupportedPlugins"]);
     }
     let ignored = format!("--ignore-preflight-errors={}", join(ignored, ","));

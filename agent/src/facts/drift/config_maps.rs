@@ -196,10 +196,14 @@ mod tests {
             "clientConnection": {"kubeconfig": "/k", "qps": 0}, "configSyncPeriod": "0s", "oomScoreAdj": null,
             "conntrack": {"maxPerCore": 0, "min": null},
         });
+        assert!(compare_kube_proxy_config(&json!({"clientConnection": "text"}), live.clone()).is_err());
         let same = json!({"mode": "ipvs", "conntrack": {"maxPerCore": 0}});
-        assert_eq!(compare_kube_proxy_config(&same, live.clone()).changed_settings, [""; 0]);
         assert_eq!(
-            compare_kube_proxy_config(&Json::Null, live).changed_settings,
+            compare_kube_proxy_config(&same, live.clone()).unwrap().changed_settings,
+            [""; 0]
+        );
+        assert_eq!(
+            compare_kube_proxy_config(&Json::Null, live).unwrap().changed_settings,
             ["conntrack.maxPerCore", "mode"]
         );
     }

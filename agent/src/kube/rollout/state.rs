@@ -15,7 +15,7 @@ pub const LEASE_SECONDS: i64 = 60;
 const WAITING_SECONDS: i64 = 30;
 /// A time is written again only when it is this old, which saves most writes.
 const REFRESH_SECONDS: i64 = 8;
-const MAX_MESSAGE_CHARS: usize = 1000;
+const MAX_MESSAGE_CHARS: usize = 2000;
 /// Waiting nodes pause for so long that the whole cluster sends about this many requests in a second.
 const REQUESTS_PER_SECOND: usize = 50;
 
