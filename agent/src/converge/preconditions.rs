@@ -52,8 +52,19 @@ fn find_reason_to_wait(facts: &Facts, action: Action) -> FactResult<Option<Strin
         Action::RestartEtcd | Action::UpgradeEtcd => &[etcd_needs_this_member],
         Action::ReplacePod(Component::Etcd) => &[etcd_needs_this_member, no_other_api_server_is_ready],
         Action::ReplacePod(_) => &[no_other_api_server_is_ready],
-        Action::UpgradeControlPlane if is_stacked => &[etcd_needs_this_member, no_other_api_server_is_ready],
-        Action::UpgradeControlPlane => &[etcd_is_not_upgraded, no_other_api_server_is_ready],
+        Action::UpgradeControlPlane if is_stacked => &[
+            own_api_server_is_not_ready,
+            etcd_needs_this_member,
+            no_other_api_server_is_ready,
+        ],
+        Action::UpgradeControlPlane => &[
+            own_api_server_is_not_ready,
+            etcd_is_not_upgraded,
+            no_other_api_server_is_ready,
+        ],
+        Action::PrepareUpgrade | Action::UploadSettings | Action::ChangeKubeProxy | Action::ApplyAddons => {
+            &[own_api_server_is_not_ready]
+        }
         Action::UpgradeKubelet => &[an_api_server_is_older],
         Action::RestartKubelet if !facts.expected.is_control_plane() => &[shared_settings_are_not_uploaded],
         _ => &[],
@@ -118,6 +129,22 @@ fn client_for(facts: &Facts, control_plane: &ClusterNode) -> FactResult<ApiClien
     })
 }
 
+/// Returns `None` if the control plane's API server is ready.
+fn find_api_server_problem(facts: &Facts, control_plane: &ClusterNode) -> FactResult<Option<String>> {
+    Ok(
+        match client_for(facts, control_plane)?.call(api::get_failed_readiness_checks)? {
+            Ok(failed_checks) => (!failed_checks.is_empty()).then(|| join(failed_checks, ", ")),
+            Err(error) => Some(error.to_string()),
+        },
+    )
+}
+
+/// It takes a moment after a reboot.
+fn own_api_server_is_not_ready(facts: &Facts) -> FactResult<Option<String>> {
+    let problem = find_api_server_problem(facts, &facts.expected.require_plan()?.node)?;
+    Ok(problem.map(|problem| format!("this host's API server is not ready: {problem}")))
+}
+
 fn no_other_api_server_is_ready(facts: &Facts) -> FactResult<Option<String>> {
     let mut problems = Vec::new();
     for peer in facts
@@ -126,10 +153,8 @@ fn no_other_api_server_is_ready(facts: &Facts) -> FactResult<Option<String>> {
         .iter()
         .filter(|peer| peer.roles.has(Role::ControlPlane))
     {
-        let problem = match client_for(facts, peer)?.call(api::get_failed_readiness_checks)? {
-            Ok(failed_checks) if failed_checks.is_empty() => return Ok(None),
-            Ok(failed_checks) => join(failed_checks, ", "),
-            Err(error) => error.to_string(),
+        let Some(problem) = find_api_server_problem(facts, peer)? else {
+            return Ok(None);
         };
         // One that has not joined yet is not waited for.
         let node = facts.read_as_admin("its Node cannot be read", async |client| {

@@ -291,6 +291,10 @@ impl Progress {
         } else {
             1
         };
+        // Only settings that are known to work on this node may reach the whole cluster.
+        if plan.steps[0].action == Action::UploadSettings && !plan.unknown.is_empty() {
+            return Err(RetryError::Transient(join(&plan.unknown, "; ")));
+        }
         let facts = run.facts();
         let mut steps = plan.steps[..count].iter().filter(|step| !step.is_repair);
         steps.try_for_each(|step| preconditions::require(run, &facts, step.action))

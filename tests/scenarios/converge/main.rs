@@ -10,4 +10,5 @@ mod renewal;
 #[cfg(feature = "full")]
 mod settings;
 mod two_nodes;
+#[cfg(feature = "full")]
 mod upgrade;

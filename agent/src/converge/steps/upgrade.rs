@@ -32,6 +32,8 @@ use crate::retry::RetryError;
 const ACTION: Action = Action::UpgradeControlPlane;
 /// kubeadm has a limit of its own for each component, and this only ends one that hangs.
 const KUBEADM_TIMEOUT: Duration = Duration::from_secs(40 * 60);
+/// These occur for a moment after a control plane has restarted, and kubeadm has then changed nothing.
+const TRANSIENT_PREFLIGHT_ERRORS: [&str; 2] = ["[ERROR CreateJob]", "[ERROR ControlPlaneNodesReady]"];
 const CRASH_WATCH_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -154,14 +156,23 @@ fn upgrade_with_kubeadm(run: &Converge) -> Result<()> {
     } else {
         None
     };
-    run_kubeadm_upgrade(
-        run,
-        if is_first {
-            KubeadmUpgrade::Apply
-        } else {
-            KubeadmUpgrade::Node
-        },
-    )?;
+    let kind = if is_first {
+        KubeadmUpgrade::Apply
+    } else {
+        KubeadmUpgrade::Node
+    };
+    health::wait(|| {
+        run_kubeadm_upgrade(run, kind).map_err(|error| {
+            let text = error.to_string();
+            match text
+                .lines()
+                .find(|line| TRANSIENT_PREFLIGHT_ERRORS.iter().any(|name| line.contains(name)))
+            {
+                Some(line) => RetryError::Transient(format!("kubeadm's preflight says {}", line.trim())),
+                None => RetryError::Fatal(error),
+            }
+        })
+    })?;
     wait_for_pods(run)
 }
 
