@@ -6,9 +6,13 @@ use joinwright_tests::upgradable::{EtcdMode, UpgradableCluster, previous_cluster
 use joinwright_tests::{Host, KUBERNETES_VERSION, Lab, in_parallel};
 
 pub fn measure() {
-    let by_script = time_upgrade(upgrade_by_script);
+    // An upgrade mostly waits for pods, so two clusters can share the machine. Both then have the same load.
+    let (by_script, by_converge) = std::thread::scope(|scope| {
+        let by_script = scope.spawn(|| time_upgrade(upgrade_by_script));
+        let by_converge = time_upgrade(|cluster| drop(in_parallel(&cluster.nodes, |node| node.converge("").exits(0))));
+        (by_script.join().unwrap(), by_converge)
+    });
     println!("kubeadm, from a script: {by_script:.0} s");
-    let by_converge = time_upgrade(|cluster| drop(in_parallel(&cluster.nodes, |node| node.converge("").exits(0))));
     println!(
         "converge: {by_converge:.0} s, which is {:.2} times as long",
         by_converge / by_script
@@ -34,7 +38,9 @@ fn upgrade_by_script(cluster: &UpgradableCluster<'_>) {
     control_planes[0].sh("joinwright-agent etcd snapshot");
     for (index, node) in control_planes.iter().enumerate() {
         let command = if index == 0 {
-            format!("apply v{KUBERNETES_VERSION} --yes")
+            // The lab's cluster has no CoreDNS.
+            let ignored = "CoreDNSUnsupportedPlugins,CoreDNSMigration";
+            format!("apply v{KUBERNETES_VERSION} --yes --ignore-preflight-errors {ignored}")
         } else {
             "node".to_owned()
         };

@@ -27,7 +27,8 @@ pub struct Step {
     pub description: String,
     /// The differences that it removes.
     pub reasons: Vec<String>,
-    /// Whether what it changes is down already. It then does not wait for the rest of the cluster, which may be down too.
+    /// Whether what it changes is down already. It then does not wait for the rest of the cluster, which may be down
+    /// too.
     pub is_repair: bool,
 }
 

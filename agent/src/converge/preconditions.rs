@@ -22,6 +22,8 @@ use crate::kube::kubeadm::Component;
 use crate::peer::protocol::NodeUpdate;
 use crate::retry::RetryError;
 
+type FindReasonToWait = fn(&Facts) -> FactResult<Option<String>>;
+
 /// Returns a transient error with the reason to wait, if there is one.
 pub fn require(run: &Converge, facts: &Facts, action: Action) -> Result<(), RetryError> {
     let reason = match action {
@@ -48,7 +50,7 @@ pub fn require(run: &Converge, facts: &Facts, action: Action) -> Result<(), Retr
 
 fn find_reason_to_wait(facts: &Facts, action: Action) -> FactResult<Option<String>> {
     let is_stacked = facts.expected.etcd.mode == EtcdMode::Stacked;
-    let conditions: &[fn(&Facts) -> FactResult<Option<String>>] = match action {
+    let conditions: &[FindReasonToWait] = match action {
         Action::RestartEtcd | Action::UpgradeEtcd => &[etcd_needs_this_member],
         Action::ReplacePod(Component::Etcd) => &[etcd_needs_this_member, no_other_api_server_is_ready],
         Action::ReplacePod(_) => &[no_other_api_server_is_ready],

@@ -105,8 +105,9 @@ fn find_immutable_changes(facts: &Facts, plan: &ConvergePlan) -> Vec<String> {
             .any(|difference| difference.contains("--root-dir"))
         {
             refusals.push(
-                "the kubelet's --root-dir cannot change, because the pods' volumes are there. In `kubeletExtraArgs`, set \
-                 it to the value that is in effect".to_owned(),
+                "the kubelet's --root-dir cannot change, because the pods' volumes are there. In `kubeletExtraArgs`, \
+                 set it to the value that is in effect"
+                    .to_owned(),
             );
         }
     }
@@ -135,9 +136,10 @@ fn find_immutable_changes(facts: &Facts, plan: &ConvergePlan) -> Vec<String> {
             && wanted(immutable::ENCRYPTION_PROVIDER_CONFIG) == Some(immutable::UNSET)
         {
             refusals.push(
-                "the API server would lose --encryption-provider-config, and could not read the Secrets that are stored \
-                 encrypted. Put that flag in the cluster file, or decrypt the Secrets and remove it from the manifest \
-                 yourself".to_owned(),
+                "the API server would lose --encryption-provider-config, and could not read the Secrets that are \
+                 stored encrypted. Put that flag in the cluster file, or decrypt the Secrets and remove it from the \
+                 manifest yourself"
+                    .to_owned(),
             );
         }
         let prefix = current

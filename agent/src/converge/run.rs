@@ -128,7 +128,8 @@ fn require_current_bundle(run: &Converge, plan: &ConvergePlan, reply: &TurnReply
     let would_change_cluster = plan.has(Action::UploadSettings) || plan.has(Action::ChangeKubeProxy);
     if would_change_cluster && generation < reply.settings_generation {
         bail!(
-            "this bundle (generation {generation}) is older than the cluster's settings (generation {}). Use the latest one",
+            "this bundle (generation {generation}) is older than the cluster's settings (generation {}). Use the \
+             latest one",
             reply.settings_generation
         );
     }

@@ -11,8 +11,8 @@ const MAX_LISTED_NODES: usize = 5;
 pub fn check_own_kubelet(running: Version, target: Version) -> Option<String> {
     (running.minor + 1 < target.minor).then(|| {
         format!(
-            "this kubelet is at {running}, and a node cannot skip a minor version on its way to {target}. Upgrade it to \
-             1.{} with kubeadm, or remove the node and join it again",
+            "this kubelet is at {running}, and a node cannot skip a minor version on its way to {target}. Upgrade it \
+             to 1.{} with kubeadm, or remove the node and join it again",
             target.minor - 1
         )
     })
@@ -47,8 +47,8 @@ pub fn check_etcd_is_new_enough(members: &[Version], target: Version) -> Option<
     let minimum = KubeadmRelease::for_version(target).min_etcd_version;
     let oldest = members.iter().min().filter(|oldest| **oldest < minimum)?;
     Some(format!(
-        "kubeadm {target} needs etcd {minimum} or later, and a member runs {oldest}. Upgrade etcd first: under systemd, \
-         by raising `etcd.version`"
+        "kubeadm {target} needs etcd {minimum} or later, and a member runs {oldest}. Upgrade etcd first: under \
+         systemd, by raising `etcd.version`"
     ))
 }
 

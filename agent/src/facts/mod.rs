@@ -273,7 +273,9 @@ facts! {
     /// The Services that have no endpoints. Only a control plane can read this.
     service_scan: api::services::ServiceScan = post_join::scan_services,
     /// Which manifests have been applied to the cluster. Only a control plane can read this.
-    applied_addons: AppliedAddons = |facts| facts.read_as_admin("the applied manifests cannot be read", AppliedAddons::get),
+    applied_addons: AppliedAddons = |facts| {
+        facts.read_as_admin("the applied manifests cannot be read", AppliedAddons::get)
+    },
 
     // How the running node differs from its bundle.
     /// The bundle's documents for kubeadm. `None` if it has none.

@@ -187,14 +187,16 @@ mod tests {
             .map(|(name, value)| json!({"name": name, "value": value}))
             .collect();
         let name = |path: &str| path[1..].replace('/', "-");
+        let mount = |path: &&str| json!({"name": name(path), "mountPath": path});
+        let volume = |path: &&str| json!({"name": name(path), "hostPath": {"path": path}});
         json!({"spec": {
             "containers": [{
                 "image": "etcd:1",
                 "command": command.split(' ').collect::<Vec<_>>(),
                 "env": variables,
-                "volumeMounts": mounts.iter().map(|path| json!({"name": name(path), "mountPath": path})).collect::<Vec<_>>(),
+                "volumeMounts": Json::from_iter(mounts.iter().map(mount)),
             }],
-            "volumes": mounts.iter().map(|path| json!({"name": name(path), "hostPath": {"path": path}})).collect::<Vec<_>>(),
+            "volumes": Json::from_iter(mounts.iter().map(volume)),
         }})
     }
 

@@ -15,8 +15,8 @@ const OLDEST_ETCD_MINOR: u32 = 4;
 /// The newest minor version of etcd 3 whose flags joinwright knows.
 pub const NEWEST_ETCD_MINOR: u32 = 7;
 
-/// The first release of etcd 3.5 that repairs its list of members for 3.6. After an upgrade from an earlier one, removed
-/// members can come back, and promoted members can become learners again.
+/// The first release of etcd 3.5 that repairs its list of members for 3.6. After an upgrade from an earlier one,
+/// removed members can come back, and promoted members can become learners again.
 pub const FIRST_ETCD_SAFE_BEFORE_3_6: Version = Version::new(3, 5, 26);
 /// How many minor versions a kubelet may be behind the API server.
 pub const MAX_KUBELET_LAG: u32 = 3;

@@ -18,7 +18,11 @@ pub const CHECK: Check = Check {
           certificate or one of the cluster file's `files` changed, and compares the names in the certificates of the \
           API server and of a stacked etcd. The finding shows no flag's value, since that may be secret.",
     fix: CONVERGE_ADVICE,
-    preconditions: &[Precondition::IsControlPlane, Precondition::HasBundle, Precondition::HasJoined],
+    preconditions: &[
+        Precondition::IsControlPlane,
+        Precondition::HasBundle,
+        Precondition::HasJoined,
+    ],
     evaluate,
 };
 
@@ -34,7 +38,12 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         differences.extend(&certificate.differences);
     }
     if differences.is_empty() {
-        return Ok(Verdict::pass("the static pods and their certificates have the cluster file's settings"));
+        return Ok(Verdict::pass(
+            "the static pods and their certificates have the cluster file's settings",
+        ));
     }
-    Ok(Verdict::warn("the control plane's settings differ from the cluster file", CHECK.fix).with_evidence_lines(differences))
+    Ok(
+        Verdict::warn("the control plane's settings differ from the cluster file", CHECK.fix)
+            .with_evidence_lines(differences),
+    )
 }

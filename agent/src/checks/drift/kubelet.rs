@@ -25,7 +25,9 @@ pub const CHECK: Check = Check {
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     if facts.kubeadm_settings()?.is_none() {
-        return Ok(Verdict::skip("the bundle has no kubelet settings; render it again, and deliver it"));
+        return Ok(Verdict::skip(
+            "the bundle has no kubelet settings; render it again, and deliver it",
+        ));
     }
     let drift = facts.kubelet_drift()?;
     let config_path = &drift.config_path;

@@ -12,7 +12,11 @@ pub const CHECK: Check = Check {
           lacks, and one that joinwright has set and the cluster file no longer has. For the second, it reads the \
           ConfigMap kube-system/joinwright-node-NAME through a control plane's agent. It ignores what others have set.",
     fix: CONVERGE_ADVICE,
-    preconditions: &[Precondition::IsKubernetesNode, Precondition::HasBundle, Precondition::HasJoined],
+    preconditions: &[
+        Precondition::IsKubernetesNode,
+        Precondition::HasBundle,
+        Precondition::HasJoined,
+    ],
     evaluate,
 };
 
@@ -31,5 +35,6 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     if has_record {
         return Ok(pass);
     }
-    Ok(pass.with_evidence("no record of earlier ones can be read, so those that have left the file were not looked for"))
+    Ok(pass
+        .with_evidence("no record of earlier ones can be read, so those that have left the file were not looked for"))
 }

@@ -18,9 +18,16 @@ pub const CHECK: Check = Check {
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let drift = facts.service_drift()?;
     let mut problems = Vec::new();
-    for (name, differences) in [("etcd", &drift.etcd), ("containerd", &drift.containerd), ("kube-proxy", &drift.kube_proxy)] {
+    for (name, differences) in [
+        ("etcd", &drift.etcd),
+        ("containerd", &drift.containerd),
+        ("kube-proxy", &drift.kube_proxy),
+    ] {
         if !differences.is_empty() {
-            problems.push(Verdict::warn(format!("{name} still runs with its old settings"), CHECK.fix).with_evidence_lines(differences));
+            problems.push(
+                Verdict::warn(format!("{name} still runs with its old settings"), CHECK.fix)
+                    .with_evidence_lines(differences),
+            );
         }
     }
     Ok(Verdict::pass("no service has started before its settings changed").or_worst_of(problems))

@@ -48,7 +48,10 @@ fn other_version(wanted: Version, live: Version) -> Verdict {
     } else {
         CONVERGE_ADVICE.to_owned()
     };
-    Verdict::warn(format!("the cluster is at {live}, but the cluster file has {wanted}"), advice)
+    Verdict::warn(
+        format!("the cluster is at {live}, but the cluster file has {wanted}"),
+        advice,
+    )
 }
 
 fn other_settings(drift: &ConfigMapDrift) -> Verdict {
@@ -59,7 +62,8 @@ fn other_settings(drift: &ConfigMapDrift) -> Verdict {
         ),
         None => CONVERGE_ADVICE.to_owned(),
     };
-    Verdict::warn("the live cluster's settings differ from the cluster file", advice).with_evidence_lines(drift.differences())
+    Verdict::warn("the live cluster's settings differ from the cluster file", advice)
+        .with_evidence_lines(drift.differences())
 }
 
 #[cfg(test)]
@@ -85,7 +89,11 @@ mod tests {
     fn only_a_setting_that_may_change_is_to_be_rolled_out() {
         assert_verdict(check_with("v1.34.3", &[]), Pass, "has the cluster file's");
         assert_verdict(check_with("v1.34.3", &["apiServer.extraArgs.v"]), Warn, "converge");
-        assert_verdict(check_with("v1.34.3", &["networking.podSubnet"]), Warn, "Do not roll out network.podSubnet");
+        assert_verdict(
+            check_with("v1.34.3", &["networking.podSubnet"]),
+            Warn,
+            "Do not roll out network.podSubnet",
+        );
     }
 
     #[test]

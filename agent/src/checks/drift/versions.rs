@@ -27,8 +27,15 @@ fn to_verdict(drift: &VersionDrift) -> Verdict {
     if !drift.is_newer {
         return Verdict::warn("the node is older than the cluster file", CONVERGE_ADVICE).with_evidence(drift);
     }
-    let key = if drift.program == Program::Etcd { "etcd.version" } else { "kubernetes.version" };
-    let advice = format!("Set `{key}` to {} in the cluster file, render, and deliver the new bundles.", drift.running);
+    let key = if drift.program == Program::Etcd {
+        "etcd.version"
+    } else {
+        "kubernetes.version"
+    };
+    let advice = format!(
+        "Set `{key}` to {} in the cluster file, render, and deliver the new bundles.",
+        drift.running
+    );
     Verdict::warn("the node is newer than the cluster file", advice).with_evidence(drift)
 }
 

@@ -23,9 +23,9 @@ pub const CHECK: Check = Check {
           incomplete can lose its connection while etcd still has a quorum. With stacked etcd, it is correct for an \
           API server to list only the member on its own host.",
     fix: "For the API server, list the current members in the cluster file, render, and run `joinwright-agent \
-          converge BUNDLE` on each control plane. Without a cluster file, or for Calico, edit the line that the finding \
-          names. For the API server, then also edit the kubeadm-config ConfigMap, because `kubeadm upgrade` writes the \
-          manifest again from it.",
+          converge BUNDLE` on each control plane. Without a cluster file, or for Calico, edit the line that the \
+          finding names. For the API server, then also edit the kubeadm-config ConfigMap, because `kubeadm upgrade` \
+          writes the manifest again from it.",
     preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };

@@ -36,13 +36,29 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         if is_kubelet_certificate(file) && certificate.is_valid_at(now) && has_over_a_tenth_left(certificate, now) {
             return None;
         }
-        check_dates(&file.spec.path, certificate, &renewal_advice(facts, file), now, is_clock_behind)
+        check_dates(
+            &file.spec.path,
+            certificate,
+            &renewal_advice(facts, file),
+            now,
+            is_clock_behind,
+        )
     })?;
 
     let mut problems = Vec::new();
     if facts.expected.is_control_plane() && facts.expected.has_joined() {
-        for (row, certificate) in facts.kubeadm_certificates()?.iter().filter(|(row, _)| row.is_in_kubeconfig()) {
-            problems.extend(check_dates(row.path, certificate, kubeadm_renewal_advice(facts), now, is_clock_behind));
+        for (row, certificate) in facts
+            .kubeadm_certificates()?
+            .iter()
+            .filter(|(row, _)| row.is_in_kubeconfig())
+        {
+            problems.extend(check_dates(
+                row.path,
+                certificate,
+                kubeadm_renewal_advice(facts),
+                now,
+                is_clock_behind,
+            ));
         }
     }
     for file in files {
@@ -111,7 +127,8 @@ fn renewal_advice(facts: &Facts, file: &CertificateFile) -> String {
     } else if file.spec.path.starts_with("/etc/kubernetes") {
         kubeadm_renewal_advice(facts).to_owned()
     } else if is_kubelet_certificate(file) && facts.expected.has_bundle() {
-        "Once it has expired, run `joinwright-agent converge` on this host. Until then, see `journalctl -u kubelet`.".to_owned()
+        "Once it has expired, run `joinwright-agent converge` on this host. Until then, see `journalctl -u kubelet`."
+            .to_owned()
     } else {
         reissue_advice(file)
     }

@@ -198,7 +198,9 @@ mod tests {
 
     #[test]
     fn only_a_setting_of_the_cluster_file_is_compared_with_the_live_config() {
-        let explicit = json!({"maxPods": 42, "podPidsLimit": 0, "evictionHard": {"nodefs.available": "1Gi"}, "syncFrequency": "1m"});
+        let explicit = json!({
+            "maxPods": 42, "podPidsLimit": 0, "evictionHard": {"nodefs.available": "1Gi"}, "syncFrequency": "1m",
+        });
         let mut wanted = explicit.clone();
         wanted["rotateCertificates"] = json!(true);
         let mut live = json!({
