@@ -75,12 +75,13 @@ fn run_kubeadm(node: &Host<'_>, command: &str) {
 
 fn upgrade_kubelet(admin: &Host<'_>, node: &Host<'_>, packages: &[&str]) {
     let name = &node.name;
-    admin.sh(&format!("kubectl drain {name} --ignore-daemonsets"));
+    admin.wait_until(&format!("kubectl drain {name} --ignore-daemonsets"));
     node.sh(&format!(
         "{}; systemctl daemon-reload; systemctl restart kubelet",
         install(packages)
     ));
-    admin.sh(&format!(
+    // The new kubelet restarts an API server, which fails some requests.
+    admin.wait_until(&format!(
         "kubectl wait node/{name} --timeout 5m '--for=jsonpath={{.status.nodeInfo.kubeletVersion}}=v{KUBERNETES_VERSION}'
          kubectl wait node/{name} --timeout 5m --for=condition=Ready
          kubectl uncordon {name}"

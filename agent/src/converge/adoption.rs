@@ -4,9 +4,6 @@
 
 use std::path::Path;
 
-use anyhow::Result;
-use joinwright_common::durable;
-use joinwright_model::bundle::FileMode;
 use joinwright_model::plan::Plan;
 
 use super::action::Action;
@@ -20,10 +17,17 @@ pub fn check(node: &Plan, facts: &Facts, plan: &ConvergePlan) -> Vec<String> {
     if !node.is_adopted() || Path::new(HAS_CONVERGED_PATH).exists() {
         return Vec::new();
     }
+    if plan.has(Action::UpgradeControlPlane) {
+        return vec![
+            "an upgrade would drop any hand edit of this adopted node's static pods unseen. First run `converge` with \
+             the version that the node has"
+                .to_owned(),
+        ];
+    }
     let mut differences: Vec<_> = plan
         .steps
         .iter()
-        .filter(|step| matches!(step.action, Action::ReplacePod(_)))
+        .filter(|step| matches!(step.action, Action::ReplacePod(_) | Action::ReissueCertificates))
         .flat_map(|step| &step.reasons)
         .collect();
     let changes_kubelet = plan.has(Action::RestartKubelet) || plan.has(Action::UpgradeKubelet);
@@ -36,13 +40,4 @@ pub fn check(node: &Plan, facts: &Facts, plan: &ConvergePlan) -> Vec<String> {
     losses
         .map(|loss| format!("{loss}. The cluster was adopted, so put that in the cluster file, or remove it by hand"))
         .collect()
-}
-
-pub fn record_agreement(node: &Plan) -> Result<()> {
-    let path = Path::new(HAS_CONVERGED_PATH);
-    if !node.is_adopted() || path.exists() {
-        return Ok(());
-    }
-    let owner = None;
-    durable::write(path, b"", FileMode::PRIVATE, owner)
 }

@@ -67,7 +67,14 @@ fn find_reason_to_wait(facts: &Facts, action: Action) -> FactResult<Option<Strin
         Action::PrepareUpgrade | Action::UploadSettings | Action::ChangeKubeProxy | Action::ApplyAddons => {
             &[own_api_server_is_not_ready]
         }
-        Action::UpgradeKubelet => &[an_api_server_is_older],
+        Action::UpgradeKubelet if !facts.expected.is_control_plane() => &[an_api_server_is_older],
+        // A new kubelet may restart the static pods.
+        Action::UpgradeKubelet if is_stacked => &[
+            an_api_server_is_older,
+            etcd_needs_this_member,
+            no_other_api_server_is_ready,
+        ],
+        Action::UpgradeKubelet => &[an_api_server_is_older, no_other_api_server_is_ready],
         Action::RestartKubelet if !facts.expected.is_control_plane() => &[shared_settings_are_not_uploaded],
         _ => &[],
     };
@@ -142,7 +149,7 @@ fn find_api_server_problem(facts: &Facts, control_plane: &ClusterNode) -> FactRe
 }
 
 /// It takes a moment after a reboot.
-fn own_api_server_is_not_ready(facts: &Facts) -> FactResult<Option<String>> {
+pub fn own_api_server_is_not_ready(facts: &Facts) -> FactResult<Option<String>> {
     let problem = find_api_server_problem(facts, &facts.expected.require_plan()?.node)?;
     Ok(problem.map(|problem| format!("this host's API server is not ready: {problem}")))
 }
@@ -198,6 +205,9 @@ fn an_api_server_is_older(facts: &Facts) -> FactResult<Option<String>> {
 
 /// A control plane uploads the shared settings once its own kubelet works with them.
 fn shared_settings_are_not_uploaded(facts: &Facts) -> FactResult<Option<String>> {
+    if facts.expected.waiver("drift.settings").is_some() {
+        return Ok(None);
+    }
     let in_cluster = config_maps::compare_as_kubelet(facts)?.changed_settings;
     let on_host = &facts.kubelet_drift()?.changed_settings;
     Ok(in_cluster.iter().find(|path| on_host.contains(path)).map(|path| {

@@ -111,10 +111,13 @@ fn find_immutable_changes(facts: &Facts, plan: &ConvergePlan) -> Vec<String> {
             );
         }
     }
-    if plan
-        .steps
-        .iter()
-        .any(|step| matches!(step.action, Action::ReplacePod(_)))
+    // With the waiver, a pod is only restarted, and keeps its manifest.
+    let writes_manifests = facts.expected.waiver("drift.control-plane").is_none();
+    if writes_manifests
+        && plan
+            .steps
+            .iter()
+            .any(|step| matches!(step.action, Action::ReplacePod(_)))
     {
         for pod in facts.static_pod_drift().into_iter().flatten() {
             let wanted = flags(&command(&pod.wanted));
@@ -125,7 +128,8 @@ fn find_immutable_changes(facts: &Facts, plan: &ConvergePlan) -> Vec<String> {
             settings.extend(changed.filter_map(|(_, key)| immutable::find_setting(key)));
         }
     }
-    if plan.has(Action::ReplacePod(Component::ApiServer)) || plan.has(Action::UpgradeControlPlane) {
+    if (writes_manifests && plan.has(Action::ReplacePod(Component::ApiServer))) || plan.has(Action::UpgradeControlPlane)
+    {
         let current = Component::ApiServer
             .read_manifest()
             .map(|manifest| flags(&command(&manifest)))

@@ -9,16 +9,18 @@ use joinwright_model::join;
 
 use super::action::Action;
 use super::context::Converge;
+use super::health::STEP_TIMEOUT;
 use super::plan::{self, ConvergePlan, Step};
 use super::refusals::Refused;
 use super::turn::{self, Turn};
-use super::{adoption, preconditions, steps};
+use super::{preconditions, steps};
 use crate::etcd::cluster_status::bullet_list;
 use crate::host::progress::{fail_point, report_progress};
 use crate::host::{exec, systemd};
 use crate::kube::rollout::{TurnReply, TurnRequest};
 use crate::peer::protocol::NodeUpdate;
 use crate::retry::{Retry, RetryError};
+use crate::state;
 
 /// A worker asks for its turn only after this long, so that control planes which were started with it get in first.
 const CONTROL_PLANE_HEAD_START: Duration = Duration::from_secs(5);
@@ -75,6 +77,7 @@ pub fn run(run: &mut Converge) -> Result<()> {
         carried_over: Vec::new(),
         has_failed_step: false,
         has_paused: false,
+        unwell_since: None,
     };
     let result = progress.carry_out_steps(run);
 
@@ -87,8 +90,9 @@ pub fn run(run: &mut Converge) -> Result<()> {
         Err(error) if progress.has_failed_step => TurnRequest::Fail(format!("{error:#}")),
         _ => TurnRequest::Pause,
     };
-    // A node that has only waited leaves an earlier failure of its own as it is.
-    let has_to_report = progress.turn.is_held() || !matches!(request, TurnRequest::Pause);
+    // A node that has only waited leaves an earlier failure of its own as it is, and one that is unwell keeps its turn.
+    let has_to_report =
+        (progress.turn.is_held() && progress.unwell_since.is_none()) || !matches!(request, TurnRequest::Pause);
     if has_to_report
         && let Err(error) = progress.turn.end(&request)
         && !progress.done.is_empty()
@@ -102,7 +106,7 @@ pub fn run(run: &mut Converge) -> Result<()> {
         let _ = exec::run("systemctl", &["reload", systemd::AGENT_UNIT]);
     }
     require_agreement(&result?)?;
-    adoption::record_agreement(run.plan())
+    state::record_agreement_with_bundle(run.plan())
 }
 
 /// Fails unless a plan without steps means that the node agrees with its bundle.
@@ -149,6 +153,8 @@ struct Progress {
     has_failed_step: bool,
     /// Whether it has told the lease that it has to wait, which withdraws this node's earlier failure.
     has_paused: bool,
+    /// Set while it waits for its own health, and keeps its turn.
+    unwell_since: Option<Instant>,
 }
 
 impl Progress {
@@ -247,10 +253,15 @@ impl Progress {
             return Err(RetryError::Transient("the control planes go first".into()));
         }
         let precondition = self.require_preconditions(run, plan);
+        let keeps_turn = had_turn && precondition.is_err() && self.must_keep_turn(run, plan)?;
+        if !keeps_turn {
+            self.unwell_since = None;
+        }
         // A node whose failed step was undone must not block the nodes for which it now has to wait.
         let withdraws_failure = !self.has_paused && run.unfinished.actions().next().is_none();
         let request = match &precondition {
             Ok(()) => TurnRequest::Take,
+            Err(_) if keeps_turn => TurnRequest::Renew,
             Err(_) if had_turn || withdraws_failure => TurnRequest::Pause,
             Err(_) => TurnRequest::Look,
         };
@@ -271,6 +282,24 @@ impl Progress {
         }
         // The node that had the turn before may have changed the cluster, so a new turn begins with a new plan.
         Ok(had_turn.then(|| &plan.steps[0]))
+    }
+
+    /// A node that has to wait keeps its turn while it is unwell, because its change may be the cause and must not
+    /// reach the next node. Fails if that lasts too long.
+    fn must_keep_turn(&mut self, run: &Converge, plan: &ConvergePlan) -> Result<bool> {
+        let facts = run.facts();
+        let mut problems = plan.unknown.clone();
+        if facts.expected.is_control_plane() {
+            problems.extend(preconditions::own_api_server_is_not_ready(&facts)?);
+        }
+        if problems.is_empty() {
+            return Ok(false);
+        }
+        if self.unwell_since.get_or_insert_with(Instant::now).elapsed() > STEP_TIMEOUT {
+            self.has_failed_step = true;
+            bail!("this node has not become healthy: {}", join(problems, "; "));
+        }
+        Ok(true)
     }
 
     /// With no API server to keep the lease, only what is down already may change. A probe also fails while another

@@ -47,6 +47,7 @@ fn join_or_recover(bootstrap: &mut Bootstrap<'_>) -> Result<Result<(), KubeadmFa
     let Err(failure) = prepare_and_join(bootstrap)? else {
         bootstrap.record_change("joined the cluster with `kubeadm join`");
         bootstrap.set_kubeadm_in_progress(None)?;
+        crate::state::record_agreement_with_bundle(bootstrap.plan())?;
         return Ok(Ok(()));
     };
 

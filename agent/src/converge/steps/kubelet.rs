@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use joinwright_model::names::Role;
 
-use super::upgrade::{KubeadmUpgrade, run_kubeadm_upgrade};
+use super::upgrade::{KubeadmUpgrade, run_kubeadm_upgrade, wait_for_pods};
 use crate::apply::packages::PackageUpgrade;
 use crate::converge::action::Action;
 use crate::converge::context::Converge;
@@ -118,6 +118,10 @@ pub fn upgrade(run: &mut Converge) -> Result<()> {
     package_upgrade.install(&packages)?;
     fail_point("in UpgradeKubelet");
     expectation.wait(run, health::restart_unit(UNIT)?)?;
+    // A new kubelet may restart the static pods.
+    if run.plan().node.roles.has(Role::ControlPlane) {
+        wait_for_pods(run)?;
+    }
     run.unfinished.finish(Action::UpgradeKubelet)
 }
 

@@ -67,6 +67,7 @@ pub fn upgrade_control_plane(run: &mut Converge) -> Result<()> {
     if run.unfinished.backup(ACTION).is_none() {
         back_up(run)?;
     }
+    // kubeadm needs a healthy control plane, which takes a moment after a reboot.
     match wait_for_pods(run).and_then(|()| upgrade_with_kubeadm(run)) {
         Ok(()) => run.unfinished.finish(ACTION),
         Err(error) => Err(undo(run, error)),
@@ -120,8 +121,8 @@ fn is_cluster_upgraded(facts: &Facts) -> Result<bool> {
     Ok(configured_version(&live.unwrap_or_default()) >= facts.expected.version)
 }
 
-/// kubeadm needs a healthy control plane, which takes a moment after a reboot.
-fn wait_for_pods(run: &Converge) -> Result<()> {
+/// Waits until kubeadm has ended, and each static pod works.
+pub fn wait_for_pods(run: &Converge) -> Result<()> {
     health::wait(|| match is_kubeadm_running(&["upgrade"])? {
         true => Err(RetryError::Transient("kubeadm is running on this host".into())),
         false => Ok(()),

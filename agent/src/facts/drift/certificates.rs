@@ -12,6 +12,7 @@ use crate::kube::config_diff::parse_extra_args;
 use crate::kube::json::elements;
 use crate::kube::kubeadm::Component;
 use crate::kube::kubeadm_certificates::{self, API_SERVER, ETCD_PEER, ETCD_SERVER, KubeadmCertificate};
+use crate::kube::manifest_diff::NOT_IN_CLUSTER_FILE;
 
 pub struct CertificateDrift {
     pub certificate: KubeadmCertificate,
@@ -99,7 +100,7 @@ fn describe_differences(subject: &str, wanted: &BTreeSet<AltName>, certificate: 
         .difference(actual)
         .map(|name| format!("{subject} lacks the name {name}"));
     let extra = actual.difference(wanted);
-    let extra = extra.map(|name| format!("{subject} has the name {name}, which the cluster file does not list"));
+    let extra = extra.map(|name| format!("{subject} has the name {name}, {NOT_IN_CLUSTER_FILE}"));
     missing.chain(extra).collect()
 }
 

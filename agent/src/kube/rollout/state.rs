@@ -214,7 +214,10 @@ impl Rollout {
         if !self.turns.is_empty() && !fits_in_batch {
             return Some(match self.turns.iter().find(|(_, turn)| turn.has_expired(now)) {
                 Some((holder, _)) => {
-                    format!("{holder} was interrupted in its turn. Run `converge` there again, or remove that node")
+                    format!(
+                        "{holder} was interrupted in its turn. Run `converge` there again. To go on without it, delete the \
+                     Lease kube-system/joinwright-converge"
+                    )
                 }
                 None => format!("it is the turn of {}", join(self.turns.keys(), ", ")),
             });
