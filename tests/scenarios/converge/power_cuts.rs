@@ -49,7 +49,8 @@ fn cut_changes_of_settings(mode: EtcdMode) {
     // The number is a change of `apply`.
     match mode {
         EtcdMode::Stacked => cut_at(cp1, &["1", "in ReissueCertificates", "in ReplacePod(Etcd)"]),
-        EtcdMode::Systemd => cut_at(cp1, &["1", "in RestartEtcd", "in ReissueCertificates"]),
+        // After a cut in `apply`, the reboot itself would give etcd its new settings.
+        EtcdMode::Systemd => cut_at(cp1, &["in RestartEtcd", "in ReissueCertificates"]),
     }
     cut_at(
         cp1,
