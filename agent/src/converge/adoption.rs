@@ -19,8 +19,8 @@ pub fn check(node: &Plan, facts: &Facts, plan: &ConvergePlan) -> Vec<String> {
     }
     if plan.has(Action::UpgradeControlPlane) {
         return vec![
-            "an upgrade would drop any hand edit of this adopted node's static pods unseen. First run `converge` with \
-             the version that the node has"
+            "this node was adopted, and an upgrade would drop any hand edit of its static pods without showing it. \
+             First run `converge` with the version that the node has"
                 .to_owned(),
         ];
     }

@@ -96,7 +96,7 @@ pub fn build(run: &Converge, facts: &Facts, done: &[Action], carried_over: &[Act
     if planner.plan.has(Action::UpgradeControlPlane) && !is_upgrade_resumed && !done.contains(&Action::PrepareUpgrade) {
         planner.add(
             Action::PrepareUpgrade,
-            ["nothing restarts before the new version has passed this"],
+            ["a missing image or a removed flag has to be found before anything restarts"],
         );
     }
 

@@ -77,7 +77,7 @@ pub fn run(run: &mut Converge) -> Result<()> {
         carried_over: Vec::new(),
         has_failed_step: false,
         has_paused: false,
-        unwell_since: None,
+        unhealthy_since: None,
     };
     let result = progress.carry_out_steps(run);
 
@@ -90,9 +90,9 @@ pub fn run(run: &mut Converge) -> Result<()> {
         Err(error) if progress.has_failed_step => TurnRequest::Fail(format!("{error:#}")),
         _ => TurnRequest::Pause,
     };
-    // A node that has only waited leaves an earlier failure of its own as it is, and one that is unwell keeps its turn.
+    // A node that has only waited leaves its earlier failure as it is, and an unhealthy one keeps its turn.
     let has_to_report =
-        (progress.turn.is_held() && progress.unwell_since.is_none()) || !matches!(request, TurnRequest::Pause);
+        (progress.turn.is_held() && progress.unhealthy_since.is_none()) || !matches!(request, TurnRequest::Pause);
     if has_to_report
         && let Err(error) = progress.turn.end(&request)
         && !progress.done.is_empty()
@@ -154,7 +154,7 @@ struct Progress {
     /// Whether it has told the lease that it has to wait, which withdraws this node's earlier failure.
     has_paused: bool,
     /// Set while it waits for its own health, and keeps its turn.
-    unwell_since: Option<Instant>,
+    unhealthy_since: Option<Instant>,
 }
 
 impl Progress {
@@ -255,7 +255,7 @@ impl Progress {
         let precondition = self.require_preconditions(run, plan);
         let keeps_turn = had_turn && precondition.is_err() && self.must_keep_turn(run, plan)?;
         if !keeps_turn {
-            self.unwell_since = None;
+            self.unhealthy_since = None;
         }
         // A node whose failed step was undone must not block the nodes for which it now has to wait.
         let withdraws_failure = !self.has_paused && run.unfinished.actions().next().is_none();
@@ -284,8 +284,8 @@ impl Progress {
         Ok(had_turn.then(|| &plan.steps[0]))
     }
 
-    /// A node that has to wait keeps its turn while it is unwell, because its change may be the cause and must not
-    /// reach the next node. Fails if that lasts too long.
+    /// A node that has to wait keeps its turn while it is unhealthy, because its change may be the cause and must
+    /// not reach the next node. Fails if that lasts too long.
     fn must_keep_turn(&mut self, run: &Converge, plan: &ConvergePlan) -> Result<bool> {
         let facts = run.facts();
         let mut problems = plan.unknown.clone();
@@ -295,7 +295,7 @@ impl Progress {
         if problems.is_empty() {
             return Ok(false);
         }
-        if self.unwell_since.get_or_insert_with(Instant::now).elapsed() > STEP_TIMEOUT {
+        if self.unhealthy_since.get_or_insert_with(Instant::now).elapsed() > STEP_TIMEOUT {
             self.has_failed_step = true;
             bail!("this node has not become healthy: {}", join(problems, "; "));
         }
