@@ -73,20 +73,26 @@ pub fn parse_document(path: &str, text: &str) -> Result<Json> {
 }
 
 /// Whether a `kubeadm` process is running on this host with one of these subcommands, such as `join`.
+///
+/// A dry run does not count. It changes nothing, and the service starts some for its `drift` checks.
 pub fn is_kubeadm_running(subcommands: &[&str]) -> Result<bool> {
     let entries = files::list_names("/proc")?;
     let mut pids = entries.iter().filter(|name| name.parse::<u32>().is_ok());
-    Ok(pids.any(|pid| is_kubeadm_process(pid, subcommands)))
+    Ok(pids.any(|pid| {
+        let command_line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        is_kubeadm_command(&String::from_utf8_lossy(&command_line), subcommands)
+    }))
 }
 
-fn is_kubeadm_process(pid: &str, subcommands: &[&str]) -> bool {
-    let command_line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    let mut arguments = command_line.split(|byte| *byte == 0);
-    let program = arguments.next().unwrap_or_default();
-    if program != b"kubeadm" && !program.ends_with(b"/kubeadm") {
-        return false;
-    }
-    arguments.any(|argument| subcommands.iter().any(|subcommand| subcommand.as_bytes() == argument))
+/// `command_line` has a NUL after each word, as in /proc.
+fn is_kubeadm_command(command_line: &str, subcommands: &[&str]) -> bool {
+    let mut words = command_line.split('\0');
+    let program = words.next().unwrap_or_default();
+    let is_kubeadm = program == "kubeadm" || program.ends_with("/kubeadm");
+    let is_dry_run = words
+        .clone()
+        .any(|word| word == "--dry-run" || word == "--dry-run=true");
+    is_kubeadm && !is_dry_run && words.any(|word| subcommands.contains(&word))
 }
 
 /// Parses the YAML documents of a kubeadm config file. The error names `path` and never quotes the content, which may
@@ -130,4 +136,20 @@ pub fn read_kubelet_command(unit: Option<&systemd::Unit>) -> Result<Vec<String>>
         .iter()
         .flat_map(|variable| split_words(&variable.value))
         .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_kubeadm_that_changes_the_host_counts_as_running() {
+        let counts = |command: &str| is_kubeadm_command(&command.replace(' ', "\0"), &["init", "join"]);
+        assert!(counts("kubeadm init --config=a.yaml"));
+        assert!(counts("/usr/bin/kubeadm join --dry-run=false"));
+        assert!(!counts("kubeadm init phase kubelet-start --dry-run --config=a.yaml"));
+        assert!(!counts("kubeadm join --dry-run=true"));
+        assert!(!counts("kubeadm version"));
+        assert!(!counts("man kubeadm init"));
+    }
 }
