@@ -170,14 +170,15 @@ fn the_file_that_the_api_server_cannot_open_is_named_while_it_is_down() {
 #[test]
 fn a_crashing_kube_proxy_and_a_crashing_cni_pod_are_quoted() {
     let cluster = Cluster::take();
-    let set_mode = |old: &str, new: &str| {
+    let set_mode = |old: &str, new: &str, pod_filter: &str| {
         format!(
             "kubectl -n kube-system get configmap kube-proxy -o yaml | sed 's/mode: {old}/mode: {new}/' | kubectl replace -f -
-             kubectl -n kube-system delete pod -l k8s-app=kube-proxy --field-selector spec.nodeName=w1"
+             kubectl -n kube-system delete pod -l k8s-app=kube-proxy {pod_filter}"
         )
     };
-    let undo_script = set_mode("fastest", "nftables") + "\nkubectl -n kube-system delete pod kube-flannel-ds-x7k2p";
-    let _fault = Fault::inject(&cluster.admin, &set_mode("nftables", "fastest"), &undo_script);
+    let undo_script = set_mode("fastest", "nftables", "") + "\nkubectl -n kube-system delete pod kube-flannel-ds-x7k2p";
+    let script = set_mode("nftables", "fastest", "--field-selector spec.nodeName=w1");
+    let _fault = Fault::inject(&cluster.admin, &script, &undo_script);
     let crash = "--command -- /bin/busybox sh -c 'echo a message that nobody has seen >&2; exit 3'";
     cluster.create_pod(
         "kube-flannel-ds-x7k2p",
@@ -193,6 +194,15 @@ fn a_crashing_kube_proxy_and_a_crashing_cni_pod_are_quoted() {
         "a message that nobody has seen",
     ];
     wait_until_check_says(&cluster.w1, "pods.system", &texts);
+
+    // cp1's kube-proxy gets the changed file too, so the undo script restarts it as well. A change to its pod makes the
+    // kubelet write that file at once.
+    cluster
+        .admin
+        .sh("kubectl -n kube-system annotate pod -l k8s-app=kube-proxy changed=yes");
+    cluster
+        .cp1
+        .wait_until("joinwright-agent check --only drift.services | grep 'the ConfigMap kube-proxy has changed since'");
 }
 
 #[test]

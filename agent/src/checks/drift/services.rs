@@ -9,7 +9,8 @@ pub const CHECK: Check = Check {
     title: "etcd under systemd, containerd and kube-proxy have restarted since their settings changed",
     why: "These read their settings only when they start, and delivering a bundle restarts nothing. This check \
           compares the time at which each started with the times of its files: etcd's config, unit and CA, \
-          containerd's files for `proxy` and `registryMirrors`, and kube-proxy's copy of its ConfigMap.",
+          containerd's files for `proxy` and `registryMirrors`, and kube-proxy's copy of its ConfigMap. So a change \
+          that was taken back counts too, until the next restart.",
     fix: "Run `joinwright-agent converge` on each node.",
     preconditions: &[Precondition::HasBundle, Precondition::HasJoined],
     evaluate,
@@ -25,8 +26,11 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     ] {
         if !differences.is_empty() {
             problems.push(
-                Verdict::warn(format!("{name} still runs with its old settings"), CHECK.fix)
-                    .with_evidence_lines(differences),
+                Verdict::warn(
+                    format!("{name} has not restarted since its settings changed"),
+                    CHECK.fix,
+                )
+                .with_evidence_lines(differences),
             );
         }
     }
