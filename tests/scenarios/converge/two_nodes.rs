@@ -1,6 +1,6 @@
 //! A control plane and a worker: what `check` and `status` say before `converge`, and its less common steps.
 
-use joinwright_model::report::Status::Warn;
+use joinwright_model::report::Status::{Unknown, Warn};
 use joinwright_tests::five_nodes::{STACKED, apply_and_wait_for_service, boot_with_images};
 use joinwright_tests::{ENDPOINT, Host, Lab, cluster_file, in_parallel};
 
@@ -37,7 +37,7 @@ fn an_edit_is_reported_until_it_is_in_effect_and_a_bad_one_is_undone() {
     a_setting_that_the_kubelet_refuses_is_undone(w1, &file);
     lab.render(&file);
     converge_all_and_verify(&nodes);
-    an_overridden_setting_is_not_green(w1);
+    an_overridden_setting_is_not_green(&nodes);
     cp1.agent("converge /root/first-bundle")
         .exits(1)
         .prints("is older than");
@@ -177,8 +177,15 @@ fn a_setting_that_the_kubelet_refuses_is_undone(w1: &Host<'_>, file: &str) {
     );
 }
 
-fn an_overridden_setting_is_not_green(w1: &Host<'_>) {
+fn an_overridden_setting_is_not_green(nodes: &[Host<'_>; 2]) {
+    let [cp1, w1] = nodes;
     w1.sh("echo KUBELET_EXTRA_ARGS=--pod-max-pids=7777 >/etc/default/kubelet; systemctl restart kubelet");
     w1.wait_until("(joinwright-agent check --only drift.kubelet || true) | grep 'runs with another podPidsLimit'");
     w1.converge("").exits(1).prints("runs with another podPidsLimit");
+
+    // Only a control plane can read what shows the difference.
+    cp1.sh("systemctl stop joinwright-agent");
+    w1.check("--only drift")
+        .assert_finding("drift.kubelet", Unknown, &["can read the kubelet's live config"])
+        .assert_finding("drift.node", Unknown, &["cannot be found"]);
 }

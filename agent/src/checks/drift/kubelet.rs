@@ -45,5 +45,16 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
                       kubelet` shows where its flags come from.";
         return Ok(Verdict::warn(summary, advice).with_evidence_lines(&drift.overridden));
     }
+    if drift.is_live_config_unknown {
+        // If the Node cannot be read, that is the cause.
+        facts.node_state()?;
+        return Err(FactError::explained_by_check(
+            "peer",
+            format!(
+                "{config_path} has the cluster file's settings, but no control plane can read the kubelet's live \
+                 config, in which a flag or a drop-in may override them"
+            ),
+        ));
+    }
     Ok(Verdict::pass(format!("{config_path} has the cluster file's settings")))
 }

@@ -31,10 +31,16 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         let summary = "the Node's labels or taints differ from the cluster file";
         return Ok(Verdict::warn(summary, CHECK.fix).with_evidence_lines(differences));
     }
+    if facts.node_state()?.is_none() {
+        return Err(FactError::explained_by_check(
+            "peer",
+            "no control plane's agent says which labels and taints joinwright has set, so those that have left the \
+             cluster file cannot be found",
+        ));
+    }
     let pass = Verdict::pass("the Node has the cluster file's labels and taints");
     if has_record {
         return Ok(pass);
     }
-    Ok(pass
-        .with_evidence("no record of earlier ones can be read, so those that have left the file were not looked for"))
+    Ok(pass.with_evidence("there is no record of earlier ones, so those that have left the file were not looked for"))
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use joinwright_model::paths::KUBELET_PATCH;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use crate::facts::unit_failures::read_kubelet_files;
 use crate::facts::{FactError, FactResult, Facts};
@@ -40,6 +40,8 @@ pub struct KubeletDrift {
     pub differences: Vec<String>,
     /// What would stay different, because a flag or a drop-in overrides those files.
     pub overridden: Vec<String>,
+    /// Whether the cluster file has settings to compare with the live config, which could not be read.
+    pub is_live_config_unknown: bool,
 }
 
 pub fn generate_shared_config(facts: &Facts) -> FactResult<Json> {
@@ -133,8 +135,19 @@ pub fn compare(facts: &Facts) -> FactResult<KubeletDrift> {
     differences.extend(facts.describe_changed_files("the kubelet", unit.time_active().unwrap_or_default(), &inputs)?);
 
     let mut overridden = Vec::new();
+    let mut is_live_config_unknown = false;
     if differences.is_empty() {
-        overridden = find_overridden(facts, &wanted_config, &[shared, &own])?;
+        overridden = find_overridden_flags(facts)?;
+        let node_state = facts.node_state().ok().and_then(Option::as_ref);
+        let live = node_state.and_then(|state| state.live_kubelet_config.as_ref());
+        // Without the live config, these are all the settings that would have been compared.
+        let paths = find_differences_in_live_config(&wanted_config, &[shared, &own], live.unwrap_or(&json!({})));
+        if live.is_some() {
+            let describe = |path| format!("the kubelet runs with another {path} than its config file has");
+            overridden.extend(paths.iter().map(describe));
+        } else {
+            is_live_config_unknown = !paths.is_empty();
+        }
     }
     Ok(KubeletDrift {
         config_path: config_path.to_owned(),
@@ -143,22 +156,17 @@ pub fn compare(facts: &Facts) -> FactResult<KubeletDrift> {
         user_files,
         differences,
         overridden,
+        is_live_config_unknown,
     })
 }
 
-/// Compares the running kubelet with the cluster file's own settings and flags.
-fn find_overridden(facts: &Facts, wanted_config: &Json, explicit: &[&Json]) -> FactResult<Vec<String>> {
+/// Compares the kubelet's command line with the cluster file's flags.
+fn find_overridden_flags(facts: &Facts) -> FactResult<Vec<String>> {
     let mut overridden = Vec::new();
     let command = &facts.kubelet_config()?.command;
     for (name, value) in &facts.expected.require_plan()?.kubernetes.kubelet_extra_args {
         if flag_value(command, name) != Some(value) {
             overridden.push(format!("kubelet.service overrides the cluster file's --{name}"));
-        }
-    }
-    let node_state = facts.node_state().ok().and_then(Option::as_ref);
-    if let Some(live) = node_state.and_then(|state| state.live_kubelet_config.as_ref()) {
-        for path in find_differences_in_live_config(wanted_config, explicit, live) {
-            overridden.push(format!("the kubelet runs with another {path} than its config file has"));
         }
     }
     Ok(overridden)
@@ -192,8 +200,6 @@ fn find_differences_in_live_config(wanted_config: &Json, explicit: &[&Json], liv
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -208,6 +214,10 @@ mod tests {
             "evictionHard": {"nodefs.available": "1Gi", "memory.available": "100Mi"},
         });
         assert_eq!(find_differences_in_live_config(&wanted, &[&explicit], &live), [""; 0]);
+
+        let compared = find_differences_in_live_config(&wanted, &[&explicit], &json!({}));
+        assert_eq!(compared, ["evictionHard.nodefs.available", "maxPods", "syncFrequency"]);
+        assert_eq!(find_differences_in_live_config(&wanted, &[], &json!({})), [""; 0]);
 
         live["maxPods"] = json!(7);
         live["evictionHard"]["nodefs.available"] = json!("2Gi");
