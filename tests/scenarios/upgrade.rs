@@ -23,7 +23,7 @@ impl ClusterState {
     fn read(admin: &Host<'_>, hosts: &[Host<'_>]) -> Self {
         let processes = hosts
             .iter()
-            .map(|host| host.sh("ps -eo pid,comm | grep -E ' (kube.*|etcd|containerd|pause)$'"))
+            .map(|host| host.sh("ps -eo pid,comm | grep -E ' (kubelet|kube-.*|etcd|containerd|pause)$'"))
             .collect();
         let checksums = admin
             .lab

@@ -94,11 +94,16 @@ fn data_of_another_cluster_is_named(e3: &Host<'_>, healthy: &Host<'_>) {
 /// Edits etcd.conf and the owner of a key. `apply` must fix the files and leave etcd running.
 fn edited_files_are_named_and_fixed_without_a_restart(host: &Host<'_>) {
     host.sh("sed -i s/TOKEN=.*/TOKEN=typo/ /etc/etcd/etcd.conf; chown root /etc/etcd/pki/peer.key");
+    // A file that is written in etcd's first second counts as read.
+    host.wait_until(
+        "touch /etc/etcd/etcd.conf
+         joinwright-agent check --only drift.services | grep 'etcd.conf has been written since etcd started'",
+    );
     host.check("--skip peer")
         .assert_finding("drift.files", Fail, &["/etc/etcd/etcd.conf differs"])
         .assert_finding("pki.modes", Fail, &["etcd cannot read"])
         .allowing(MACHINE_DEPENDENT_CHECKS)
-        .assert_only_problems(&["drift.files", "pki.modes"]);
+        .assert_only_problems(&["drift.files", "drift.services", "pki.modes"]);
 
     let pid_before = host.sh("pidof etcd");
     host.agent(&format!("apply {}", host.bundle()))
