@@ -8,6 +8,8 @@ pub const SCHEMA_VERSION: u32 = 1;
 pub const WAIVED_PREFIX: &str = "waived: ";
 /// Ends the summary of a check that is skipped in favour of another, and follows that other check's id.
 pub const CAUSE_SUFFIX: &str = " reports the cause";
+/// Starts the summary of a `drift` check that is skipped because it found no difference, but could not see everything.
+pub const NOT_COMPARED_PREFIX: &str = "not fully compared: ";
 
 string_enum! {
     /// The result of a check, ordered from the least severe to the most severe.

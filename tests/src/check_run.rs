@@ -43,6 +43,9 @@ const DOES_NOT_APPLY: &[&str] = &[
     "there is no cluster yet, since this node has still to run `kubeadm init`",
 ];
 
+/// How a `drift` check says that it needs a control plane's agent.
+const NEEDS_ANOTHER_AGENT: &str = "not fully compared: no control plane's agent";
+
 /// The exit code and the report of one run of `joinwright-agent check`.
 ///
 /// The report has a *finding* for each check, which is that check's result. A *family* is all checks whose ids have
@@ -55,6 +58,8 @@ pub struct CheckRun {
     selected: Vec<String>,
     /// The checks and families that may warn or be skipped.
     allowed: Vec<&'static str>,
+    /// Whether `--skip peer` was given, as in a cluster without agents.
+    skips_peers: bool,
 }
 
 impl fmt::Display for CheckRun {
@@ -83,6 +88,7 @@ impl CheckRun {
             report,
             selected,
             allowed: Vec::new(),
+            skips_peers: arguments.contains("--skip peer"),
         }
     }
 
@@ -179,7 +185,8 @@ impl CheckRun {
         // This check discovers the node's settings on a host without a rendered bundle, and is skipped otherwise.
         let is_discovery = finding.id == "host.discovery";
         let does_not_apply = DOES_NOT_APPLY.contains(&finding.summary.as_str());
-        self.is_allowed(finding) || has_expected_cause || is_discovery || does_not_apply
+        let needs_peer = self.skips_peers && finding.summary.starts_with(NEEDS_ANOTHER_AGENT);
+        self.is_allowed(finding) || has_expected_cause || is_discovery || does_not_apply || needs_peer
     }
 
     /// Whether this check, or any check of this family, has run or is allowed to be skipped.

@@ -135,7 +135,7 @@ fn assert_warns_until_the_kubelet_restarts(host: &Host<'_>) {
          (joinwright-agent check --only drift.kubelet || true) | grep 'written since the kubelet started'",
     );
     host.sh("systemctl restart kubelet");
-    host.check("--only drift.kubelet").assert_clean();
+    host.check_when_settled_with("--only drift.kubelet").assert_clean();
 }
 
 /// The cluster file skips CoreDNS. With the bundle's settings uploaded, `kubeadm upgrade` does not install it either.

@@ -1,6 +1,6 @@
 //! A control plane and a worker: what `check` and `status` say before `converge`, and its less common steps.
 
-use joinwright_model::report::Status::{Unknown, Warn};
+use joinwright_model::report::Status::{Skip, Warn};
 use joinwright_tests::five_nodes::{STACKED, apply_and_wait_for_service, boot_with_images};
 use joinwright_tests::{ENDPOINT, Host, Lab, cluster_file, in_parallel};
 
@@ -186,6 +186,7 @@ fn an_overridden_setting_is_not_green(nodes: &[Host<'_>; 2]) {
     // Only a control plane can read what shows the difference.
     cp1.sh("systemctl stop joinwright-agent");
     w1.check("--only drift")
-        .assert_finding("drift.kubelet", Unknown, &["can read the kubelet's live config"])
-        .assert_finding("drift.node", Unknown, &["cannot be found"]);
+        .assert_finding("drift.kubelet", Skip, &["supplies the kubelet's live config"])
+        .assert_finding("drift.node", Skip, &["cannot be found"]);
+    assert_eq!(in_effect(cp1)[1], "null");
 }

@@ -1,7 +1,10 @@
 //! Compares the kubelet's settings in the bundle with those that this node's kubelet has.
 
-use super::CONVERGE_ADVICE;
+use serde_json::Value as Json;
+
+use super::{CONVERGE_ADVICE, not_fully_compared};
 use crate::checks::prelude::*;
+use crate::facts::kubelet_tls::ServingCertificate;
 use crate::kube::kubeadm::KUBELET_CONFIG;
 
 pub const CHECK: Check = Check {
@@ -25,7 +28,7 @@ pub const CHECK: Check = Check {
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     if facts.kubeadm_settings()?.is_none() {
-        return Ok(Verdict::skip(
+        return Ok(not_fully_compared(
             "the bundle has no kubelet settings; render it again, and deliver it",
         ));
     }
@@ -46,15 +49,31 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         return Ok(Verdict::warn(summary, advice).with_evidence_lines(&drift.overridden));
     }
     if drift.is_live_config_unknown {
-        // If the Node cannot be read, that is the cause.
-        facts.node_state()?;
-        return Err(FactError::explained_by_check(
-            "peer",
-            format!(
-                "{config_path} has the cluster file's settings, but no control plane can read the kubelet's live \
-                 config, in which a flag or a drop-in may override them"
-            ),
-        ));
+        return without_live_config(facts, &drift.wanted_config);
     }
     Ok(Verdict::pass(format!("{config_path} has the cluster file's settings")))
+}
+
+/// The verdict if the files agree with the bundle, but a flag or a drop-in may override them unseen.
+fn without_live_config(facts: &Facts, config: &Json) -> FactResult<Verdict> {
+    for key in ["enableServer", "enableDebuggingHandlers"] {
+        if config[key] == false {
+            return Ok(not_fully_compared(&format!(
+                "with `{key}: false`, the kubelet does not show its live config"
+            )));
+        }
+    }
+    if facts.node_state()?.is_none() {
+        return Ok(not_fully_compared(
+            "no control plane's agent supplies the kubelet's live config",
+        ));
+    }
+    let cause = match facts.kubelet_serving_certificate() {
+        Ok(ServingCertificate::NotIssued) => "pki.kubelet-serving",
+        _ => "cluster.kubelet",
+    };
+    Err(FactError::explained_by_check(
+        cause,
+        "the API server cannot read the kubelet's live config from port 10250 of this node's address",
+    ))
 }

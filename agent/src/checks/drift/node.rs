@@ -1,6 +1,6 @@
 //! Checks that the Node has the cluster file's labels and taints.
 
-use super::CONVERGE_ADVICE;
+use super::{CONVERGE_ADVICE, not_fully_compared};
 use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
@@ -32,8 +32,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         return Ok(Verdict::warn(summary, CHECK.fix).with_evidence_lines(differences));
     }
     if facts.node_state()?.is_none() {
-        return Err(FactError::explained_by_check(
-            "peer",
+        return Ok(not_fully_compared(
             "no control plane's agent says which labels and taints joinwright has set, so those that have left the \
              cluster file cannot be found",
         ));

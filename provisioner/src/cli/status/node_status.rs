@@ -8,7 +8,7 @@ use anyhow::Result;
 use joinwright_common::pki::CertificateAuthority;
 use joinwright_model::names::{NodeName, Roles};
 use joinwright_model::plan::ClusterNode;
-use joinwright_model::report::{CAUSE_SUFFIX, Finding, Report, ReportRequest, Status};
+use joinwright_model::report::{CAUSE_SUFFIX, Finding, NOT_COMPARED_PREFIX, Report, ReportRequest, Status};
 use serde::{Serialize, Serializer};
 
 use crate::agent_client::{AgentReply, FreshReportFailure, fetch_reports};
@@ -122,9 +122,12 @@ fn is_in_effect(report: &Report) -> Option<bool> {
     {
         return Some(false);
     }
-    // A check is also skipped if another check reports why it could not tell.
-    let is_undecided =
-        |finding: &&Finding| finding.status == Status::Unknown || finding.summary.ends_with(CAUSE_SUFFIX);
+    // A check that could not tell may also be skipped.
+    let is_undecided = |finding: &&Finding| {
+        finding.status == Status::Unknown
+            || finding.summary.ends_with(CAUSE_SUFFIX)
+            || finding.summary.starts_with(NOT_COMPARED_PREFIX)
+    };
     let has_compared = drift
         .iter()
         .any(|finding| finding.id == "drift.services" && finding.status == Status::Pass);
