@@ -68,6 +68,9 @@ fn set_up_and_upgrade(control_plane_roles: &str) {
     in_parallel(&hosts, bootstrap_with_last_release);
     admin.set_up_pod_network(&hosts.each_ref());
     admin.assert_pods_talk(w1, cp2);
+    for host in &hosts {
+        host.wait_until("pgrep -x kube-proxy");
+    }
 
     let state_before = ClusterState::read(&admin, &hosts);
     let writer = EtcdWriter::start(cp1, &[11, 12, 13]);

@@ -31,10 +31,15 @@ impl<'a> Cluster<'a> {
     fn bootstrap(lab: &'a Lab) -> Self {
         let w1 = lab.boot_virtual_machine("w1", 21, "");
         assert_is_stock_host(&w1);
-        // The host has only the images that kubeadm lists, and the CNI's programs are where every CNI puts them.
+        // The host has only the images that kubeadm lists and that `verify` runs. The CNI's programs are where every
+        // CNI puts them.
         let images = w1.sh("ctr -n k8s.io images list -q | grep -v sha256: | xargs");
-        let kube_proxy = format!("registry.k8s.io/kube-proxy:v{KUBERNETES_VERSION}");
-        assert_eq!(images, format!("{kube_proxy} registry.k8s.io/pause:3.10.1"));
+        assert_eq!(
+            images.replace("registry.k8s.io/", ""),
+            format!(
+                "coredns/coredns:v1.12.1 e2e-test-images/busybox:1.36.1-1 kube-proxy:v{KUBERNETES_VERSION} pause:3.10.1"
+            )
+        );
         w1.sh("mkdir -p /opt/cni/bin; mv /usr/lib/cni/* /opt/cni/bin/");
 
         let admin = lab.boot_load_balancer(&[11]);
