@@ -11,7 +11,7 @@
 //! | Commands | `cli` |
 //! | Changing a running node | `converge` |
 //! | Procedures and the service | `bootstrap`, `daemon`, `reset` |
-//! | Changing the host, and reading logs | `apply`, `diagnose` |
+//! | Changing the host, and reading logs | `apply`, `diagnose`, `restore` |
 //! | Checks | `checks` |
 //! | The actual and the expected state | `facts` |
 //! | The other nodes' agents | `peer` |
@@ -58,6 +58,8 @@ mod logs;
 mod peer;
 /// Takes a node out of its cluster, for `reset` and `node remove`.
 mod reset;
+/// Restores etcd from a snapshot.
+mod restore;
 /// The retry loop.
 mod retry;
 /// What the agent stores in /var/lib/joinwright, such as the undo log.

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use joinwright_common::output::print_stderr;
 use joinwright_model::bundle::Manifest;
 use joinwright_model::names::Role;
 use joinwright_model::plan::Addon;
@@ -79,7 +78,7 @@ fn find_next(bootstrap: &mut Bootstrap<'_>) -> Result<Option<Addon>, RetryError>
     let next = record.missing(&manifest).first().map(|addon| (*addon).clone());
     if record.is_newer_than(&manifest) {
         if next.is_some() {
-            add_note(bootstrap, outdated_note(&record, &manifest));
+            bootstrap.add_note(outdated_note(&record, &manifest));
         }
         return Ok(None);
     }
@@ -91,10 +90,9 @@ fn find_next(bootstrap: &mut Bootstrap<'_>) -> Result<Option<Addon>, RetryError>
     }
     for name in forgotten {
         if manifest.plan.addons.iter().all(|addon| addon.name != name) {
-            add_note(
-                bootstrap,
-                format!("{name} is no longer in the cluster file. Its objects are not deleted."),
-            );
+            bootstrap.add_note(format!(
+                "{name} is no longer in the cluster file. Its objects are not deleted."
+            ));
         }
     }
     Ok(next)
@@ -106,11 +104,6 @@ fn outdated_note(record: &AppliedAddons, manifest: &Manifest) -> String {
          Deliver the latest bundle to this host.",
         manifest.generation, record.generation
     )
-}
-
-fn add_note(bootstrap: &mut Bootstrap<'_>, note: String) {
-    print_stderr(&format!("note: {note}"));
-    bootstrap.result.notes.push(note);
 }
 
 fn apply(bootstrap: &Bootstrap<'_>, addon: &Addon, object: &Json, started_at: Instant) -> Result<(), RetryError> {

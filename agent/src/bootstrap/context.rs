@@ -1,5 +1,6 @@
 //! The state that the stages of one `bootstrap` run share, and the operations that several of them need.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -20,15 +21,18 @@ use crate::retry::{Retry, RetryError};
 use crate::state::bootstrap::{InProgress, Operation};
 
 /// The command line's settings for a run.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Options {
     /// When to stop waiting and give up.
     pub deadline: Instant,
     /// `--found`: initialise the cluster even if other nodes do not answer. A report of an existing cluster still
     /// prevents that.
     pub ignores_unreachable_nodes: bool,
-    /// `--repair`: on a reinstalled host, remove the etcd member that the earlier installation left.
-    pub may_remove_stale_etcd_member: bool,
+    /// `--repair`: on a reinstalled host, remove the etcd member that the earlier installation left. After a restore of
+    /// etcd, join the restored cluster.
+    pub may_repair: bool,
+    /// `--restore`: the snapshot from which to bring the cluster back.
+    pub snapshot: Option<PathBuf>,
 }
 
 /// One run of `bootstrap`.
@@ -110,9 +114,16 @@ impl<'a> Bootstrap<'a> {
         self.result.changes.push(change);
     }
 
+    /// Prints something that is left for the user to do, and adds it to the result.
+    pub(super) fn add_note(&mut self, note: String) {
+        print_stderr(&format!("note: {note}"));
+        self.result.notes.push(note);
+    }
+
     /// Records on disk which kubeadm command is in progress, so that the next run can resume after a power cut.
     pub(super) fn set_kubeadm_in_progress(&mut self, operation: Option<Operation>) -> Result<()> {
         self.unfinished_operations.kubeadm = operation;
+        self.unfinished_operations.is_on_restored_etcd &= operation == Some(Operation::Init);
         self.unfinished_operations.save()
     }
 

@@ -36,12 +36,12 @@ pub fn start_member(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     };
 
     let cluster = bootstrap.expected(Phase::PreJoin).etcd_cluster()?;
-    let mut join = MemberJoin::new(&cluster, bootstrap.options.may_remove_stale_etcd_member)?;
+    let mut join = MemberJoin::new(&cluster, bootstrap.options.may_repair)?;
     bootstrap.unfinished_operations.etcd = Some(operation);
     bootstrap.unfinished_operations.save()?;
 
     if operation == Operation::Init {
-        join.unit.enable_and_start()?;
+        join.member.enable_and_start()?;
         bootstrap.record_change("started etcd as an initial member of a new etcd cluster");
         // Tests can kill the process here, to simulate a power cut.
         fail_point("etcd-started");

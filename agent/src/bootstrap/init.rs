@@ -49,6 +49,11 @@ pub fn should_run(bootstrap: &mut Bootstrap<'_>) -> Result<bool> {
     })
 }
 
+pub fn wait_for_load_balancer(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+    let mut wait_start = None;
+    bootstrap.retry(|bootstrap| require_load_balancer(bootstrap, &bootstrap.pre_join_facts(), &mut wait_start))
+}
+
 /// Returns a transient error while nothing listens at the API endpoint. `wait_start` records when the wait began.
 ///
 /// `kubeadm init` reaches its own API server through the endpoint, and fails late if nothing forwards the connection.

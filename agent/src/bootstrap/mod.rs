@@ -4,6 +4,8 @@
 
 /// Applies the manifests of the CNI plugin and of `addons`.
 pub mod addons;
+/// Brings a joined node into a cluster that was restored on another host.
+mod after_restore;
 /// The state that the stages of one run share.
 mod context;
 /// Watches for a component that crashes while kubeadm runs.
@@ -26,6 +28,10 @@ pub mod kubeadm_files;
 mod labels;
 /// Tries out a sandbox, the CNI programs and the kubelet's config before kubeadm runs.
 mod rehearsal;
+/// Brings the cluster back from a snapshot, for `--restore`.
+mod restore;
+/// Starts a control plane on the data of a restored etcd.
+mod restored_control_plane;
 /// The result of a run, as it is printed and stored.
 mod result;
 /// Installs and starts the agent's systemd service.

@@ -6,8 +6,11 @@ use anyhow::Result;
 use joinwright_model::report::Phase;
 
 use super::context::Bootstrap;
+use super::restore::RestorePlan;
 use super::result::Stage;
-use super::{addons, etcd, gate, init, join, kubeadm_files, labels, rehearsal, service};
+use super::{
+    addons, after_restore, etcd, gate, init, join, kubeadm_files, labels, rehearsal, restored_control_plane, service,
+};
 use crate::apply::change_set::ChangeSet;
 use crate::apply::packages::{self, Installation};
 use crate::apply::{self};
@@ -17,6 +20,7 @@ use crate::kube::kubeadm::is_kubeadm_running;
 use crate::peer::vetoes;
 use crate::retry::RetryError;
 use crate::state::bootstrap::Operation;
+use crate::state::restore::UnfinishedRestore;
 
 /// What a run would change.
 pub struct DryRun {
@@ -30,6 +34,10 @@ pub struct DryRun {
 
 /// Runs every stage. A node that has already joined skips those that start etcd or run kubeadm.
 pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+    let restore = RestorePlan::make(bootstrap)?;
+    if let Some(restore) = &restore {
+        restore.print_summary();
+    }
     install_bundle(bootstrap)?;
 
     bootstrap.enter_stage(Stage::Service)?;
@@ -38,13 +46,13 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         bootstrap.record_change(change.describe());
     }
 
-    let had_unfinished_kubeadm = bootstrap.unfinished_operations.kubeadm.is_some();
-    resume_unfinished_kubeadm(bootstrap)?;
-    if bootstrap.is_fully_joined()? {
-        bootstrap.result.was_already_joined = !had_unfinished_kubeadm;
-    } else {
-        init_or_join(bootstrap)?;
+    // If an earlier run was killed, the kubeadm that it started may still be running.
+    bootstrap.retry(|_| require_no_running_kubeadm())?;
+    match restore {
+        Some(restore) => restore_cluster(bootstrap, restore)?,
+        None => join_unless_joined(bootstrap)?,
     }
+
     // A veto is a stored report that a cluster exists, which forbids this host to initialise another. The host has
     // joined by now, so its vetoes no longer matter.
     vetoes::delete_file()?;
@@ -55,6 +63,25 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     bootstrap.retry(label_and_verify)?;
     labels::record_as_joinwrights(bootstrap);
     Ok(())
+}
+
+fn restore_cluster(bootstrap: &mut Bootstrap<'_>, restore: RestorePlan) -> Result<()> {
+    // The files of an unfinished restore would fail the checks, which have passed before it began.
+    if UnfinishedRestore::read()?.is_none() {
+        check_host(bootstrap)?;
+    }
+    restore.run(bootstrap)
+}
+
+fn join_unless_joined(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+    let had_unfinished_kubeadm = bootstrap.unfinished_operations.kubeadm.is_some();
+    resume_unfinished_kubeadm(bootstrap)?;
+    after_restore::join_restored_etcd(bootstrap)?;
+    if !bootstrap.is_fully_joined()? {
+        return init_or_join(bootstrap);
+    }
+    bootstrap.result.was_already_joined = !had_unfinished_kubeadm;
+    after_restore::register_missing_node(bootstrap)
 }
 
 /// Installs the packages that the host lacks, and does what `apply` does.
@@ -83,9 +110,16 @@ pub fn plan_installing_bundle(bootstrap: &Bootstrap<'_>) -> Result<(Vec<String>,
 
 /// Lists what [`run`] would change, as far as that can be told without asking other hosts.
 pub fn dry_run(bootstrap: &Bootstrap<'_>) -> Result<DryRun> {
+    let restore = RestorePlan::make(bootstrap)?;
     let (mut changes, planned_apply) = plan_installing_bundle(bootstrap)?;
     for change in service::plan_changes(bootstrap)? {
         changes.push(change.describe());
+    }
+    if bootstrap.options.may_repair {
+        changes.extend(after_restore::list_changes(bootstrap));
+    }
+    if restore.is_some() {
+        changes.push("restore etcd from the snapshot, as a new cluster of one member".to_owned());
     }
     if !bootstrap.is_fully_joined()? {
         let roles = joinwright_model::join(bootstrap.plan().node.roles.iter(), " and ");
@@ -96,7 +130,11 @@ pub fn dry_run(bootstrap: &Bootstrap<'_>) -> Result<DryRun> {
     Ok(DryRun {
         changes,
         diff: planned_apply.diff(),
-        notes: planned_apply.notes,
+        notes: [
+            restore.map(|restore| restore.summary()).unwrap_or_default(),
+            planned_apply.notes,
+        ]
+        .concat(),
     })
 }
 
@@ -136,15 +174,15 @@ fn install_packages(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 
 /// Finishes or undoes a `kubeadm init` or `kubeadm join` that an earlier run started and did not finish.
 fn resume_unfinished_kubeadm(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
-    // If an earlier run was killed, the kubeadm that it started may still be running.
-    bootstrap.retry(|_| require_no_running_kubeadm())?;
-
     let Some(operation) = bootstrap.unfinished_operations.kubeadm else {
         return Ok(());
     };
     bootstrap.enter_stage(Stage::Kubeadm)?;
     kubeadm_files::delete_incomplete(bootstrap)?;
     match operation {
+        Operation::Init if bootstrap.unfinished_operations.is_on_restored_etcd => {
+            restored_control_plane::start(bootstrap)
+        }
         Operation::Init => init::resume(bootstrap),
         Operation::Join => join::finish_or_undo(bootstrap),
     }
@@ -157,18 +195,25 @@ fn require_no_running_kubeadm() -> Result<(), RetryError> {
     Ok(())
 }
 
-/// Checks the host, starts its etcd member, and then runs `kubeadm init` or `kubeadm join`.
-fn init_or_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+/// Runs the checks that need no cluster, and tries out the container runtime.
+fn check_host(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     bootstrap.enter_stage(Stage::Host)?;
     bootstrap.retry(|bootstrap| gate::check(bootstrap, Gate::AfterHostSetup, &bootstrap.expected(Phase::PreJoin)))?;
-    let runs_kubelet = bootstrap.plan().node.roles.runs_kubelet();
-    if runs_kubelet {
+    if bootstrap.plan().node.roles.runs_kubelet() {
         rehearsal::try_runtime(bootstrap)?;
     }
+    Ok(())
+}
 
+/// Checks the host, starts its etcd member, and then runs `kubeadm init` or `kubeadm join`.
+fn init_or_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+    check_host(bootstrap)?;
     etcd::start_member(bootstrap)?;
-    if !runs_kubelet {
+    if !bootstrap.plan().node.roles.runs_kubelet() {
         return Ok(());
+    }
+    if restored_control_plane::is_needed(bootstrap)? {
+        return restored_control_plane::start(bootstrap);
     }
 
     bootstrap.enter_stage(Stage::Kubeadm)?;

@@ -25,9 +25,13 @@ pub struct Arguments {
     /// Initialise the cluster even if other nodes do not answer. Use this only if you are sure that no cluster exists
     #[arg(long)]
     found: bool,
-    /// On a reinstalled host, first remove the host's old etcd member, if that member is provably gone
+    /// On a reinstalled host, first remove the host's old etcd member, if that member is provably gone. After a restore
+    /// of etcd, join the restored cluster
     #[arg(long)]
     repair: bool,
+    /// On a reinstalled host, when no etcd member survives, bring the cluster back from this snapshot
+    #[arg(long, value_name = "SNAPSHOT", conflicts_with = "found")]
+    restore: Option<PathBuf>,
     /// Show what would change, with secrets hidden, and change nothing; no checks are run
     #[arg(long)]
     dry_run: bool,
@@ -41,7 +45,8 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         deadline: Instant::now() + arguments.timeout,
         // `--found` means "found a new cluster", and is not the past tense of "find".
         ignores_unreachable_nodes: arguments.found,
-        may_remove_stale_etcd_member: arguments.repair,
+        may_repair: arguments.repair,
+        snapshot: arguments.restore.clone(),
     };
     if arguments.dry_run {
         return print_dry_run(arguments, options);

@@ -60,7 +60,7 @@ enum Command {
     Rollback(rollback::Arguments),
     /// Run the checks continuously, and reply to the other nodes' agents; this is the systemd service
     Run(run::Arguments),
-    /// Show etcd's status, take snapshots, and repair its membership
+    /// Show etcd's status, take and restore snapshots, and repair its membership
     #[command(subcommand)]
     Etcd(etcd::Command),
     /// Take another node out of the cluster

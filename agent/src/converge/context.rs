@@ -83,7 +83,8 @@ impl Converge {
             // A step that has begun gets its time, however long this node has waited for its turn.
             deadline: Instant::now() + super::health::STEP_TIMEOUT,
             ignores_unreachable_nodes: false,
-            may_remove_stale_etcd_member: false,
+            may_repair: false,
+            snapshot: None,
         };
         let mut result = BootstrapResult::start();
         result.is_part_of_converge = true;

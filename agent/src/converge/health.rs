@@ -11,7 +11,6 @@ use serde_json::Value as Json;
 use super::action::Action;
 use super::context::Converge;
 use crate::facts::Facts;
-use crate::facts::pods::system::PodState;
 use crate::facts::unit_failures::read_kubelet_files;
 use crate::host::network::https::{Credentials, HttpClient};
 use crate::host::systemd::{self, Unit};
@@ -90,22 +89,6 @@ pub fn is_pod_down(component: Component) -> bool {
         .quietly()
         .run(|| probe(component, &manifest))
         .is_err()
-}
-
-/// Returns why the pod cannot start, or keeps crashing since `since` for a reason that waiting does not remove.
-pub fn find_pod_failure(facts: &Facts, name: &str, since: SystemTime) -> Option<anyhow::Error> {
-    let mut pods = facts.system_pods().ok()?.iter();
-    match &pods.find(|pod| pod.component == name)?.state {
-        PodState::CannotStart(failure) if !failure.is_connection_error => {
-            Some(anyhow!("{name} cannot start: {failure}"))
-        }
-        PodState::Crashed {
-            failure,
-            time,
-            is_loop: true,
-        } if *time >= since && !failure.is_connection_error => Some(anyhow!("{name} keeps crashing: {failure}")),
-        _ => None,
-    }
 }
 
 /// Returns a transient error unless the pod runs as its manifest says, has started since `since`, and passes its probe.

@@ -1,11 +1,10 @@
 //! Reads the data directory of an etcd member on this host, and moves old data aside.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use joinwright_common::durable;
 
 use super::snapshot::file_timestamp;
 use super::wal::{self, StoredIds};
@@ -30,6 +29,19 @@ impl DataDirs {
             data: data_dir.to_owned(),
             wal: format!("{data_dir}/member/wal"),
         }
+    }
+
+    pub fn member_dir(&self) -> String {
+        format!("{}/member", self.data)
+    }
+
+    pub fn database_file(&self) -> String {
+        format!("{}/member/snap/db", self.data)
+    }
+
+    /// Whether `wal-dir` puts the WAL outside the member's directory.
+    pub fn has_separate_wal(&self) -> bool {
+        !Path::new(&self.wal).starts_with(self.member_dir())
     }
 
     /// Returns the path of the newest WAL file, if there is one.
@@ -76,9 +88,8 @@ fn raft_index_in_file_name(name: &str) -> Option<u64> {
 /// A separate WAL directory is listed last, and so is moved last. If the move is interrupted, the WAL is still in
 /// place, which shows the next run that the host still has old data.
 pub fn list_old_data(dirs: &DataDirs) -> Result<Vec<String>> {
-    let member_dir = format!("{}/member", dirs.data);
-    let is_wal_in_member_dir = Path::new(&dirs.wal).starts_with(&member_dir);
-    let has_separate_wal = !is_wal_in_member_dir && !files::list_names(&dirs.wal)?.is_empty();
+    let member_dir = dirs.member_dir();
+    let has_separate_wal = dirs.has_separate_wal() && !files::list_names(&dirs.wal)?.is_empty();
 
     let mut paths = Vec::new();
     if files::exists(&member_dir)? {
@@ -92,16 +103,14 @@ pub fn list_old_data(dirs: &DataDirs) -> Result<Vec<String>> {
 
 /// Renames each directory of old data to `NAME.aside-TIME`, which keeps it on the same disk. Returns the new paths.
 pub fn move_old_data_aside(dirs: &DataDirs) -> Result<Vec<String>> {
-    let timestamp = file_timestamp();
-    let mut new_paths = Vec::new();
-    for old_path in list_old_data(dirs)? {
-        let new_path = format!("{old_path}.aside-{timestamp}");
-        fs::rename(&old_path, &new_path)
-            .and_then(|()| durable::sync_parent_folder(Path::new(&new_path)))
-            .with_context(|| format!("cannot move {old_path} aside"))?;
-        new_paths.push(new_path);
-    }
-    Ok(new_paths)
+    list_old_data(dirs)?.iter().map(|path| move_aside(path)).collect()
+}
+
+/// Renames one directory to `NAME.aside-TIME`, and returns the new path.
+pub fn move_aside(path: &str) -> Result<String> {
+    let new_path = format!("{path}.aside-{}", file_timestamp());
+    files::rename(path, &new_path)?;
+    Ok(new_path)
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use super::wal::StoredIds;
 
 /// The result of searching a host for etcd data.
 ///
-/// No field has a serde default, because a field that is missing from a reply would then read as "no data".
+/// No field about data has a serde default, because a field that is missing from a reply would then read as "no data".
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EtcdDataReport {
@@ -20,6 +20,9 @@ pub struct EtcdDataReport {
     pub searched: Vec<String>,
     /// Whether `kubeadm join` is running on the host.
     pub is_joining: bool,
+    /// Whether a restore from a snapshot has begun on the host, and has not finished.
+    #[serde(default)]
+    pub is_restoring: bool,
 }
 
 /// A data directory, and the ids of the cluster and the member that its data belongs to.

@@ -1,6 +1,6 @@
 //! A client for etcd's JSON gateway, the HTTP form of its gRPC API.
 //!
-//! It has only the requests for changing members, and for the lock that allows one such change at a time.
+//! It has only the requests for changing members, and for joinwright's own keys.
 
 use std::time::Duration;
 
@@ -50,6 +50,13 @@ impl Gateway {
         }
     }
 
+    pub fn for_endpoint(url: &EtcdUrl, credentials: &Credentials) -> Self {
+        Self {
+            urls: vec![url.clone()],
+            credentials: credentials.clone(),
+        }
+    }
+
     pub fn add_learner(&self, peer_url: &EtcdUrl) -> Result<(), RequestError> {
         self.send_once("cluster/member/add", json!({"peerURLs": [peer_url], "isLearner": true}))?;
         Ok(())
@@ -87,6 +94,11 @@ impl Gateway {
 
     pub fn revoke_lease(&self, lease: &LeaseId) -> Result<(), RequestError> {
         self.send_to_all("lease/revoke", json!({"ID": lease.0}))?;
+        Ok(())
+    }
+
+    pub fn put(&self, key: &str, value: &str) -> Result<(), RequestError> {
+        self.send_once("kv/put", json!({"key": to_base64(key), "value": to_base64(value)}))?;
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use joinwright_model::etcd::{ConfigProblem, EtcdConfig};
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::report::Status;
@@ -16,7 +16,7 @@ use super::member::parse_urls;
 use super::wal::StoredIds;
 use crate::host::systemd::{self, Unit};
 use crate::host::{exec_cache, files};
-use crate::kube::kubeadm::{MANIFESTS_DIR, read_static_pod};
+use crate::kube::kubeadm::Component;
 
 /// The name of etcd's systemd unit.
 pub const UNIT: &str = "etcd.service";
@@ -71,15 +71,19 @@ impl LocalMember {
 
     /// Reads the member that kubeadm's static pod runs. Returns `None` if there is no such pod.
     pub fn from_static_pod() -> Result<Option<Self>> {
-        let Some(pod) = read_static_pod("etcd")? else {
-            return Ok(None);
-        };
+        let manifest = files::read_text(&Component::Etcd.manifest_path())?;
+        manifest.as_ref().map(Self::from_manifest).transpose()
+    }
+
+    /// Reads the member that a static pod's manifest describes.
+    pub fn from_manifest(manifest: &TextFile) -> Result<Self> {
+        let pod = StaticPod::parse(manifest, "etcd").map_err(anyhow::Error::msg)?;
         let name_and_tag = pod.image.rsplit('/').next();
         let minor_version = name_and_tag.and_then(Version::find_in).map(|version| version.minor);
-        let source_file = format!("{MANIFESTS_DIR}/etcd.yaml");
+        let source_file = manifest.path.clone();
         let supervisor = Supervisor::Pod(pod.clone());
 
-        Self::read(source_file, supervisor, &pod.command, &pod.variables, minor_version).map(Some)
+        Self::read(source_file, supervisor, &pod.command, &pod.variables, minor_version)
     }
 
     /// Reads the settings from etcd's command line and environment, and from a config file if `config-file` is set.
@@ -142,6 +146,14 @@ impl LocalMember {
             dirs.wal = self.host_path("wal-dir")?;
         }
         Some(dirs)
+    }
+
+    /// Returns the member's peer URL. Fails unless there is exactly one.
+    pub fn peer_url(&self) -> Result<EtcdUrl> {
+        match self.urls("initial-advertise-peer-urls").as_slice() {
+            [url] => Ok(url.clone()),
+            _ => bail!("etcd's initial-advertise-peer-urls must have exactly one URL"),
+        }
     }
 
     /// Returns the URLs that a setting lists.

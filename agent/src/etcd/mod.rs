@@ -1,11 +1,15 @@
 //! Everything about etcd: its types, the clients that query and change it, and the member that this host runs.
 
+/// Reads the file format of etcd's database.
+mod bolt;
 /// The status of the cluster, worked out from the endpoints' replies.
 pub mod cluster_status;
 /// Reads a member's data directory, and moves old data aside.
 pub mod data_dir;
 /// A host's report of the etcd data that it has.
 pub mod data_report;
+/// Reads the keys and the members from a database file or a snapshot.
+pub mod database;
 /// The status that one endpoint reports.
 pub mod endpoint_status;
 /// Members and replies for tests.
@@ -31,6 +35,8 @@ pub mod metrics;
 pub mod query;
 /// Queries an endpoint without the JSON gateway.
 mod query_http;
+/// The key that says that the cluster was restored from a snapshot.
+pub mod restore_marker;
 /// Saves snapshots, and deletes old ones.
 pub mod snapshot;
 /// Decodes and verifies a snapshot as it arrives.

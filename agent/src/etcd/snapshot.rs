@@ -4,7 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::io::BufWriter;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
@@ -20,8 +20,8 @@ use time::OffsetDateTime;
 use super::endpoint_status::EndpointStatus;
 use super::id::Id;
 use super::snapshot_decoder::{SnapshotDecoder, VerifiedSnapshot};
-use crate::host::block_on;
 use crate::host::network::https::{Credentials, HttpClient};
+use crate::host::{block_on, files};
 
 /// The systemd unit that saves a scheduled snapshot.
 pub const SERVICE: &str = "joinwright-etcd-snapshot.service";
@@ -31,7 +31,7 @@ pub const SNAPSHOT_TIMER_UNIT: &str = "joinwright-etcd-snapshot.timer";
 /// A download fails if no data arrives for this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How much disk space a snapshot must leave free, because etcd may use the same disk.
-const MIN_FREE_BYTES: u64 = 256 << 20;
+pub const MIN_FREE_BYTES: u64 = 256 << 20;
 
 /// The snapshots that one node saves in one folder for one purpose, such as `before-removal`. Each is named
 /// `PURPOSE-NODE-TIME.db`.
@@ -125,8 +125,7 @@ impl SnapshotSeries {
     }
 
     fn require_free_space(&self, db_size: u64) -> Result<()> {
-        let disk = nix::sys::statvfs::statvfs(&self.folder)?;
-        let free = disk.blocks_available().saturating_mul(disk.fragment_size());
+        let free = files::free_bytes(&self.folder)?;
         let needed = db_size
             .saturating_add(MIN_FREE_BYTES)
             .saturating_add(self.reserved_bytes);
@@ -159,6 +158,33 @@ impl SnapshotSeries {
         }
         Ok(to_delete)
     }
+}
+
+/// A snapshot in a folder.
+pub struct StoredSnapshot {
+    pub path: PathBuf,
+    pub bytes: u64,
+    pub modified: SystemTime,
+}
+
+/// Lists the snapshots in `folder`, whatever their purpose and node, oldest first.
+pub fn list_snapshots(folder: &Path) -> Result<Vec<StoredSnapshot>> {
+    let mut snapshots = Vec::new();
+    for name in list_folder(folder)? {
+        let path = folder.join(name);
+        // The timer may delete a file at any time.
+        if path.extension().is_some_and(|extension| extension == "db")
+            && let Some(metadata) = none_if_missing(path.metadata())?.filter(fs::Metadata::is_file)
+        {
+            snapshots.push(StoredSnapshot {
+                path,
+                bytes: metadata.len(),
+                modified: metadata.modified()?,
+            });
+        }
+    }
+    snapshots.sort_by_key(|snapshot| snapshot.modified);
+    Ok(snapshots)
 }
 
 /// Streams a snapshot into a new private file, verifies it, and syncs it. `db_size` scales the progress bar.

@@ -50,6 +50,14 @@ pub fn get_own_node(facts: &Facts) -> FactResult<Result<Option<Node>, RequestErr
 }
 
 impl Facts {
+    /// Whether an API server of this cluster is ready at the endpoint, which it is only while its etcd has a quorum.
+    pub fn is_api_server_ready(&self) -> bool {
+        let Ok(client) = self.api_endpoint_client(self.anonymous_credentials()) else {
+            return false;
+        };
+        matches!(client.call(api::get_failed_readiness_checks), Ok(Ok(failed)) if failed.is_empty())
+    }
+
     /// Returns the API server's reply, for a check that cannot run without it. Fails if the server does not reply.
     pub fn require_api_server(&self) -> FactResult<&ApiServerInfo> {
         let reply = self.api_server()?.as_ref();

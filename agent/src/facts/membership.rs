@@ -25,7 +25,8 @@ impl Facts {
         let remembered_veto = StoredVetoes::read(plan)?.veto_against(InitTarget::Kubernetes);
 
         ensure_etcd_disk_is_mounted(expected)?;
-        let has_etcd_data = self.etcd_data()?.stored_ids.is_some();
+        // A host that is restoring a snapshot is about to have the cluster's data.
+        let has_etcd_data = self.etcd_data()?.stored_ids.is_some() || self.unfinished_restore()?.is_some();
 
         Ok(MembershipState {
             kubernetes: kubernetes_membership(expected, &in_progress, has_etcd_data),

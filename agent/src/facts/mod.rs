@@ -61,6 +61,7 @@ use serde_json::Value as Json;
 use time::OffsetDateTime;
 
 use crate::etcd::data_report::{DataLocation, EtcdDataReport};
+use crate::etcd::restore_marker::RestoreMarker;
 use crate::etcd::{endpoint_status, local};
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
 use crate::firewall::rules::ruleset::{Backend, Ruleset};
@@ -77,6 +78,7 @@ use crate::kube::objects::{Lease, Node};
 use crate::logs::Failure;
 use crate::logs::kubelet::KubeletErrors;
 use crate::peer::protocol::{ClusterView, NodeState};
+use crate::state::restore::UnfinishedRestore;
 pub use cross_run::CrossRunState;
 pub use error::{FactError, FactResult};
 use expected::ExpectedState;
@@ -321,7 +323,13 @@ facts! {
 
     /// Why etcd.service is down or keeps restarting.
     etcd_failure: Option<Failure> = unit_failures::find_etcd_failure,
-    /// The reply of each etcd endpoint.
+    /// The reply of each etcd endpoint, including those that a restore has left behind.
+    all_etcd_replies: Vec<endpoint_status::EndpointReply> = etcd::all_endpoint_replies,
+    /// `None` unless a cluster that has a quorum was restored from a snapshot.
+    etcd_restore: Option<RestoreMarker> = etcd::read_restore_marker,
+    /// A restore that has begun on this host, and has not finished.
+    unfinished_restore: Option<UnfinishedRestore> = |_| Ok(UnfinishedRestore::read()?),
+    /// The reply of each etcd endpoint, without the members that still have the data from before a restore.
     etcd_replies: Vec<endpoint_status::EndpointReply> = etcd::endpoint_replies,
     /// How much the raft term has risen over the recent runs of the checks.
     etcd_term_rise: etcd::terms::TermRise = etcd::terms::measure_term_rise,

@@ -56,6 +56,15 @@ impl Facts {
             .map_err(runtime_does_not_answer)
     }
 
+    /// Returns the socket of the first container runtime that replies.
+    pub fn runtime_socket(&self) -> FactResult<&str> {
+        let mut sockets = self.cri_sockets()?.iter();
+        let socket = sockets.find(|socket| matches!(socket.reply, CriReply::Runtime(_)));
+        Ok(&socket
+            .context("no container runtime answers. See `joinwright-agent check --only runtime`")?
+            .path)
+    }
+
     /// Returns the first container runtime that replies. If none does, the error points to the check `runtime.cri`.
     pub fn runtime(&self) -> FactResult<&RuntimeInfo> {
         let sockets = self

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use joinwright_common::durable;
 use joinwright_common::files::{list_folder, none_if_missing, read_if_present};
 use joinwright_model::text_file::TextFile;
 
@@ -45,6 +46,21 @@ pub fn time_since_modified(path: &str) -> Option<Duration> {
 pub fn list_names(folder: &str) -> Result<Vec<String>> {
     let entries = list_folder(Path::new(folder))?;
     Ok(entries.iter().map(|name| name.to_string_lossy().into_owned()).collect())
+}
+
+/// Renames a file or a folder, and syncs both parent folders.
+pub fn rename(from: &str, to: &str) -> Result<()> {
+    std::fs::rename(from, to)
+        .and_then(|()| durable::sync_parent_folder(Path::new(to)))
+        .and_then(|()| durable::sync_parent_folder(Path::new(from)))
+        .with_context(|| format!("cannot move {from} to {to}"))
+}
+
+/// Returns the free space on the file system that has `path`, or will have it once it is created.
+pub fn free_bytes(path: &Path) -> Result<u64> {
+    let existing = path.ancestors().find(|path| path.exists()).unwrap_or(path);
+    let disk = nix::sys::statvfs::statvfs(existing)?;
+    Ok(disk.blocks_available().saturating_mul(disk.fragment_size()))
 }
 
 /// Returns the paths at which systemd and similar programs look for `name`, highest priority first.

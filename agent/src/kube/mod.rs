@@ -8,6 +8,8 @@ pub mod api;
 pub mod client;
 /// Compares kubeadm's configuration in the bundle with the cluster's.
 pub mod config_diff;
+/// Restarts this host's control plane.
+pub mod control_plane;
 /// Cordons, drains and uncordons a Node for `converge`.
 pub mod drain;
 /// The kubelet's thresholds for evicting pods.

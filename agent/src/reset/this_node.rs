@@ -21,14 +21,16 @@ use crate::kube::kubeadm::{KUBELET_CONFIG, is_kubeadm_running};
 use crate::kube::kubeconfig::Kubeconfig;
 use crate::state::pruning;
 
-/// The files in which `bootstrap` and `converge` keep their state.
-const BOOTSTRAP_STATE_FILES: [&str; 5] = [
+/// The files in which `bootstrap`, `converge` and `etcd restore` keep their state.
+const BOOTSTRAP_STATE_FILES: [&str; 7] = [
     crate::state::bootstrap::IN_PROGRESS_PATH,
     // Other nodes' reports that a cluster exists, which prevent `kubeadm init`.
     crate::peer::vetoes::VETOES_FILE,
     crate::state::bootstrap::RESULT_PATH,
     crate::state::UNFINISHED_CONVERGE_PATH,
     crate::state::HAS_CONVERGED_PATH,
+    crate::state::restore::UNFINISHED_RESTORE_PATH,
+    crate::etcd::membership::static_pod::STOPPED_MANIFEST,
 ];
 
 /// Builds the plan, and changes nothing. With `cleans_host_only`, the Node and the etcd member stay in the cluster.

@@ -41,6 +41,9 @@ pub struct InProgress {
     pub etcd: Option<Operation>,
     /// Set while `kubeadm init` or `kubeadm join` has begun and not finished.
     pub kubeadm: Option<Operation>,
+    /// Whether that `kubeadm init` only starts a control plane on a restored etcd.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_on_restored_etcd: bool,
 }
 
 impl InProgress {
@@ -54,6 +57,7 @@ impl InProgress {
                 ca_hash: ca_hash.clone(),
                 etcd: None,
                 kubeadm: None,
+                is_on_restored_etcd: false,
             }),
         }
     }

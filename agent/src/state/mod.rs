@@ -1,4 +1,4 @@
-//! The records that `apply`, `bootstrap` and `converge` keep in /var/lib/joinwright.
+//! The records that `apply`, `bootstrap`, `converge` and `etcd restore` keep in /var/lib/joinwright.
 
 /// Which steps of `bootstrap` have begun and not finished.
 pub mod bootstrap;
@@ -6,6 +6,8 @@ pub mod bootstrap;
 pub mod data_dir_history;
 /// Deletes old undo logs, and the secrets in them.
 pub mod pruning;
+/// How far a restore of etcd has come.
+pub mod restore;
 /// The undo logs, which `rollback` reads.
 pub mod undo_log;
 

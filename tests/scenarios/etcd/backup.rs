@@ -1,89 +1,15 @@
-//! Tests snapshots, their timer, and the procedure in docs/etcd.md for restoring after a lost quorum.
+//! Tests snapshots and their timer.
 
 use joinwright_model::report::Status::{Pass, Warn};
-use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, in_parallel};
+use joinwright_tests::{Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file};
 
 use crate::setup::*;
 
 const SNAPSHOT_DIR: &str = "/var/lib/joinwright/snapshots";
 const TIMER: &str = "joinwright-etcd-snapshot.timer";
 
-/// The shell blocks of the restore procedure. Each ends with a line break, so another command can follow directly.
-struct RestoreProcedure {
-    save_snapshot: &'static str,
-    stop_etcd: &'static str,
-    /// Sets `$snapshot`, so it must run in the same shell as `restore`.
-    choose_snapshot: &'static str,
-    restore: &'static str,
-    join: &'static str,
-}
-
-impl RestoreProcedure {
-    /// Reads the blocks from docs/etcd.md, so that the tests run exactly what a user is told to run.
-    fn from_docs() -> Self {
-        let blocks = shell_blocks_in_docs("Restoring etcd under systemd");
-
-        let [save_snapshot, stop_etcd, choose_snapshot, restore, join] = blocks[..] else {
-            panic!("the restore procedure in docs/etcd.md no longer has five shell blocks")
-        };
-        Self {
-            save_snapshot,
-            stop_etcd,
-            choose_snapshot,
-            restore,
-            join,
-        }
-    }
-
-    fn restore_newest_snapshot(&self, host: &Host<'_>) {
-        host.sh(&format!("{}{}", self.choose_snapshot, self.restore));
-    }
-}
-
-#[test]
-fn the_documented_procedure_restores_every_key_after_a_lost_quorum() {
-    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(3));
-    let [e1, e2, e3] = start_cluster(&lab, CURRENT_ETCD);
-    // The writer keeps putting keys through e1's member, and records the ones that etcd acknowledges.
-    let writer = EtcdWriter::start(&e1, &[e1.number]);
-    // Add 8 MB of random data.
-    let put = etcdctl(&e1, "put /big/$key");
-    e1.sh(&format!(
-        "for key in 1 2 3 4 5 6 7 8; do head -c 1000000 /dev/urandom | {put}; done"
-    ));
-
-    snapshots_are_private_verified_and_pruned(&e1);
-    writer.assert_nothing_is_lost();
-    let hash_before = hash_of_all_keys(&e1);
-
-    // With e2 off and e3 wiped, there is no quorum, so `repair` cannot help.
-    e2.cut_power();
-    let e3 = install_member(&lab, e3.number, CURRENT_ETCD);
-    e1.agent("etcd repair --yes").exits(1).prints("no quorum");
-
-    // Follow the procedure: restore e1 from its own snapshot, and let the others join it.
-    let procedure = RestoreProcedure::from_docs();
-    e1.run(procedure.save_snapshot)
-        .exits(0)
-        .prints("no quorum is confirmed");
-    e2.reboot();
-    for host in [&e1, &e2, &e3] {
-        host.sh(procedure.stop_etcd);
-    }
-    procedure.restore_newest_snapshot(&e1);
-    in_parallel(&[&e2, &e3], |host| host.sh(procedure.join));
-
-    for host in [&e1, &e2, &e3] {
-        assert_eq!(hash_of_all_keys(host), hash_before);
-        host.check("--skip peer")
-            .assert_finding("etcd.quorum", Pass, &["3 of 3"])
-            .allowing(MACHINE_DEPENDENT_CHECKS)
-            .assert_clean();
-    }
-}
-
 /// Takes three snapshots with `--keep 2`, and then a fourth on a terminal, with a relative `--dir`.
-fn snapshots_are_private_verified_and_pruned(host: &Host<'_>) {
+pub fn snapshots_are_private_verified_and_pruned(host: &Host<'_>) {
     let take_snapshot = || host.agent("etcd snapshot --keep 2 -o json").exits(0).json();
     let oldest = take_snapshot();
     take_snapshot();
@@ -102,34 +28,6 @@ fn snapshots_are_private_verified_and_pruned(host: &Host<'_>) {
     host.run("script -qec 'joinwright-agent etcd snapshot --dir here' /dev/null")
         .exits(0)
         .prints("Saved and verified /here/");
-}
-
-/// Returns a hash of every key and value, as this host's member serves them.
-fn hash_of_all_keys(host: &Host<'_>) -> String {
-    host.wait_until(&etcdctl(host, "get --prefix / | sha256sum"))
-}
-
-#[test]
-fn etcd_3_4_restores_its_snapshot() {
-    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(1));
-    let [e1] = start_cluster(&lab, ETCD_3_4);
-    e1.sh(&etcdctl(&e1, "put key kept"));
-    e1.agent("etcd snapshot").exits(0);
-
-    // etcd 3.4 comes without etcdutl, so the procedure has to fall back on etcdctl.
-    let procedure = RestoreProcedure::from_docs();
-    let delete_key = etcdctl(&e1, "del key");
-    e1.sh(&format!("{delete_key}; {} rm /usr/bin/etcdutl", procedure.stop_etcd));
-
-    // An interactive shell goes on after an error. Even there, a failed restore must not start an empty etcd.
-    e1.sh(&format!(
-        "set +e; snapshot=/no/such\n{} test -d {DATA_DIR}/member",
-        procedure.restore
-    ));
-    assert_eq!(e1.state_of_unit("etcd"), "inactive");
-
-    procedure.restore_newest_snapshot(&e1);
-    assert_eq!(e1.wait_until(&etcdctl(&e1, "get key --print-value-only")), "kept");
 }
 
 fn is_timer_active(host: &Host<'_>) -> bool {
@@ -202,6 +100,11 @@ fn snapshots_are_taken_by_default_once_there_is_data_and_never_make_the_kubelet_
     e1.sh(take_snapshot);
     assert_eq!(count_snapshots(), "1");
     e1.check("--only etcd.snapshots").assert_clean();
+
+    // An old snapshot is reported even on a host that has only just booted.
+    e1.sh(&format!("touch -d '3 days ago' {SNAPSHOT_DIR}/*"));
+    e1.check("--only etcd.snapshots")
+        .assert_finding("etcd.snapshots", Warn, &["no new snapshot for 3days"]);
 
     // The kubelet now evicts pods unless 99.99% of the disk is free, which leaves no room for another snapshot.
     lab.render(&file.replace("nodefs.available: 100Mi", "nodefs.available: 99.99%"));

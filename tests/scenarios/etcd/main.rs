@@ -1,4 +1,4 @@
-//! Tests etcd under systemd, on hosts of its own and without Kubernetes. Only `stacked_restore` has a cluster.
+//! Tests etcd under systemd, on hosts of its own and without Kubernetes.
 
 mod backup;
 mod chaos;
@@ -7,8 +7,7 @@ mod first_start;
 mod health;
 mod joining;
 mod repair;
+mod restore;
 mod service;
 mod settings;
 mod setup;
-#[cfg(feature = "full")]
-mod stacked_restore;

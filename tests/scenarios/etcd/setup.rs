@@ -136,13 +136,3 @@ pub fn drop_packets_from(host: &Host<'_>, sender: &Host<'_>) {
 pub fn unblock_input(host: &Host<'_>) {
     host.sh("nft destroy table inet cut");
 }
-
-/// Returns the shell blocks under a heading of docs/etcd.md.
-pub fn shell_blocks_in_docs(heading: &str) -> Vec<&'static str> {
-    let section = include_str!("../../../docs/etcd.md")
-        .split("\n##")
-        .find(|section| section.trim_start_matches(['#', ' ']).starts_with(heading))
-        .unwrap();
-    let blocks = section.split("```sh\n").skip(1);
-    blocks.map(|block| block.split("```").next().unwrap()).collect()
-}

@@ -64,7 +64,7 @@ pub fn remove_stale_member(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryErr
     if !member.has_started() {
         return Ok(());
     }
-    if !bootstrap.options.may_remove_stale_etcd_member {
+    if !bootstrap.options.may_repair {
         return Err(RetryError::Fatal(anyhow!(
             "etcd still lists this host as {}, from before the host was reinstalled. Run `bootstrap` again with \
              --repair, or run `joinwright-agent etcd repair` first",

@@ -26,7 +26,7 @@ use crate::peer::lease_observer::LeaseObserver;
 use crate::peer::protocol::JOIN_CERTIFICATE_ROUTE;
 use crate::retry::RetryError;
 use crate::state::bootstrap::Operation;
-pub use recovery::finish_or_undo;
+pub use recovery::{annotate_cri_socket, finish_or_undo};
 
 /// Joins the cluster, and tries once more if kubeadm fails.
 ///

@@ -131,7 +131,7 @@ fn require_kubelet_certificate(bootstrap: &mut Bootstrap<'_>) -> Result<(), Retr
 /// Annotates the Node with the container runtime's socket, if this version of kubeadm does so.
 ///
 /// `kubeadm join` sets the annotation last, in a phase that cannot be run again.
-fn annotate_cri_socket(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryError> {
+pub fn annotate_cri_socket(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryError> {
     let facts = bootstrap.post_join_facts();
     if !facts
         .kubeadm_version()?

@@ -2,9 +2,10 @@
 
 use joinwright_model::numbered_steps;
 
-use super::common::skip_until_etcd_starts;
+use super::common::{advise_joining_restored_cluster, skip_until_etcd_starts};
 use crate::checks::prelude::*;
 use crate::etcd::cluster_status::{ClusterStatus, ClusterStatusError};
+use crate::etcd::restore_marker::RestoreMarker;
 
 pub const CHECK: Check = Check {
     id: "etcd.cluster-id",
@@ -14,8 +15,11 @@ pub const CHECK: Check = Check {
     why: "If etcd has split into two clusters, the API servers see different Kubernetes objects. A member starts a \
           separate cluster if its `initial-cluster` or `initial-cluster-token` differs from the others', or if its \
           data directory has old data. If etcd began with a single member, that member also starts a separate cluster \
-          when it loses its data. The new cluster then even has the old cluster's id.",
-    fix: "Find the member that lacks your data; it may be the one that has a leader. To join it to the other cluster:\n\
+          when it loses its data. The new cluster then even has the old cluster's id. After a restore from a \
+          snapshot, this check names each member that still answers with the old data.",
+    fix: "After a restore, run `joinwright-agent bootstrap BUNDLE --repair` on each member that the finding names. \
+          Otherwise find the member that lacks your data; it may be the one that has a leader. To join it to the other \
+          cluster:\n\
           1. On one member of each cluster, run `joinwright-agent etcd snapshot`.\n\
           2. On the member that lacks your data, stop etcd and move its data aside.\n\
           3. On the same host, run `joinwright-agent etcd join --repair`. For stacked etcd, run `kubeadm reset` \
@@ -25,6 +29,9 @@ pub const CHECK: Check = Check {
 };
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
+    if let Some(marker) = facts.restore_with_old_members() {
+        return report_old_members(facts, marker);
+    }
     let endpoints = facts.etcd_endpoint_statuses()?;
 
     if let Err(error) = ClusterStatus::from_replies(facts.etcd_replies()?)
@@ -49,6 +56,40 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     // `endpoints` is never empty, and differing ids were reported above.
     let id = cluster_ids[0];
     Ok(Verdict::pass(format!("every endpoint that answers is in cluster {id}")))
+}
+
+/// Reports the members that answer with the data from before a restore.
+fn report_old_members(facts: &Facts, marker: &RestoreMarker) -> FactResult<Verdict> {
+    let mut names = Vec::new();
+    let mut has_quorum = false;
+    for reply in facts
+        .all_etcd_replies()?
+        .iter()
+        .filter(|reply| marker.is_from_old_member(reply))
+    {
+        let member = facts
+            .expected
+            .etcd
+            .members
+            .iter()
+            .find(|member| member.client_url == reply.url);
+        names.push(member.map_or(reply.url.to_string(), |member| member.node.to_string()));
+        has_quorum |= reply.status.as_ref().is_ok_and(|status| status.has_leader);
+    }
+    let is_only_on_other_nodes = !names.contains(&facts.expected.name);
+    let names = join(names, " and ");
+    let summary = if has_quorum {
+        format!("the etcd from before the restore has a quorum on {names}, so API servers may read and write old data")
+    } else {
+        format!("the etcd from before the restore still runs on {names}")
+    };
+    Ok(
+        Verdict::fail(summary, advise_joining_restored_cluster(&format!("On {names}")))
+            .with_evidence(marker)
+            .retryable()
+            // Without a quorum, the old members accept no write, so no node can join them by mistake.
+            .only_warn_in_bootstrap_if(is_only_on_other_nodes && !has_quorum),
+    )
 }
 
 fn rejoin_advice() -> String {

@@ -11,6 +11,11 @@ use crate::facts::expected::ExpectedState;
 use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 
+/// The advice for a member that is not part of a restored cluster. `place` is, for example, "On cp2".
+pub fn advise_joining_restored_cluster(place: &str) -> String {
+    format!("{place}, run `joinwright-agent bootstrap BUNDLE --repair`, which moves any old data aside and joins it.")
+}
+
 /// Evaluates a check of the running etcd cluster, or skips it while etcd is down and not yet meant to be up.
 pub fn skip_until_etcd_starts(facts: &Facts, check: fn(&Facts) -> FactResult<Verdict>) -> FactResult<Verdict> {
     if facts.expected.etcd.endpoints.is_empty() {

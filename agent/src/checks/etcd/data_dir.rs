@@ -2,10 +2,12 @@
 
 use joinwright_model::numbered_steps;
 
+use super::common::advise_joining_restored_cluster;
 use crate::checks::prelude::*;
 use crate::etcd::data_report::DataLocation;
 use crate::facts::etcd::local_member::DataDirStorage;
 use crate::host::mounts::Mount;
+use crate::state::restore::UnfinishedRestore;
 
 pub const CHECK: Check = Check {
     id: "etcd.data-dir",
@@ -19,7 +21,8 @@ pub const CHECK: Check = Check {
     title: "etcd's data directory holds this member's data, is private, and is on a local disk",
     why: "etcd does not start if it cannot write its files, as happens after a restore by root. If its disk is not mounted, \
           it starts with no data. On tmpfs, it loses its data at a reboot. etcd trusts its data over its config, so the \
-          data of another cluster, or of a removed member, keeps it out of this cluster.",
+          data of another cluster, or of a removed member, keeps it out of this cluster. The check also fails while a \
+          restore from a snapshot is unfinished.",
     fix: "The finding says which applies. Correct the owner with `chown -R`, correct the mode with `chmod 700`, or \
           mount the disk. If the data is from another cluster or a removed member, run `joinwright-agent etcd join` \
           on this host, which moves the data aside. For stacked etcd, run `kubeadm reset` instead, and join the node \
@@ -38,6 +41,12 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         return Err(FactError::explained_by_check(
             "etcd.config",
             "no systemd unit or static pod says where etcd's data directory is",
+        ));
+    }
+    if let Ok(Some(restore)) = facts.unfinished_restore() {
+        return Ok(Verdict::fail(
+            restore.describe(),
+            format!("{}.", UnfinishedRestore::ADVICE),
         ));
     }
     let data = facts.etcd_data()?;
@@ -161,6 +170,11 @@ fn check_data_belongs_to_cluster(facts: &Facts) -> Option<Verdict> {
     let data_dir = &data.dirs.data;
 
     if stored_ids.cluster != cluster_id {
+        if let Ok(Some(marker)) = facts.etcd_restore() {
+            let summary = format!("the data in {data_dir} is from before the restore");
+            let verdict = Verdict::fail(summary, advise_joining_restored_cluster("On this host"));
+            return Some(verdict.with_evidence(marker));
+        }
         let summary = format!("the data in {data_dir} belongs to another etcd cluster");
         return Some(unusable_data(summary).with_evidence(format!(
             "its write-ahead log is from cluster {}, but the members are in cluster {cluster_id}",
@@ -181,7 +195,7 @@ fn check_data_belongs_to_cluster(facts: &Facts) -> Option<Verdict> {
     if is_ahead {
         return Some(Verdict::fail(
             format!("the data in {data_dir} is ahead of the running etcd cluster, which does not list this member"),
-            "Keep this data: the running cluster may have been started again, empty. docs/etcd.md says how to restore.",
+            "Keep this data: the running cluster may have been started again, empty. docs/recovery.md says how to restore.",
         ));
     }
 

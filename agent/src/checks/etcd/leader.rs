@@ -12,7 +12,7 @@ pub const CHECK: Check = Check {
     why: "Without a leader, etcd accepts no writes. If one member has no leader while the others have one, that member is \
           cut off from them.",
     fix: "Start the members that are down, and open port 2380 between all members. If most members are permanently lost, \
-          restore a snapshot.",
+          restore a snapshot with `joinwright-agent etcd restore`.",
     preconditions: &[Precondition::UsesEtcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate).map(Verdict::retryable),
 };

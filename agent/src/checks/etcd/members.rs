@@ -5,11 +5,10 @@ use std::fmt::Display;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::plan::EtcdMember;
 
-use super::common::skip_until_etcd_starts;
+use super::common::{advise_joining_restored_cluster, skip_until_etcd_starts};
 use crate::checks::prelude::*;
 use crate::etcd::cluster_status::ClusterStatus;
 use crate::etcd::{Member, parse_urls};
-use crate::facts::expected::ExpectedState;
 
 pub const CHECK: Check = Check {
     id: "etcd.members",
@@ -40,7 +39,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     problems.extend(Verdict::problem_or_unknown(check_stale_local_member(facts, &cluster)));
     problems.extend(check_local_peer_url(facts, &cluster));
     for bundle_member in bundle_members {
-        problems.extend(check_bundle_member(&facts.expected, bundle_member, &cluster));
+        problems.extend(check_bundle_member(facts, bundle_member, &cluster));
     }
     for member in cluster.members() {
         problems.extend(check_listed_member(member, bundle_members));
@@ -137,11 +136,7 @@ fn peer_url_differs(member: &Member, source: &str, wanted_url: impl Display) -> 
 }
 
 /// Checks that etcd lists a member of the bundle, with the same peer URL and name.
-fn check_bundle_member(
-    expected: &ExpectedState,
-    bundle_member: &EtcdMember,
-    cluster: &ClusterStatus,
-) -> Option<Verdict> {
+fn check_bundle_member(facts: &Facts, bundle_member: &EtcdMember, cluster: &ClusterStatus) -> Option<Verdict> {
     let EtcdMember {
         name, node, peer_url, ..
     } = bundle_member;
@@ -166,7 +161,16 @@ fn check_bundle_member(
         return Some(peer_url_differs(member, "the bundle", peer_url).with_evidence(evidence));
     }
 
+    let expected = &facts.expected;
     let is_this_node = node.as_str() == expected.name;
+    if let Ok(Some(marker)) = facts.etcd_restore() {
+        let verdict = Verdict::fail_or_warn(
+            is_this_node && expected.has_joined(),
+            format!("{name} has not joined the restored etcd"),
+            advise_joining_restored_cluster(&format!("On {node}")),
+        );
+        return Some(verdict.with_evidence(marker).explained_by_check("etcd.cluster-id"));
+    }
     if expected.etcd.mode != EtcdMode::Stacked {
         return Some(Verdict::fail_or_warn(
             is_this_node,

@@ -5,7 +5,7 @@ use joinwright_model::net::EtcdUrl;
 use joinwright_model::plan::EtcdMember;
 use joinwright_model::report::Status;
 
-use super::common::skip_until_etcd_starts;
+use super::common::{advise_joining_restored_cluster, skip_until_etcd_starts};
 use crate::checks::prelude::*;
 use crate::etcd::Member;
 use crate::etcd::cluster_status::ClusterStatus;
@@ -157,8 +157,10 @@ fn check_failed_endpoint(facts: &Facts, url: &EtcdUrl, error: &RequestError) -> 
     let has_quorum = facts
         .etcd_endpoint_statuses()
         .is_ok_and(|endpoints| endpoints.iter().any(|(_, status)| status.has_quorum()));
+    // A member from before a restore may accept connections, but is no longer listed.
+    let is_unlisted = cluster.is_some() && listed_member.is_none() && expected.etcd.mode == EtcdMode::Stacked;
     let can_do_without_member =
-        !endpoint.is_this_node(expected) && has_quorum && !next_step_needs_every_member(expected);
+        !endpoint.is_this_node(expected) && has_quorum && (is_unlisted || !next_step_needs_every_member(expected));
     Some(
         verdict
             .retryable_if(may_be_starting)
@@ -206,6 +208,12 @@ fn failure_with_advice(facts: &Facts, endpoint: &FailedEndpoint<'_>) -> Verdict 
     let name = endpoint.name();
     let fail = |advice: &str| Verdict::fail(format!("etcd on {name} does not answer"), advice);
 
+    if endpoint.listed_member.is_none()
+        && matches!(endpoint.error, RequestError::Timeout | RequestError::Closed)
+        && let Ok(Some(marker)) = facts.etcd_restore()
+    {
+        return fail(&advise_joining_restored_cluster(&format!("On {name}"))).with_evidence(marker);
+    }
     match endpoint.error {
         RequestError::Connection(reachability) if reachability.is_blocked() => {
             let port = endpoint.url.endpoint.port;

@@ -14,8 +14,8 @@ pub const CHECK: Check = Check {
     daemon_schedule: Schedule::EveryTenthRun,
     title: "etcd snapshots are being saved on schedule",
     why: "A systemd timer, joinwright-etcd-snapshot.timer, saves snapshots of etcd on this host. This check warns if \
-          the timer is off, if its last run failed, or if a snapshot is more than 15 minutes overdue. Otherwise \
-          nobody notices that backups have stopped until one is needed.",
+          the timer is off, if its last run failed, or if the newest snapshot is too old: more than 15 minutes \
+          older than the interval. Otherwise nobody notices that backups have stopped until one is needed.",
     fix: "`joinwright-agent apply BUNDLE` starts the timer. `journalctl -u joinwright-etcd-snapshot` says why a \
           snapshot failed.",
     preconditions: &[Precondition::HasBundle],
@@ -62,7 +62,8 @@ fn check_overdue(facts: &Facts, settings: &Snapshots) -> FactResult<Option<Verdi
         settings.dir,
         humantime::format_duration(whole_minutes)
     );
-    Ok(Some(Verdict::warn(summary, CHECK.fix)))
+    let advice = format!("To save one now, run `systemctl start {SERVICE}`. {}", CHECK.fix);
+    Ok(Some(Verdict::warn(summary, advice)))
 }
 
 #[cfg(test)]

@@ -4,11 +4,12 @@ use ipnet::IpNet;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::net::describe_unusable_address;
 use joinwright_model::numbered_steps;
+use joinwright_model::paths::ETCD_JOIN_CONF;
 use joinwright_model::plan::EtcdMember;
 use joinwright_model::preflight::folder_is_empty;
 
 use crate::checks::prelude::*;
-use crate::etcd::Member;
+use crate::etcd::{Id, Member};
 use crate::facts::expected::ExpectedState;
 use crate::host::network::cni_links::is_cni_link;
 use crate::host::network::links::Links;
@@ -186,6 +187,10 @@ fn check_systemd_etcd_data(facts: &Facts, data_dir: &str) -> FactResult<Option<V
         }
     }
 
+    if is_explained_by_restore(facts, stored_id) {
+        return Ok(None);
+    }
+
     let summary = format!("the data directory {data_dir} belongs to another etcd cluster");
     let advice = "Unless the cluster was restored from a snapshot, stop etcd, move that directory aside, and run \
                   `joinwright-agent apply BUNDLE`.";
@@ -193,6 +198,20 @@ fn check_systemd_etcd_data(facts: &Facts, data_dir: &str) -> FactResult<Option<V
         "its write-ahead log is from cluster {stored_id}, but the initial members in the bundle give the \
          cluster id {bundle_id}"
     ))))
+}
+
+/// Whether a restore explains an id other than the bundle's. If the data is outdated, etcd.data-dir reports that.
+fn is_explained_by_restore(facts: &Facts, stored_id: Id) -> bool {
+    let marker = facts.etcd_restore().ok().and_then(Option::as_ref);
+    if marker.is_some_and(|marker| marker.cluster_id == stored_id) {
+        return true;
+    }
+    // Otherwise the only evidence is the override that the agent leaves when it has restored or joined this member.
+    let settings = facts.etcd_settings().ok().and_then(Option::as_ref);
+    let initial_cluster = settings.and_then(|member| member.config.get("initial-cluster"));
+    let was_set_up_by_agent = initial_cluster.is_some_and(|setting| setting.location.path == ETCD_JOIN_CONF);
+    let has_quorum = facts.etcd_cluster_status().is_ok_and(|cluster| cluster.has_quorum());
+    was_set_up_by_agent && (marker.is_some() || !has_quorum)
 }
 
 /// Whether more than half of the bundle's members are among those that etcd lists.

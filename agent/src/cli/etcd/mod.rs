@@ -8,6 +8,8 @@ mod removal_plan;
 mod remove;
 /// `etcd repair`.
 mod repair;
+/// `etcd restore`.
+mod restore;
 /// `etcd snapshot`.
 mod snapshot;
 /// `etcd status`.
@@ -21,6 +23,8 @@ pub enum Command {
     Status(status::Arguments),
     /// Save a verified snapshot, and keep the newest ones
     Snapshot(snapshot::Arguments),
+    /// After a lost quorum, replace this member's data with a snapshot
+    Restore(restore::Arguments),
     /// Remove members that are provably gone, and learners that never started
     Repair(removal_plan::RemovalOptions),
     /// Remove the named member, even if it is running
@@ -34,6 +38,7 @@ pub fn run(command: &Command) -> ExitCode {
     match command {
         Command::Status(arguments) => arguments.output.finish(status::run(arguments)),
         Command::Snapshot(arguments) => arguments.output.finish(snapshot::run(arguments)),
+        Command::Restore(arguments) => arguments.confirmation.output.finish(restore::run(arguments)),
         Command::Repair(options) => options.confirmation.output.finish(repair::run(options)),
         Command::Remove(arguments) => arguments.options.confirmation.output.finish(remove::run(arguments)),
         Command::Join(arguments) => arguments.output.finish(join::run(arguments)),

@@ -91,7 +91,10 @@ pub fn require_quorum(status: &ClusterStatus) -> Result<()> {
         return Ok(());
     }
     let problems = bullet_list(status.voter_problems());
-    bail!("nothing was changed, because etcd has no quorum. Bring members back, or else restore a snapshot{problems}")
+    bail!(
+        "nothing was changed, because etcd has no quorum. Bring members back, or else restore a snapshot with \
+         `joinwright-agent etcd restore`{problems}"
+    )
 }
 
 /// Checks that the plan is safe, asks the user, removes the members unless this is a dry run, and prints the result.

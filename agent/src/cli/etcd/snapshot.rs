@@ -1,18 +1,21 @@
-//! `etcd snapshot`: picks a member, saves a verified snapshot from it, and deletes the oldest snapshots.
+//! `etcd snapshot`: picks a member, saves a verified snapshot from it, and deletes the oldest snapshots. Or
+//! lists the snapshots.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{OutputArgs, print_stderr, with_schema_version};
+use joinwright_common::output::{OutputArgs, format_table, print_stderr, with_schema_version};
+use joinwright_common::x509::format_timestamp;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::pluralise;
 use serde::Serialize;
+use serde_json::json;
 
 use crate::etcd::cluster_status::{ClusterStatus, ClusterStatusError};
 use crate::etcd::endpoint_status::EndpointStatus;
-use crate::etcd::snapshot::{SavedSnapshot, SnapshotSeries};
+use crate::etcd::snapshot::{SavedSnapshot, SnapshotSeries, list_snapshots};
 use crate::facts::Facts;
 use crate::facts::expected::EtcdConnectionArgs;
 
@@ -27,6 +30,9 @@ pub struct Arguments {
     /// How many of this host's snapshots to keep there [default: the cluster file's, or 7]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     keep: Option<u16>,
+    /// List the snapshots in the folder, oldest first, and save none
+    #[arg(long, conflicts_with = "keep")]
+    list: bool,
     #[command(flatten)]
     pub output: OutputArgs,
     #[command(flatten)]
@@ -46,6 +52,12 @@ struct SnapshotOutput {
 /// Saves the snapshot, and prints where it is.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let facts = Facts::new(arguments.connection.resolve_expected()?);
+    if arguments.list {
+        return print_list(
+            &snapshot_series_from_arguments(&facts, arguments)?.folder,
+            arguments.output,
+        );
+    }
     let replies = facts.etcd_replies()?;
 
     // If the endpoints belong to different clusters, only the endpoint on this host is used.
@@ -100,6 +112,24 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         snapshot,
     };
     arguments.output.print_result(&with_schema_version(output), || text)?;
+    Ok(Exit::Success)
+}
+
+fn print_list(folder: &Path, output: OutputArgs) -> Result<Exit> {
+    let mut entries = Vec::new();
+    let mut rows = vec![["SAVED", "SIZE", "PATH"].map(str::to_owned)];
+    for snapshot in list_snapshots(folder)? {
+        let saved_at = format_timestamp(snapshot.modified.into());
+        let path = snapshot.path.to_string_lossy().into_owned();
+        entries.push(json!({"path": path, "bytes": snapshot.bytes, "savedAt": saved_at}));
+        rows.push([saved_at, HumanBytes(snapshot.bytes).to_string(), path]);
+    }
+    output.print_result(&with_schema_version(json!({"snapshots": entries})), || {
+        if entries.is_empty() {
+            return format!("{} has no snapshot.\n", folder.display());
+        }
+        format_table(&rows)
+    })?;
     Ok(Exit::Success)
 }
 

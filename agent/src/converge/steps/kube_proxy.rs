@@ -97,7 +97,7 @@ pub fn restart_own_pod(run: &Converge) -> Result<()> {
         if pods.is_empty() || pods.iter().any(|pod| old_pods.iter().any(|old| old.uid == pod.uid)) {
             return Err(starting);
         }
-        if let Some(failure) = health::find_pod_failure(&facts, KUBE_PROXY, since) {
+        if let Some(failure) = facts.find_pod_failure(KUBE_PROXY, since) {
             return Err(RetryError::Fatal(failure));
         }
         let mut system_pods = facts.system_pods().map_err(transient)?.iter();

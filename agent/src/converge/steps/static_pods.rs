@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use joinwright_common::x509::format_timestamp;
 use serde_json::json;
 use time::OffsetDateTime;
@@ -18,7 +18,7 @@ use crate::converge::upgrade_rules;
 use crate::facts::Facts;
 use crate::facts::drift::versions::image_version;
 use crate::host::file_state::FileState;
-use crate::host::progress::{fail_point, report_progress};
+use crate::host::progress::fail_point;
 use crate::kube::json::{set_at, to_yaml};
 use crate::kube::kubeadm::Component;
 use crate::kube::manifest_diff;
@@ -41,7 +41,7 @@ pub fn replace(run: &mut Converge, component: Component, is_repair: bool) -> Res
         if let Some(pod) = pods.find(|pod| pod.component == component && !pod.differences.is_empty()) {
             has_differences = true;
             let image = manifest_diff::image(&pod.wanted);
-            pull_missing_image(&facts, &image)?;
+            facts.connect_to_runtime()?.pull_missing_image(&image)?;
             if component == Component::Etcd && image != manifest_diff::image(&pod.current) {
                 check_etcd_image(&facts, &image)?;
                 if !is_repair {
@@ -105,7 +105,7 @@ pub fn wait_for_new_pod(run: &Converge, component: Component, since: SystemTime,
         let result = require_working(&facts, component, since);
         if result.is_err()
             && SystemTime::now() > crashes_since
-            && let Some(failure) = health::find_pod_failure(&facts, component.name(), crashes_since)
+            && let Some(failure) = facts.find_pod_failure(component.name(), crashes_since)
         {
             return Err(RetryError::Fatal(failure));
         }
@@ -121,18 +121,6 @@ fn require_working(facts: &Facts, component: Component, since: SystemTime) -> Re
     health::require_working_pod(facts, component, since)?;
     if component == Component::Etcd {
         health::require_live_etcd_member(facts)?;
-    }
-    Ok(())
-}
-
-/// Pulls the image while the old pod still runs.
-pub fn pull_missing_image(facts: &Facts, image: &str) -> Result<()> {
-    let runtime = facts.connect_to_runtime()?;
-    if runtime.image_names(image)?.is_empty() {
-        report_progress(&format!("pulling {image}"));
-        runtime
-            .pull_image(image)
-            .with_context(|| format!("cannot pull {image}"))?;
     }
     Ok(())
 }

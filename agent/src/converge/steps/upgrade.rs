@@ -88,7 +88,7 @@ pub fn prepare(run: &mut Converge) -> Result<()> {
         if image_base_name(image) == "etcd" {
             static_pods::check_etcd_image(&facts, image)?;
         }
-        static_pods::pull_missing_image(&facts, image)?;
+        facts.connect_to_runtime()?.pull_missing_image(image)?;
     }
 
     if !is_cluster_upgraded(&facts)? {
@@ -130,7 +130,7 @@ pub fn wait_for_pods(run: &Converge) -> Result<()> {
     for component in components(run) {
         static_pods::wait_for_new_pod(run, component, SystemTime::UNIX_EPOCH, Instant::now() + STEP_TIMEOUT).map_err(
             // A pod that is only slow, or waits for other nodes, is no reason to go back to the old version.
-            |error| match health::find_pod_failure(&run.facts(), component.name(), SystemTime::UNIX_EPOCH) {
+            |error| match run.facts().find_pod_failure(component.name(), SystemTime::UNIX_EPOCH) {
                 Some(_) => anyhow!(PodFailed {
                     component,
                     message: format!("{error:#}")
@@ -320,7 +320,7 @@ fn watch_pods(run: &Converge, kubeadm_has_ended: &mpsc::Receiver<()>) -> Option<
     while kubeadm_has_ended.recv_timeout(CRASH_WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
         let facts = run.facts();
         for component in components(run) {
-            if let Some(failure) = health::find_pod_failure(&facts, component.name(), since) {
+            if let Some(failure) = facts.find_pod_failure(component.name(), since) {
                 return Some(PodFailed {
                     component,
                     message: format!("{failure:#}"),

@@ -29,6 +29,8 @@ pub struct JoiningHost {
     /// The `initial-cluster` in the override, a drop-in that a join adds to etcd.service. `None` if there is no
     /// override.
     pub initial_cluster_override: Option<String>,
+    /// For a static pod, the fields above describe its manifest.
+    pub is_static_pod: bool,
 }
 
 /// What a join does next.
@@ -191,6 +193,10 @@ impl JoiningHost {
         }
 
         let Some(endpoint) = listed.endpoint_status() else {
+            if self.is_static_pod {
+                let reason = "etcd does not answer on this host yet; see `joinwright-agent check --only pods.system`";
+                return JoinStep::WaitForMember(reason.to_owned());
+            }
             return JoinStep::WaitForMember(describe_missing_reply(member));
         };
         let has_caught_up = endpoint.has_leader && cluster.lag(listed).is_some_and(|lag| lag <= MAX_LAG_ENTRIES);
@@ -201,7 +207,8 @@ impl JoiningHost {
             return JoinStep::WaitForMember("this host's member has not caught up yet".to_owned());
         }
 
-        if self.initial_cluster_override != Some(self.self_only_initial_cluster()) {
+        // Editing a manifest would restart the member.
+        if !self.is_static_pod && self.initial_cluster_override != Some(self.self_only_initial_cluster()) {
             return JoinStep::PreventStartWithoutData;
         }
         JoinStep::Done(member.id)
@@ -247,6 +254,7 @@ mod tests {
             is_serving: false,
             is_enabled: false,
             initial_cluster_override: None,
+            is_static_pod: false,
         }
     }
 

@@ -1,4 +1,4 @@
-//! Joins this host's etcd member, which runs under systemd, to a running cluster.
+//! Joins this host's etcd member to a running cluster.
 //!
 //! It repeatedly reads the state of the cluster and the host, and carries out the step that `join_decision` picks.
 
@@ -9,6 +9,7 @@ use joinwright_common::exit::Exit;
 use joinwright_model::names::EtcdMode;
 
 use super::cluster::ManagedCluster;
+use super::control::MemberControl;
 use super::join_decision::{JoinStep, JoiningHost};
 use super::lock::MembershipLock;
 use super::removal_executor::MemberRemover;
@@ -29,7 +30,7 @@ const MAX_STEPS_IN_A_ROW: usize = 14;
 /// One run of a join.
 pub struct MemberJoin<'a> {
     cluster: &'a ManagedCluster,
-    pub unit: EtcdUnit,
+    pub member: Box<dyn MemberControl>,
     /// Whether `--repair` was given, which allows removing this host's old member if its data is lost.
     may_repair: bool,
     /// The cluster-wide lock on membership changes, while this join holds it.
@@ -56,19 +57,24 @@ impl<'a> MemberJoin<'a> {
             has_systemd_member || cluster.bundle.is_none(),
             "this host's bundle has no etcd member under systemd. A stacked member joins with `kubeadm join`"
         );
-        Ok(Self {
+        Ok(Self::of_member(cluster, Box::new(EtcdUnit::read(cluster)?), may_repair))
+    }
+
+    /// Prepares the join of a member that may also be a static pod.
+    pub fn of_member(cluster: &'a ManagedCluster, member: Box<dyn MemberControl>, may_repair: bool) -> Self {
+        Self {
             cluster,
-            unit: EtcdUnit::read(cluster)?,
+            member,
             may_repair,
             lock: None,
             changes: Vec::new(),
-        })
+        }
     }
 
     /// Lists the changes that `run` would make from the current state.
     pub fn dry_run(&self) -> Result<Vec<String>> {
         let status = self.cluster.query_status()?;
-        let host = self.unit.read_state()?;
+        let host = self.member.read_state()?;
         let step = host.next_step(&status);
 
         let mut changes = Vec::new();
@@ -94,7 +100,7 @@ impl<'a> MemberJoin<'a> {
         if host.has_data_files && (adds_learner || step == JoinStep::MoveDataAside) {
             changes.push(format!(
                 "stop etcd, and move the old data in {} aside",
-                self.unit.dirs.data
+                self.member.dirs().data
             ));
         }
         if adds_learner {
@@ -125,7 +131,7 @@ impl<'a> MemberJoin<'a> {
                 let result = self.take_steps_until_wait();
                 if result.is_err() && last_crash_check.elapsed() >= CRASH_CHECK_INTERVAL {
                     last_crash_check = Instant::now();
-                    if let Some(failure) = self.unit.find_crash_loop(start) {
+                    if let Some(failure) = self.member.find_crash_loop(start) {
                         return Err(anyhow!("etcd.service keeps crashing: {failure}").into());
                     }
                 }
@@ -153,7 +159,7 @@ impl<'a> MemberJoin<'a> {
             Ok(status) => status,
             Err(error) => return Ok(StepResult::Wait(format!("{error:#}"))),
         };
-        let host = self.unit.read_state()?;
+        let host = self.member.read_state()?;
         let step = host.next_step(&status);
 
         if !needs_lock(&step, &status, &host) {
@@ -190,16 +196,16 @@ impl<'a> MemberJoin<'a> {
             JoinStep::MoveDataAside => self.move_data_aside(host)?,
             JoinStep::AddLearner => self.add_learner(status, host),
             JoinStep::SetInitialCluster(all_members) => {
-                self.unit.set_initial_cluster(&all_members)?;
+                self.member.set_initial_cluster(&all_members)?;
                 self.record_change("set etcd to start as a member of the existing cluster".to_owned())
             }
             JoinStep::StartEtcd => {
-                self.unit.enable_and_start()?;
+                self.member.enable_and_start()?;
                 self.record_change("enabled and started etcd".to_owned())
             }
             JoinStep::Promote(id) => self.promote(status, id),
             JoinStep::PreventStartWithoutData => {
-                self.unit.set_initial_cluster(&host.self_only_initial_cluster())?;
+                self.member.set_initial_cluster(&host.self_only_initial_cluster())?;
                 self.record_change("configured etcd not to start without its data".to_owned())
             }
             JoinStep::Done(id) => StepResult::Done(id),
@@ -236,10 +242,10 @@ impl<'a> MemberJoin<'a> {
 
     fn move_data_aside(&mut self, host: &JoiningHost) -> Result<StepResult> {
         // `initial-cluster` is overridden first, so that etcd cannot create a new cluster once its data is gone.
-        self.unit.set_initial_cluster(&host.self_only_initial_cluster())?;
-        self.unit.stop()?;
+        self.member.set_initial_cluster(&host.self_only_initial_cluster())?;
+        self.member.disable_and_stop()?;
 
-        let new_paths = move_old_data_aside(&self.unit.dirs)?;
+        let new_paths = move_old_data_aside(self.member.dirs())?;
         let change = if new_paths.is_empty() {
             "stopped etcd".to_owned()
         } else {

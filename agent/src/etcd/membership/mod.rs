@@ -5,6 +5,8 @@
 
 /// The cluster whose members are changed, and how to query it.
 mod cluster;
+/// What a join or a restore has to do with this host's member.
+mod control;
 /// Decides the next step of a join.
 mod join_decision;
 /// Joins this host's member to the cluster.
@@ -17,7 +19,10 @@ pub mod lock;
 pub mod removal_decision;
 /// Removes members.
 pub mod removal_executor;
+/// Inspects, configures and starts a stacked member.
+pub mod static_pod;
 /// Inspects, configures and starts etcd.service on the host that joins.
 pub mod unit;
 
 pub use cluster::{ClusterStateReader, ManagedCluster, has_kubernetes_data};
+pub use control::{MemberControl, mounted_data_dirs};

@@ -14,11 +14,12 @@ use joinwright_model::report::Status;
 use joinwright_model::systemd::{last_variable, parse_environment_file, quote_environment_value};
 
 use super::cluster::ManagedCluster;
+use super::control::{MemberControl, mounted_data_dirs};
 use super::join_decision::JoiningHost;
 use crate::etcd::data_dir::{DataDirs, list_old_data};
 use crate::etcd::local::{self, LocalMember, UNIT};
 use crate::host::systemd::Unit;
-use crate::host::{exec, files, mounts};
+use crate::host::{exec, files};
 use crate::logs::Failure;
 use crate::logs::unit::RecentRuns;
 
@@ -33,9 +34,9 @@ const MEMBERSHIP_ERRORS: [&str; 3] = [
 
 /// This host's etcd.service, whose settings have been validated for a join.
 pub struct EtcdUnit {
-    member_name: String,
+    settings: LocalMember,
     peer_url: EtcdUrl,
-    pub dirs: DataDirs,
+    dirs: DataDirs,
 }
 
 impl EtcdUnit {
@@ -47,29 +48,31 @@ impl EtcdUnit {
         validate_settings(&member)?;
         let peer_url = validated_peer_url(&member, cluster)?;
 
-        let dirs = member.data_dirs().context("cannot determine etcd's data directory")?;
-        for dir in [&dirs.data, &dirs.wal] {
-            if let Some(reason) = mounts::reason_data_may_be_hidden(dir)? {
-                bail!("etcd's disk is missing: {reason}");
-            }
-        }
-
         Ok(Self {
-            member_name: member.config.name().to_owned(),
+            dirs: mounted_data_dirs(&member)?,
+            settings: member,
             peer_url,
-            dirs,
         })
     }
+}
 
-    /// Reads the current state of the unit and of its data.
-    pub fn read_state(&self) -> Result<JoiningHost> {
+impl MemberControl for EtcdUnit {
+    fn settings(&self) -> &LocalMember {
+        &self.settings
+    }
+
+    fn dirs(&self) -> &DataDirs {
+        &self.dirs
+    }
+
+    fn read_state(&self) -> Result<JoiningHost> {
         let unit = local::find_unit()?.context("etcd.service no longer exists")?;
         let initial_cluster = read_initial_cluster_override(&unit)?;
         // In any other state, such as `static`, the unit counts as enabled.
         let needs_enabling = ["disabled", "enabled-runtime"].contains(&unit.unit_file_state.as_str());
 
         Ok(JoiningHost {
-            member_name: self.member_name.clone(),
+            member_name: self.settings.config.name().to_owned(),
             peer_url: self.peer_url.clone(),
             stored_ids: self.dirs.read_stored_ids()?,
             min_raft_index: self.dirs.raft_index_lower_bound()?,
@@ -78,13 +81,12 @@ impl EtcdUnit {
             is_serving: unit.is_active(),
             is_enabled: unit.is_enabled() || !needs_enabling,
             initial_cluster_override: initial_cluster,
+            is_static_pod: false,
         })
     }
 
-    /// Makes etcd start as a member of an existing cluster, with `initial_cluster` as the list of members.
-    ///
     /// The override is an `EnvironmentFile=`, because variables from a unit's files win over its `Environment=` lines.
-    pub fn set_initial_cluster(&self, initial_cluster: &str) -> Result<()> {
+    fn set_initial_cluster(&self, initial_cluster: &str) -> Result<()> {
         let variables = format!(
             "ETCD_INITIAL_CLUSTER_STATE=existing\nETCD_INITIAL_CLUSTER={}\n",
             quote_environment_value(initial_cluster)
@@ -97,13 +99,11 @@ impl EtcdUnit {
         exec::run("systemctl", &["daemon-reload"])
     }
 
-    /// Enables and starts etcd, without waiting until it is ready.
-    pub fn enable_and_start(&self) -> Result<()> {
+    fn enable_and_start(&self) -> Result<()> {
         exec::run("systemctl", &["enable", "--now", "--no-block", UNIT])
     }
 
-    /// Returns what etcd says, if it has kept crashing since `start` for a reason that the join cannot remove.
-    pub fn find_crash_loop(&self, start: SystemTime) -> Option<Failure> {
+    fn find_crash_loop(&self, start: SystemTime) -> Option<Failure> {
         let unit = local::find_unit().ok()??;
         if (unit.restarts as usize) < CRASH_LOOP_FAILURES - 1 || unit.is_active() {
             return None;
@@ -117,8 +117,8 @@ impl EtcdUnit {
         (!may_pass && !failure.is_connection_error).then_some(failure)
     }
 
-    pub fn stop(&self) -> Result<()> {
-        exec::run("systemctl", &["stop", UNIT])
+    fn disable_and_stop(&self) -> Result<()> {
+        exec::run("systemctl", &["disable", "--now", UNIT])
     }
 }
 
@@ -144,25 +144,21 @@ fn validate_settings(member: &LocalMember) -> Result<()> {
 
 /// Returns the member's peer URL. Fails unless there is exactly one, and it fits the bundle and this host's addresses.
 fn validated_peer_url(member: &LocalMember, cluster: &ManagedCluster) -> Result<EtcdUrl> {
-    let urls = member.urls("initial-advertise-peer-urls");
-    let [peer_url] = urls.as_slice() else {
-        bail!("etcd's initial-advertise-peer-urls must have exactly one URL");
-    };
-
+    let peer_url = member.peer_url()?;
     if let Some(bundle) = &cluster.bundle {
         let bundle_member = bundle.manifest.plan.local_etcd_member();
         ensure!(
-            bundle_member.is_some_and(|expected| expected.peer_url == *peer_url),
+            bundle_member.is_some_and(|expected| expected.peer_url == peer_url),
             "etcd's peer URL is {peer_url}, which is not the one in the bundle. Run `joinwright-agent apply BUNDLE`"
         );
     }
 
     let is_host_name = peer_url.endpoint.address().is_none();
     ensure!(
-        is_host_name || cluster.state_reader.is_on_this_host(peer_url),
+        is_host_name || cluster.state_reader.is_on_this_host(&peer_url),
         "etcd's peer URL is {peer_url}, which is not this host's address"
     );
-    Ok(peer_url.clone())
+    Ok(peer_url)
 }
 
 /// Reads the value that `set_initial_cluster` wrote. Returns `None` unless systemd has loaded the drop-in too.

@@ -15,11 +15,13 @@ use crate::etcd::local::{self, LocalMember};
 use crate::facts::{FactResult, Facts};
 use crate::host::{exec, files, mounts, systemd};
 use crate::kube::kubeadm;
+use crate::state::restore::UNFINISHED_RESTORE_PATH;
 
 /// Searches the configured data directories, the default ones, and those of earlier bundles.
 pub fn search_for_etcd_data(facts: &Facts) -> FactResult<EtcdDataReport> {
     let mut report = EtcdDataReport {
         is_joining: kubeadm::is_kubeadm_running(&["join"])?,
+        is_restoring: files::exists(UNFINISHED_RESTORE_PATH)?,
         ..EtcdDataReport::default()
     };
 

@@ -1,5 +1,7 @@
 //! Queries etcd's endpoints with this host's credentials, and gives the checks the results.
 
+use std::collections::BTreeSet;
+
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::HostPath;
 
@@ -7,6 +9,7 @@ use crate::etcd::cluster_status::{ClusterStatus, ClusterStatusError};
 use crate::etcd::endpoint_status::{EndpointReply, EndpointStatus, successful_replies};
 use crate::etcd::parse_urls;
 use crate::etcd::query::query_endpoints;
+use crate::etcd::restore_marker::RestoreMarker;
 use crate::facts::{FactError, FactResult, Facts};
 use crate::host::network::https::Credentials;
 
@@ -15,12 +18,28 @@ const MAX_MEMBERS: usize = 64;
 
 /// Returns the reply of each endpoint. While none answers, the agent's service asks less often, and reuses the last
 /// result.
-pub fn endpoint_replies(facts: &Facts) -> FactResult<Vec<EndpointReply>> {
+pub fn all_endpoint_replies(facts: &Facts) -> FactResult<Vec<EndpointReply>> {
     let is_down = |replies: &Vec<EndpointReply>| successful_replies(replies).is_empty();
     facts
         .cross_run
         .etcd_backoff
         .query_unless_paused(facts.cross_run.service_interval, is_down, || query_all_members(facts))
+}
+
+pub fn read_restore_marker(facts: &Facts) -> FactResult<Option<RestoreMarker>> {
+    Ok(RestoreMarker::read_latest(
+        facts.all_etcd_replies()?,
+        &facts.etcd_credentials()?,
+    )?)
+}
+
+/// Leaves out the members from before a restore, so that they hold up no other node. `etcd.cluster-id` reports them.
+pub fn endpoint_replies(facts: &Facts) -> FactResult<Vec<EndpointReply>> {
+    let mut replies = facts.all_etcd_replies()?.clone();
+    if let Some(marker) = facts.restore_with_old_members() {
+        replies.retain(|reply| !marker.is_from_old_member(reply));
+    }
+    Ok(replies)
 }
 
 fn query_all_members(facts: &Facts) -> FactResult<Vec<EndpointReply>> {
@@ -94,6 +113,16 @@ impl Facts {
                 .map(|(certificate, key)| [certificate, key].join(&b'\n')),
             token: None,
         })
+    }
+
+    /// Returns the latest restore, if members from before it still answer.
+    pub fn restore_with_old_members(&self) -> Option<&RestoreMarker> {
+        let statuses = successful_replies(self.all_etcd_replies().ok()?);
+        let cluster_ids: BTreeSet<_> = statuses.iter().filter_map(|(_, status)| status.cluster_id).collect();
+        if cluster_ids.len() < 2 {
+            return None;
+        }
+        self.etcd_restore().ok()?.as_ref()
     }
 
     /// Whether the URL has an IP address that only this host has. A loopback address does not count.

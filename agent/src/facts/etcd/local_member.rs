@@ -187,7 +187,8 @@ fn time_synced_appends(dir: &Path) -> std::io::Result<Vec<Duration>> {
 
 /// Returns how long the snapshot timer has gone without saving a snapshot.
 ///
-/// This is the age of the newest snapshot, but no more than the uptime or the age of the timer's unit file.
+/// This is the age of the newest snapshot. Until there is one, it is the uptime or the age of the timer's unit file,
+/// whichever is less.
 pub fn time_without_snapshot(facts: &Facts) -> FactResult<Duration> {
     let etcd = &facts.expected.etcd;
     let settings = etcd.snapshots.as_ref().context("no snapshots are scheduled")?;
@@ -200,9 +201,9 @@ pub fn time_without_snapshot(facts: &Facts) -> FactResult<Duration> {
             paths.push(format!("{}/{name}", settings.dir));
         }
     }
-    paths.push(SNAPSHOT_TIMER.to_owned());
-
+    if let Some(age) = paths.iter().filter_map(|path| files::time_since_modified(path)).min() {
+        return Ok(age);
+    }
     let uptime = Duration::from_millis(facts.host_identifiers()?.uptime_ms);
-    let ages = paths.iter().filter_map(|path| files::time_since_modified(path));
-    Ok(ages.fold(uptime, Duration::min))
+    Ok(files::time_since_modified(SNAPSHOT_TIMER).map_or(uptime, |age| age.min(uptime)))
 }

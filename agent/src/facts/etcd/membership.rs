@@ -9,7 +9,9 @@ use super::data_request::request_data_report;
 use crate::etcd::Member;
 use crate::etcd::data_report::EtcdDataReport;
 use crate::etcd::endpoint_status::EndpointReply;
-use crate::etcd::membership::{ClusterStateReader, ManagedCluster};
+use crate::etcd::membership::static_pod::EtcdPod;
+use crate::etcd::membership::unit::EtcdUnit;
+use crate::etcd::membership::{ClusterStateReader, ManagedCluster, MemberControl};
 use crate::facts::Facts;
 use crate::facts::expected::ExpectedState;
 
@@ -28,6 +30,16 @@ impl ExpectedState {
             credentials: Facts::new(self.clone()).etcd_credentials()?,
             state_reader: Box::new(self.clone()),
         })
+    }
+}
+
+impl Facts {
+    /// Returns the means to stop and start this host's etcd member. Fails if it is missing or misconfigured.
+    pub fn etcd_member_control(&self) -> Result<Box<dyn MemberControl>> {
+        if self.expected.etcd.mode == EtcdMode::Stacked {
+            return Ok(Box::new(EtcdPod::read(self.runtime_socket()?)?));
+        }
+        Ok(Box::new(EtcdUnit::read(&self.expected.etcd_cluster()?)?))
     }
 }
 

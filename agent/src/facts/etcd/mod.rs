@@ -3,7 +3,7 @@
 /// The lists of etcd endpoints that programs on this host use.
 pub mod clients;
 /// Asks a member's host which etcd data it has.
-mod data_request;
+pub mod data_request;
 /// Searches this host for etcd data, and reports what it finds.
 pub mod data_search;
 /// The replies of etcd's endpoints.
@@ -19,4 +19,4 @@ pub mod misplaced_data;
 /// How fast the raft term rises.
 pub mod terms;
 
-pub use endpoints::endpoint_replies;
+pub use endpoints::{all_endpoint_replies, endpoint_replies, read_restore_marker};

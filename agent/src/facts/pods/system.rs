@@ -268,6 +268,26 @@ fn describe_unmounted_path(manifest: &Manifest, message: &str) -> Option<String>
     ))
 }
 
+impl Facts {
+    /// Returns why the pod cannot start, or keeps crashing since `since` for a reason that waiting does not remove.
+    pub fn find_pod_failure(&self, name: &str, since: SystemTime) -> Option<anyhow::Error> {
+        let mut pods = self.system_pods().ok()?.iter();
+        match &pods.find(|pod| pod.component == name)?.state {
+            PodState::CannotStart(failure) if !failure.is_connection_error => {
+                Some(anyhow::anyhow!("{name} cannot start: {failure}"))
+            }
+            PodState::Crashed {
+                failure,
+                time,
+                is_loop: true,
+            } if *time >= since && !failure.is_connection_error => {
+                Some(anyhow::anyhow!("{name} keeps crashing: {failure}"))
+            }
+            _ => None,
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

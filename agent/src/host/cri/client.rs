@@ -10,6 +10,7 @@ use tokio::net::UnixStream;
 use super::messages::{self, Id};
 use crate::host::block_on;
 use crate::host::network::grpc::Channel;
+use crate::host::progress::report_progress;
 use crate::host::time_limit::TimeLimit;
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -173,11 +174,16 @@ impl CriClient {
         })
     }
 
-    pub fn pull_image(&self, image: &str) -> Result<()> {
+    pub fn pull_missing_image(&self, image: &str) -> Result<()> {
+        if !self.image_names(image)?.is_empty() {
+            return Ok(());
+        }
+        report_progress(&format!("pulling {image}"));
         let request = self
             .channel
             .call::<()>("ImageService/PullImage", messages::ImageRequest::new(image));
-        run_with_timeout(PULL_TIMEOUT, request)?.context("the runtime has no CRI service")
+        let response = run_with_timeout(PULL_TIMEOUT, request).with_context(|| format!("cannot pull {image}"))?;
+        response.context("the runtime has no CRI service")
     }
 
     /// Returns a sandbox's IP addresses. There are none if it uses the host's network, or has been removed.
