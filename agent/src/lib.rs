@@ -10,7 +10,7 @@
 //! |---|---|
 //! | Commands | `cli` |
 //! | Changing a running node | `converge` |
-//! | Procedures and the service | `bootstrap`, `daemon`, `reset` |
+//! | Procedures and the service | `bootstrap`, `daemon`, `reset`, `support` |
 //! | Changing the host, and reading logs | `apply`, `diagnose`, `restore` |
 //! | Checks | `checks` |
 //! | The actual and the expected state | `facts` |
@@ -64,6 +64,8 @@ mod restore;
 mod retry;
 /// What the agent stores in /var/lib/joinwright, such as the undo log.
 mod state;
+/// Collects the support bundle.
+mod support;
 
 pub use cli::main;
 

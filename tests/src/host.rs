@@ -48,9 +48,14 @@ impl Host<'_> {
         self.lab_command("up");
     }
 
+    /// Cuts the power, and deletes the host's disk.
+    pub fn wipe(&self) {
+        self.lab_command("wipe");
+    }
+
     /// Wipes the host's disk, and boots it as a newly installed host that can resolve the API endpoint.
     pub fn reinstall(&self) {
-        self.lab_command("wipe");
+        self.wipe();
         self.lab_command("up");
         self.add_endpoint_to_hosts_file();
     }

@@ -28,6 +28,8 @@ pub mod logging;
 pub mod rollback;
 /// The command `run`, which is the systemd service.
 pub mod run;
+/// The command `support-bundle`.
+pub mod support_bundle;
 
 use std::process::ExitCode;
 
@@ -72,6 +74,8 @@ enum Command {
     Explain(explain::Arguments),
     /// Read a log, explain its messages, and name the checks that confirm each cause
     Diagnose(diagnose::Arguments),
+    /// Write the report, configs and logs, without secrets, to one .tar.gz to send to whoever helps
+    SupportBundle(support_bundle::Arguments),
     #[command(flatten)]
     Manual(manual::CompletionsOrManPages),
 }
@@ -98,6 +102,7 @@ fn run_command(command: Command) -> ExitCode {
         Command::Etcd(command) => etcd::run(&command),
         Command::Manual(command) => OutputArgs::default().finish(command.run(Cli::command())),
         Command::Diagnose(arguments) => arguments.output.finish(diagnose::run(&arguments)),
+        Command::SupportBundle(arguments) => arguments.output.finish(support_bundle::run(&arguments)),
         Command::Explain(arguments) => arguments.output.finish(explain::run(&arguments)),
     }
 }

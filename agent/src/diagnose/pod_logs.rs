@@ -28,7 +28,7 @@ pub fn scan(scanner: &mut Scanner, log_dir: &Path, since: SystemTime) -> Result<
 }
 
 /// Finds the components' log files that were modified at `since` or later, oldest first.
-fn find_log_files(log_dir: &Path, since: SystemTime) -> Result<Vec<PathBuf>> {
+pub fn find_log_files(log_dir: &Path, since: SystemTime) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for pod_dir_name in list_folder(log_dir)? {
         let pod_dir = log_dir.join(&pod_dir_name);

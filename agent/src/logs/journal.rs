@@ -42,18 +42,21 @@ impl Entry {
 
 /// Calls `on_entry` for this boot's entries of `unit`, oldest first. `range_flag` is journalctl's `--since` or
 /// `--lines`.
-pub fn read(unit: &str, range_flag: &str, mut on_entry: impl FnMut(Entry)) -> Result<()> {
+pub fn read(unit: &str, range_flag: &str, on_entry: impl FnMut(Entry)) -> Result<()> {
+    read_matching(unit, &[&format!("--unit={unit}"), range_flag, "--boot"], on_entry)
+}
+
+/// Calls `on_entry` for the entries that journalctl's `filter_flags` select. `unit` names them in an error.
+pub fn read_matching(unit: &str, filter_flags: &[&str], mut on_entry: impl FnMut(Entry)) -> Result<()> {
     // For a user other than root, journalctl succeeds and prints an empty log.
     ensure!(is_root(), "cannot read the journal of {unit}: Permission denied");
-    let arguments = [
-        &format!("--unit={unit}"),
-        range_flag,
-        "--boot",
+    let format_flags = [
         "--quiet",
         "--all",
         "--output=json",
         "--output-fields=MESSAGE,UNIT,INVOCATION_ID,_SYSTEMD_INVOCATION_ID",
     ];
+    let arguments = [filter_flags, &format_flags].concat();
     let mut journalctl_error = String::new();
     let succeeded = exec::output_streaming("journalctl", &arguments, TIMEOUT, |line| match Entry::parse(line) {
         Some(entry) => on_entry(entry),

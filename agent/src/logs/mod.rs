@@ -16,7 +16,7 @@ mod line;
 /// Finds the settings that a message mentions.
 mod mentions;
 /// Hides secrets in a message, and shortens it.
-mod quote;
+pub mod quote;
 /// Finds the failed runs of a systemd unit.
 pub mod unit;
 

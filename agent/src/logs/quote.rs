@@ -6,14 +6,14 @@ use joinwright_common::diff::is_secret_name;
 use joinwright_model::text_file::TextFile;
 use regex_lite::Regex;
 
-const HIDDEN: &str = "(hidden)";
+pub const HIDDEN: &str = "(hidden)";
 const MAX_CHARS: usize = 600;
 /// A shorter value from a config file is not hidden, because it would match parts of ordinary words.
 const MIN_CONFIGURED_SECRET_CHARS: usize = 4;
 
 /// Everything from one of these on is hidden. They start a private key, and the kubelet's dump of a container's
 /// environment.
-const SECRET_BLOCK_STARTS: [&str; 2] = ["-----BEGIN", "EnvVar{"];
+pub const SECRET_BLOCK_STARTS: [&str; 2] = ["-----BEGIN", "EnvVar{"];
 /// After `token:` or the like, these words begin an error and not a value.
 const ERROR_WORDS: [&str; 12] = [
     "no",
@@ -77,20 +77,26 @@ pub fn has_secret(text: &str) -> bool {
 }
 
 /// Removes the backslashes that pile up before quotation marks when one error quotes another.
-fn remove_nested_escapes(message: &str) -> String {
+pub fn remove_nested_escapes(message: &str) -> String {
     static ESCAPED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"\\+""#).expect("the pattern is valid"));
     ESCAPED.replace_all(message, "\"").into_owned()
 }
 
 fn find_secrets(text: &str) -> Vec<String> {
+    find_secrets_by(text, |name, _| is_secret_name(name))
+}
+
+/// Finds the secrets that have a form of their own, and each value for which `is_secret(name, value)` holds.
+pub fn find_secrets_by(text: &str, is_secret: impl Fn(&str, &str) -> bool) -> Vec<String> {
     let mut secrets: Vec<_> = SECRET_FORMS
         .captures_iter(text)
         .filter_map(|found| first_group(&found))
         .collect();
     for assignment in ASSIGNED_NAME.captures_iter(text) {
-        if first_group(&assignment).is_some_and(|name| is_secret_name(&name))
+        if let Some(name) = first_group(&assignment)
             && let Some(whole) = assignment.get(0)
             && let Some(value) = VALUE.captures(&text[whole.end()..]).as_ref().and_then(first_group)
+            && is_secret(&name, &value)
             && !ERROR_WORDS.iter().any(|word| word.eq_ignore_ascii_case(&value))
         {
             secrets.push(value);

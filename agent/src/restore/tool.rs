@@ -32,7 +32,7 @@ pub struct RestoreTool {
 /// etcd's image in containerd.
 #[derive(Clone)]
 struct Image {
-    id: String,
+    name: String,
     socket: String,
 }
 
@@ -137,7 +137,7 @@ impl RestoreTool {
 
         let mut command = [&ctr[..], &["run", "--rm"]].concat();
         command.extend(mounts.iter().map(String::as_str));
-        command.extend([&image.id, CONTAINER_NAME, self.program]);
+        command.extend([&image.name, CONTAINER_NAME, self.program]);
         command.extend(arguments);
         run_and_capture("ctr", &command, timeout)
     }
@@ -149,8 +149,10 @@ fn find_image(facts: &Facts, name: &str) -> Result<Image> {
         bail!("a program in the image can be run only with containerd");
     }
     let names = facts.connect_to_runtime()?.image_names(name)?;
+    // ctr needs a full name. The first is the image's id, which it does not know for every imported image.
+    let full_name = names.get(1).or(names.first());
     Ok(Image {
-        id: names.first().context("this host does not have the image")?.clone(),
+        name: full_name.context("this host does not have the image")?.clone(),
         socket: facts.runtime_socket()?.to_owned(),
     })
 }

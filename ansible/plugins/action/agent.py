@@ -5,22 +5,24 @@ A bundle is the archive of config files and keys that `joinwright render` made f
 
 from __future__ import annotations
 
-import shlex
 from pathlib import Path
 from typing import Any
 
 from ansible.errors import AnsibleActionFail
-from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ..plugin_utils.job import Job
 from ..plugin_utils.outcome import to_task_result
 from ..plugin_utils.program import choose_program
+from ..plugin_utils.shell_action import ShellAction
+
+COMMANDS = ["bootstrap", "check", "converge", "etcd restore", "etcd snapshot", "node remove", "reset"]
 
 ARGUMENT_SPEC = {
-    "command": {"type": "str", "choices": ["bootstrap", "check", "converge", "node remove", "reset"]},
+    "command": {"type": "str", "choices": COMMANDS},
     "arguments": {"type": "list", "elements": "str", "default": []},
     "bundle": {"type": "path"},
+    "snapshot": {"type": "path"},
     "program": {"type": "path"},
     "sources": {"type": "list", "elements": "dict", "default": []},
     "wait": {"type": "bool", "default": True},
@@ -38,9 +40,7 @@ def _controller_file(path: str | None, advice: str) -> Path | None:
     return file
 
 
-class ActionModule(ActionBase):
-    _supports_check_mode = True
-
+class ActionModule(ShellAction):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         command_or_job = [["command", "job"]]
@@ -48,6 +48,9 @@ class ActionModule(ActionBase):
             ARGUMENT_SPEC, required_one_of=command_or_job, mutually_exclusive=command_or_job
         )
 
+        saves_snapshot = options["command"] == "etcd snapshot" and "--list" not in options["arguments"]
+        if saves_snapshot and self._task.check_mode:
+            return {"changed": True}
         job = Job(self._run_script, options["job"]) if options["job"] else self._start_job(options)
         if not options["wait"]:
             return {"changed": False, "job": job.id}
@@ -64,12 +67,15 @@ class ActionModule(ActionBase):
         """Uploads the bundle, and the agent if the host lacks it, and starts the agent's command."""
         bundle = _controller_file(options["bundle"], "Run `joinwright render`, or set joinwright_bundle.")
         program_file = _controller_file(options["program"], "Give the path of the joinwright-agent binary.")
+        snapshot = _controller_file(options["snapshot"], "Give the path of a snapshot of etcd.")
         job = Job(self._run_script)
         program = choose_program(self._run_script, program_file, options["sources"])
 
         subcommand = options["command"]
         command = [program.path if program.is_on_host else job.program_path]
         command += self._agent_arguments(subcommand, job.bundle_path if bundle else None)
+        if snapshot:
+            command.append(f"--restore={job.snapshot_path}" if subcommand == "bootstrap" else job.snapshot_path)
         command += options["arguments"]
         # Only a dry run prints a diff, so `--diff` needs one before the real run.
         dry_run_first = subcommand in ("bootstrap", "converge") and self._task.diff and not self._task.check_mode
@@ -80,6 +86,8 @@ class ActionModule(ActionBase):
                 uploads[job.program_path] = self._upload(program.path, "agent")
             if bundle:
                 uploads[job.bundle_path] = self._upload(bundle, "bundle")
+            if snapshot:
+                uploads[job.snapshot_path] = self._upload(snapshot, "snapshot")
             job.start(command, uploads, dry_run_first=dry_run_first)
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
@@ -88,21 +96,13 @@ class ActionModule(ActionBase):
     def _agent_arguments(self, subcommand: str, bundle_path: str | None) -> list[str]:
         """Returns the subcommand, and the arguments that this action adds to those of the task."""
         arguments = [*subcommand.split(), "--output=json"]
-        if subcommand in ("node remove", "reset"):
+        if subcommand in ("etcd restore", "node remove", "reset"):
             arguments.append("--yes")
-        if subcommand != "check" and self._task.check_mode:
+        if subcommand not in ("check", "etcd snapshot") and self._task.check_mode:
             arguments.append("--dry-run")
         if bundle_path:
             arguments.append(f"--bundle={bundle_path}" if subcommand == "check" else bundle_path)
         return arguments
-
-    def _run_script(self, script: str) -> list[list[str]]:
-        """Runs a shell script on the host. Returns the words of each output line that has the marker JOINWRIGHT."""
-        result = self._low_level_execute_command(shlex.join(["/bin/sh", "-ec", script]))
-        if result["rc"] != 0:
-            output = f"{result['stdout']}{result['stderr']}".strip()
-            raise AnsibleActionFail(output or f"a command exited with {result['rc']}")
-        return [line.split()[1:] for line in result["stdout_lines"] if line.startswith("JOINWRIGHT ")]
 
     def _upload(self, file: Path | str, name: str) -> str:
         """Copies a file into Ansible's temporary folder on the host, and returns its path there."""

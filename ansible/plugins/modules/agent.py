@@ -12,7 +12,7 @@ options:
   command:
     description: The agent's subcommand to run.
     type: str
-    choices: [bootstrap, check, converge, node remove, reset]
+    choices: [bootstrap, check, converge, etcd restore, etcd snapshot, node remove, reset]
   arguments:
     description: More arguments for the subcommand.
     type: list
@@ -21,6 +21,9 @@ options:
   bundle:
     description:
       - The path on the controller of this host's C(.tar.gz) bundle, for C(bootstrap), C(check) and C(converge).
+    type: path
+  snapshot:
+    description: The path on the controller of a snapshot to restore, with C(etcd restore) or C(bootstrap).
     type: path
   program:
     description:
@@ -62,6 +65,11 @@ changes:
   returned: when the command has ended
   type: list
   elements: str
+snapshots:
+  description: The host's snapshots, each with C(host), C(path), C(bytes) and C(savedAt).
+  returned: for C(etcd snapshot) with C(--list)
+  type: list
+  elements: dict
 findings:
   description: The checks that fail, warn or are unknown, as in the agent's report.
   returned: when the command has ended

@@ -3,7 +3,8 @@
 The scripts below use three shell variables:
 - `unit` is the unit's name.
 - `job_dir` holds the bundle (the host's configs and keys) and the agent's output. It is under /run, and so in memory.
-- `program_dir` holds an uploaded agent. It is under /usr/local, because /run and /home may be mounted noexec.
+- `program_dir` holds an uploaded agent or snapshot. It is under /usr/local, because /run and /home may be mounted
+  noexec, and a snapshot may not fit in memory.
 """
 
 from __future__ import annotations
@@ -85,11 +86,12 @@ class Job:
         program_dir = f"/usr/local/.{unit}"
         self.bundle_path = f"{job_dir}/bundle.tar.gz"
         self.program_path = f"{program_dir}/joinwright-agent"
+        self.snapshot_path = f"{program_dir}/snapshot.db"
         self._variables = f"unit={unit} job_dir={job_dir} program_dir={program_dir}\n"
         self._run_script = run_script
 
     def start(self, command: list[str], uploads: dict[str, str], *, dry_run_first: bool) -> None:
-        """Starts the command. `uploads` maps `bundle_path` and `program_path` to the uploaded files to copy there."""
+        """Starts the command. `uploads` maps paths such as `bundle_path` to the uploaded files to copy there."""
         copy_commands = [
             shlex.join(["install", "-D", "-m", "700", uploaded_file, destination])
             for destination, uploaded_file in uploads.items()

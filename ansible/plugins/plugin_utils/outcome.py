@@ -28,6 +28,8 @@ def to_task_result(output: JobOutput, host: str) -> tuple[dict[str, Any], list[s
         "changes": agent_result.get("changes", []),
         "findings": problems,
     }
+    if "snapshots" in agent_result:
+        result["snapshots"] = [{**snapshot, "host": host} for snapshot in agent_result["snapshots"]]
     if result["changed"]:
         diff = agent_result.get("diff") or _parse_json_object(output.dry_run_stdout).get("diff", "")
         change_list = "".join(f"* {change}\n" for change in result["changes"])
@@ -40,7 +42,7 @@ def to_task_result(output: JobOutput, host: str) -> tuple[dict[str, Any], list[s
         result.update(failed=True, msg=_escape_unprintable("\n".join(lines)))
 
     warnings = [_format_finding(finding) for finding in problems if finding not in causes]
-    warnings += agent_result.get("notes", [])
+    warnings += agent_result.get("summary", []) + agent_result.get("notes", [])
     return result, [_escape_unprintable(f"{host}: {warning}") for warning in warnings]
 
 

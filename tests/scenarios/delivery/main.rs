@@ -12,4 +12,6 @@ mod packages;
 /// joinwright's own packages and archives.
 mod release;
 /// The servers that a bare host needs, and the helpers that the tests share.
+#[cfg(feature = "full")]
+mod restore;
 mod site;

@@ -6,3 +6,4 @@ mod cluster;
 mod lost_members;
 #[cfg(feature = "full")]
 mod old_members;
+mod support_bundle;

@@ -32,3 +32,11 @@ joinwright_remove_from: "{{ groups['kube_control_plane'] | select('in', groups['
 # Whether to evict the node's pods first, and how long that may take.
 joinwright_drain: true
 joinwright_drain_timeout: 5m
+
+# The folder on the controller into which snapshots are fetched, and whether a new one is saved first.
+joinwright_snapshot_folder: "{{ inventory_dir | dirname }}/snapshots"
+joinwright_save_snapshot: false
+
+# For a restore: the snapshot's path on the controller, and the name of the etcd member to restore it on.
+joinwright_snapshot: ""
+joinwright_restore_on: ""
