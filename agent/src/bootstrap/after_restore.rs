@@ -45,7 +45,7 @@ fn find_restore_to_join(bootstrap: &Bootstrap<'_>) -> Result<Option<RestoreMarke
     };
     let has_restored_data = stored_ids.is_some_and(|ids| ids.cluster == marker.cluster_id);
     let needs_join = match cluster.find_by_peer_url(&own_member.peer_url) {
-        Some(listed) => listed.member.is_learner,
+        Some(listed) => listed.member.is_learner || (bootstrap.options.may_repair && lacks_last_step(&facts)),
         // With the restored cluster's data, this is a member that was removed on purpose.
         None => !has_restored_data,
     };
@@ -56,6 +56,18 @@ fn find_restore_to_join(bootstrap: &Bootstrap<'_>) -> Result<Option<RestoreMarke
         require_older_data(&facts, ids.cluster, marker)?;
     }
     Ok(Some(marker.clone()))
+}
+
+/// Whether a member under systemd still has the list of members with which it joined.
+fn lacks_last_step(facts: &Facts) -> bool {
+    let state = facts.etcd_member_control().and_then(|member| member.read_state());
+    state.is_ok_and(|state| {
+        let has_join_list = state
+            .initial_cluster_override
+            .as_ref()
+            .is_some_and(|list| *list != state.self_only_initial_cluster());
+        !state.is_static_pod && has_join_list
+    })
 }
 
 /// Fails if this host's data is from a later restore than `running`, whose cluster is then the outdated one.
@@ -100,6 +112,11 @@ pub fn join_restored_etcd(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         member.disable_and_stop()?;
         bootstrap.record_change(format!("stopped this host's member, because {marker}"));
         fail_point("etcd stopped");
+        // Stopping a stacked member restarts the control plane anyway.
+        if bootstrap.plan().etcd.mode == EtcdMode::Systemd && files::exists(&Component::ApiServer.manifest_path())? {
+            control_plane::restart(facts.runtime_socket()?)?;
+            bootstrap.record_change("restarted the control plane");
+        }
         for path in move_old_data_aside(member.dirs())? {
             bootstrap.record_change(format!("moved the old data to {path}"));
         }
@@ -109,14 +126,7 @@ pub fn join_restored_etcd(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     let mut join = MemberJoin::of_member(&cluster, member, bootstrap.options.may_repair);
     let join_result = join.run(bootstrap.time_left());
     bootstrap.result.changes.append(&mut join.changes);
-    join_result?;
-
-    // Stopping a stacked member has restarted the control plane already.
-    if bootstrap.plan().etcd.mode == EtcdMode::Systemd && files::exists(&Component::ApiServer.manifest_path())? {
-        control_plane::restart(facts.runtime_socket()?)?;
-        bootstrap.record_change("restarted the control plane");
-    }
-    Ok(())
+    join_result.map(drop)
 }
 
 /// With `--repair`, restarts the kubelet if the cluster has no Node for it, as when it joined after the snapshot. A

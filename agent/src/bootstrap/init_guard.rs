@@ -140,6 +140,11 @@ fn first_render_time(bootstrap: &Bootstrap<'_>) -> Result<OffsetDateTime> {
 pub fn require_no_cluster_in_etcd(bootstrap: &Bootstrap<'_>, facts: &Facts) -> Result<(), RetryError> {
     match etcd_holds_a_cluster(bootstrap, facts) {
         Ok(false) => Ok(()),
+        Ok(true) if matches!(facts.etcd_restore(), Ok(Some(_))) => Err(RetryError::Transient(
+            "the cluster already exists, but this host cannot reach it: etcd holds its restored data. If no control \
+             plane is left, run `bootstrap` again with --repair"
+                .to_owned(),
+        )),
         Ok(true) => Err(RetryError::Transient(format!(
             "the cluster already exists, but this host cannot reach it: etcd holds its data. If no control plane is \
              left, and etcd is not stacked, run `kubeadm init --config {KUBEADM_CONFIG}` on this host"

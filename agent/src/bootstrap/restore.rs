@@ -1,6 +1,6 @@
 //! `bootstrap --restore`: brings the cluster back from a snapshot, on a reinstalled host, when no etcd member survives.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use joinwright_common::exit::bad_input;
@@ -12,10 +12,13 @@ use super::context::Bootstrap;
 use super::restored_control_plane;
 use super::result::Stage;
 use crate::etcd::data_dir::DataDirs;
+use crate::etcd::database::Database;
 use crate::etcd::local::Supervisor;
 use crate::etcd::membership::static_pod::EtcdPod;
+use crate::etcd::restore_marker::RestoreMarker;
+use crate::facts::Facts;
 use crate::restore::other_members::{MemberData, require_lost_quorum};
-use crate::restore::{self, Restore, Snapshot, plan};
+use crate::restore::{self, Restore, Snapshot, interrupted, plan};
 use crate::state::restore::UnfinishedRestore;
 
 /// What `--restore` has to do.
@@ -34,7 +37,7 @@ impl RestorePlan {
     /// if this host has already restored the snapshot.
     pub fn make(bootstrap: &Bootstrap<'_>) -> Result<Option<Self>> {
         let Some(path) = &bootstrap.options.snapshot else {
-            require_no_unfinished_restore()?;
+            require_no_unfinished_restore(&bootstrap.pre_join_facts())?;
             return Ok(None);
         };
         let Some(data_dir) = &bootstrap.plan().etcd.data_dir else {
@@ -42,17 +45,17 @@ impl RestorePlan {
                 "this node has no etcd member that joinwright runs. Use --restore on a node that has one",
             ));
         };
-        if let Some(record) = restore::find_resumable(path)? {
+        if let Some(record) = interrupted::find_resumable(path)? {
+            interrupted::require_safe_to_resume(&bootstrap.expected(Phase::PreJoin), &record)?;
             return Ok(Some(Self::Resume(record)));
         }
 
         let facts = bootstrap.pre_join_facts();
         facts.ensure_host_has_bundle_address()?;
-        let snapshot = Snapshot::verify(path, &facts)?;
+        let snapshot = Snapshot::verify(path, bootstrap.plan())?;
         let is_unfinished = UnfinishedRestore::read()?.is_some();
         if !is_unfinished && bootstrap.is_fully_joined()? {
-            let latest = facts.etcd_restore()?.as_ref();
-            let is_done = latest.is_some_and(|latest| latest.snapshot_sha256 == snapshot.sha256);
+            let is_done = is_already_restored(&facts, &snapshot).unwrap_or(false);
             ensure!(is_done, "this host has joined. {}", advise_etcd_restore("here", path));
             print_stderr("the running etcd was already restored from this snapshot");
             return Ok(None);
@@ -60,7 +63,7 @@ impl RestorePlan {
 
         let dirs = DataDirs::with_default_wal(data_dir.as_str());
         restore::require_free_space(&snapshot, &dirs).context("nothing was changed")?;
-        let others = require_lost_quorum(&facts.expected).context("nothing was changed")?;
+        let others = require_lost_quorum(&facts.expected, Some(&snapshot)).context("nothing was changed")?;
         if let Some(survivor) = others.iter().find(|member| member.data == MemberData::Present) {
             let node = &survivor.node;
             bail!(
@@ -104,10 +107,7 @@ impl RestorePlan {
                 let tool = restore.find_tool(&mut notes)?;
                 restore.begin(&snapshot, &tool, notes)?
             }
-            Self::Resume(record) => {
-                restore.require_safe_to_resume(&record)?;
-                record
-            }
+            Self::Resume(record) => record,
         };
         restore.replace_data(&mut record)?;
         // The restored member takes the place of one that an earlier run was starting.
@@ -141,11 +141,30 @@ fn advise_etcd_restore(place: &str, path: &Path) -> String {
 }
 
 /// Without this, `bootstrap` could initialise an empty cluster, or run `kubeadm init` on the restored one in full.
-fn require_no_unfinished_restore() -> Result<()> {
-    match UnfinishedRestore::read()? {
-        Some(record) => bail!("{}. {}", record.describe(), UnfinishedRestore::ADVICE),
-        None => Ok(()),
+fn require_no_unfinished_restore(facts: &Facts) -> Result<()> {
+    match facts.unfinished_restore()? {
+        Some(record) if !interrupted::can_be_given_up(facts, record) => {
+            bail!("{}. {}", record.describe(), UnfinishedRestore::ADVICE)
+        }
+        _ => Ok(()),
     }
+}
+
+/// Whether this joined host's etcd came from `snapshot`, and needs no further restore.
+fn is_already_restored(facts: &Facts, snapshot: &Snapshot) -> Result<bool> {
+    let is_from_snapshot = |marker: &RestoreMarker| marker.snapshot_sha256 == snapshot.sha256;
+    if let Some(marker) = facts.etcd_restore()? {
+        return Ok(is_from_snapshot(marker));
+    }
+    // After a reboot etcd may not answer yet. As the only member, it gets its quorum by itself.
+    let data = facts.etcd_data()?;
+    let Some(ids) = data.stored_ids else {
+        return Ok(false);
+    };
+    let database = PathBuf::from(data.dirs.database_file());
+    let is_only_member = Database::open(&database)?.members()?.len() == 1;
+    let marker = RestoreMarker::read_from_database(&database, ids.cluster)?;
+    Ok(is_only_member && marker.as_ref().is_some_and(is_from_snapshot))
 }
 
 fn prepare(bootstrap: &Bootstrap<'_>) -> Result<Restore> {

@@ -97,7 +97,7 @@ pub fn future_etcd_member(bootstrap: &Bootstrap<'_>) -> Result<LocalMember> {
     let workspace = KubeadmWorkspace::new(&read_settings(bootstrap)?)?.with_patches(&bootstrap.bundle)?;
     workspace.generate(&["etcd", "local"])?;
     let manifest = workspace.read_generated("etcd.yaml")?;
-    LocalMember::from_manifest(&TextFile::new(&Component::Etcd.manifest_path(), manifest))
+    LocalMember::from_manifest(&TextFile::new(Component::Etcd.manifest_path(), manifest))
 }
 
 /// Returns the cluster's settings with an InitConfiguration for this node, which only the founder's bundle has.

@@ -18,6 +18,7 @@ use crate::checks::Gate;
 use crate::facts::pods::system::PodState;
 use crate::kube::kubeadm::is_kubeadm_running;
 use crate::peer::vetoes;
+use crate::restore::interrupted;
 use crate::retry::RetryError;
 use crate::state::bootstrap::Operation;
 use crate::state::restore::UnfinishedRestore;
@@ -34,6 +35,11 @@ pub struct DryRun {
 
 /// Runs every stage. A node that has already joined skips those that start etcd or run kubeadm.
 pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+    if bootstrap.options.snapshot.is_none()
+        && let Some(change) = interrupted::give_up_if_obsolete(&bootstrap.expected(Phase::PreJoin))?
+    {
+        bootstrap.record_change(change);
+    }
     let restore = RestorePlan::make(bootstrap)?;
     if let Some(restore) = &restore {
         restore.print_summary();

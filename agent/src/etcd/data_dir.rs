@@ -115,6 +115,8 @@ pub fn move_aside(path: &str) -> Result<String> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

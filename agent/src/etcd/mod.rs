@@ -16,7 +16,7 @@ pub mod endpoint_status;
 #[cfg(test)]
 pub mod fixtures;
 /// The client for etcd's JSON gateway: membership changes, leases and keys.
-mod gateway;
+pub mod gateway;
 /// How the JSON gateway encodes numbers and bytes.
 mod gateway_json;
 /// The gRPC client, for the status request and a linearizable read.

@@ -37,6 +37,7 @@ static SECRET_FORMS: LazyLock<Regex> = LazyLock::new(|| {
         r"\b(eyJ[\w-]+\.[\w.-]+)",          // A JSON web token.
         r"\b(?:Bearer|Basic) ([\w.~+/=-]{8,})",
         r#"://[^\s/:@"]*:([^\s"]+)@"#,                  // The password in a URL.
+        r#"https?://([^\s/:@"]+)@"#,                    // A token in place of a user and a password.
         r#"(?:^|[\s="'])[\w.-]+:([^\s"/]+)@[\w.-]+\."#, // The same without a scheme.
         r#"://[^\s"?]+\?([^\s"]*(?i:sig|key|token|credential|secret|password|auth)[^\s"]*)"#, // A signed URL's query.
     ];

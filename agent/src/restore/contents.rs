@@ -65,6 +65,8 @@ pub struct Contents {
     pub last_write: Option<OffsetDateTime>,
     /// The UID of the namespace kube-system, which changes only with a new `kubeadm init`.
     pub cluster_uid: Option<String>,
+    /// The key of that namespace in etcd.
+    pub cluster_uid_key: String,
     pub ca_hashes: Option<Vec<String>>,
     /// `controlPlaneEndpoint` in the ConfigMap kubeadm-config.
     pub endpoint: Option<String>,
@@ -110,6 +112,7 @@ impl Contents {
         }
         let value_of = |key: &str| values.get(&format!("{prefix}{key}")).map(Vec::as_slice);
         contents.cluster_uid = value_of(NAMESPACE_KEY).and_then(uid);
+        contents.cluster_uid_key = format!("{prefix}{NAMESPACE_KEY}");
         contents.ca_hashes = value_of(ROOT_CA_KEY).and_then(ca_hashes);
         let kubeadm_config = String::from_utf8_lossy(value_of(KUBEADM_CONFIG_KEY).unwrap_or_default());
         contents.endpoint = top_level_setting(&kubeadm_config, "controlPlaneEndpoint");
@@ -147,7 +150,8 @@ fn renew_time(stored: &[u8]) -> Option<OffsetDateTime> {
     OffsetDateTime::from_unix_timestamp(decode::<Lease>(stored)?.spec?.renew_time?.seconds).ok()
 }
 
-fn uid(stored: &[u8]) -> Option<String> {
+/// Returns the UID of a stored namespace.
+pub fn uid(stored: &[u8]) -> Option<String> {
     Some(decode::<Namespace>(stored)?.metadata?.uid)
 }
 

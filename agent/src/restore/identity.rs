@@ -3,51 +3,34 @@
 //! etcd's ids do not tell: a snapshot has no cluster id, and every restore changes the members' ids.
 
 use anyhow::{Result, bail, ensure};
-use joinwright_common::x509::Certificate;
 use joinwright_model::join;
 use joinwright_model::net::{Endpoint, EtcdUrl};
-use joinwright_model::paths::KUBERNETES_PKI;
+use joinwright_model::plan::Plan;
 
 use super::contents::Contents;
 use crate::etcd::Member;
-use crate::facts::Facts;
-use crate::host::files;
 
 /// What this host knows of its cluster.
 pub struct ClusterIdentity {
-    /// `None` on a host that only runs etcd, and has no bundle.
-    ca_hash: Option<String>,
-    endpoint: Option<Endpoint>,
+    ca_hash: String,
+    endpoint: Endpoint,
     peer_urls: Vec<EtcdUrl>,
 }
 
 impl ClusterIdentity {
-    pub fn read(facts: &Facts) -> Result<Self> {
-        let expected = &facts.expected;
-        let mut identity = Self {
-            ca_hash: None,
-            endpoint: expected.endpoint.clone(),
-            peer_urls: Vec::new(),
-        };
-        if let Some(plan) = expected.plan_from_bundle() {
-            identity.ca_hash = Some(plan.kubernetes.ca_hash.clone());
-            let members = plan.etcd.members.iter();
-            identity.peer_urls.extend(members.map(|member| member.peer_url.clone()));
-            return Ok(identity);
+    pub fn of(plan: &Plan) -> Self {
+        Self {
+            ca_hash: plan.kubernetes.ca_hash.clone(),
+            endpoint: plan.kubernetes.endpoint.clone(),
+            peer_urls: plan.etcd.members.iter().map(|member| member.peer_url.clone()).collect(),
         }
-        if let Some(ca) = files::read_text(&format!("{KUBERNETES_PKI}/ca.crt"))? {
-            identity.ca_hash = Some(Certificate::from_pem(ca.text.as_bytes())?.fingerprint());
-        }
-        identity
-            .peer_urls
-            .push(facts.etcd_member_control()?.settings().peer_url()?);
-        Ok(identity)
     }
 
     /// Fails if `contents` are another cluster's. Otherwise says what shows that they are this one's.
     pub fn compare(&self, contents: &Contents) -> Result<String> {
         let mut matches = Vec::new();
-        if let Some((own, stored)) = self.ca_hash.as_ref().zip(contents.ca_hashes.as_ref()) {
+        let own = &self.ca_hash;
+        if let Some(stored) = &contents.ca_hashes {
             ensure!(
                 stored.contains(own),
                 "it is another cluster's: its CA is {}, and this cluster's is {own}",
@@ -58,7 +41,7 @@ impl ClusterIdentity {
 
         // Clusters may share a CA, and the CA cannot be read if ConfigMaps are encrypted.
         let stored_endpoint = contents.endpoint.as_ref().and_then(|text| text.parse().ok());
-        let has_endpoint = stored_endpoint.is_some() && stored_endpoint == self.endpoint;
+        let has_endpoint = stored_endpoint.as_ref() == Some(&self.endpoint);
         let is_own_member = |member: &Member| self.peer_urls.iter().any(|url| member.has_peer_url(url));
         let has_member = contents.members.iter().any(is_own_member);
         if !has_endpoint && !has_member {
@@ -84,8 +67,8 @@ mod tests {
 
     fn compare(ca_hash: Option<&str>, endpoint: Option<&str>, member_address: u8) -> String {
         let identity = ClusterIdentity {
-            ca_hash: Some("ours".to_owned()),
-            endpoint: "api.example:6443".parse().ok(),
+            ca_hash: "ours".to_owned(),
+            endpoint: "api.example:6443".parse().unwrap(),
             peer_urls: vec!["https://192.0.2.11:2380".parse().unwrap()],
         };
         let contents = Contents {

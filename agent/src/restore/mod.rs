@@ -6,11 +6,13 @@
 mod contents;
 /// Decides whether a snapshot is this cluster's.
 mod identity;
+/// Resumes or gives up a restore that was interrupted.
+pub mod interrupted;
 /// Asks the other members whether a restore is safe.
 pub mod other_members;
 /// Says what a restore will do, and what will be lost.
 pub mod plan;
-/// Carries out the steps, and resumes them.
+/// Carries out the steps.
 mod run;
 /// Verifies a snapshot.
 mod snapshot;
@@ -19,7 +21,7 @@ mod staging;
 /// Finds and runs etcd's own restore tool.
 mod tool;
 
-pub use run::{Restore, find_resumable};
+pub use run::Restore;
 pub use snapshot::Snapshot;
 pub use staging::require_free_space;
 pub use tool::RestoreTool;

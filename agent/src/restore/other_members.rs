@@ -1,18 +1,20 @@
 //! Finds out whether the cluster still has a quorum, and what has become of the other members.
 
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use joinwright_model::names::EtcdMode;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::numbered_steps;
+use joinwright_model::plan::EtcdMember;
 
-use crate::etcd::cluster_status::bullet_list;
-use crate::etcd::database::Database;
+use super::contents::{Contents, uid};
+use super::snapshot::Snapshot;
+use crate::etcd::Member;
+use crate::etcd::cluster_status::{bullet_list, quorum_size};
 use crate::etcd::endpoint_status::{EndpointReply, successful_replies};
+use crate::etcd::gateway::Gateway;
 use crate::etcd::query::query_endpoints;
-use crate::etcd::{Member, parse_urls};
 use crate::facts::Facts;
 use crate::facts::etcd::data_request::request_data_report;
 use crate::facts::expected::ExpectedState;
@@ -39,28 +41,16 @@ pub struct OtherMember {
 }
 
 /// Fails if etcd has a quorum or may have one, or if another host is restoring too. Returns the other members.
-pub fn require_lost_quorum(expected: &ExpectedState) -> Result<Vec<OtherMember>> {
+///
+/// `snapshot` only makes the error more exact.
+pub fn require_lost_quorum(expected: &ExpectedState, snapshot: Option<&Snapshot>) -> Result<Vec<OtherMember>> {
     let facts = Facts::new(expected.clone());
     facts.ensure_host_has_bundle_address()?;
-    let members = list_members(&facts)?;
-    let mut urls = expected.etcd.endpoints.clone();
-    for url in members.iter().flat_map(|member| parse_urls(&member.client_urls)) {
-        if !urls.contains(&url) {
-            urls.push(url);
-        }
-    }
-
-    let replies = wait_for_election(&facts, &urls)?;
+    let replies = wait_for_election(&facts, &expected.etcd.endpoints)?;
     if let Some(url) = find_quorum(&replies) {
-        bail!(describe_quorum(expected, url));
+        bail!(describe_quorum(&facts, url, snapshot));
     }
-    let doubts: Vec<_> = replies.iter().filter_map(describe_doubt).collect();
-    if !doubts.is_empty() {
-        bail!(
-            "this host cannot tell whether etcd has a quorum. Correct these errors, or stop etcd there:{}",
-            bullet_list(doubts)
-        );
-    }
+    require_no_doubts(replies.iter().filter(|reply| has_unexpected_error(reply)))?;
     if facts.is_api_server_ready() {
         bail!(
             "an API server is ready at the cluster's endpoint, so etcd has a quorum, although this host does not reach \
@@ -68,34 +58,47 @@ pub fn require_lost_quorum(expected: &ExpectedState) -> Result<Vec<OtherMember>>
         );
     }
 
-    let is_local = |member: &Member| {
-        parse_urls(&member.peer_urls)
-            .iter()
-            .any(|url| facts.is_on_this_host(url))
-    };
-    let others = members.iter().filter(|member| !is_local(member));
-    others.map(|member| ask_member(&facts, member, &replies)).collect()
+    let members = &expected.etcd.members;
+    let mut others = Vec::new();
+    let mut possibly_running = Vec::new();
+    for member in members {
+        let reply = replies.iter().find(|reply| reply.url == member.client_url);
+        let reply = reply.context("a member is not among etcd's endpoints")?;
+        let mut data = MemberData::Unknown;
+        if member.node.as_str() != expected.name {
+            data = ask_for_data(&facts, member, reply)?;
+            let node = member.node.to_string();
+            others.push(OtherMember { node, data });
+        }
+        if may_be_running(reply, data) {
+            possibly_running.push(reply);
+        }
+    }
+    // So many members may well have a quorum, and only be overloaded or behind a firewall.
+    if possibly_running.len() >= quorum_size(members.len()) {
+        require_no_doubts(possibly_running.into_iter())?;
+    }
+    Ok(others)
 }
 
-/// Returns the bundle's members, each named after its node. Without a bundle, this host's database lists them.
-fn list_members(facts: &Facts) -> Result<Vec<Member>> {
-    if !facts.expected.has_bundle() {
-        let path = facts.etcd_member_control()?.dirs().database_file();
-        return Database::open(Path::new(&path))
-            .and_then(|database| database.members())
-            .map_err(|error| {
-                error.context(format!(
-                    "there is no bundle, and {path} does not list the other members"
-                ))
-            });
+/// Fails if any of the replies is an error.
+fn require_no_doubts<'a>(replies: impl Iterator<Item = &'a EndpointReply>) -> Result<()> {
+    let describe = |reply: &EndpointReply| Some(format!("{}: {}", reply.url, reply.status.as_ref().err()?));
+    let doubts: Vec<_> = replies.filter_map(describe).collect();
+    if !doubts.is_empty() {
+        bail!(
+            "this host cannot tell whether etcd has a quorum. Correct these errors, or stop etcd there:{}",
+            bullet_list(doubts)
+        );
     }
-    let members = facts.expected.etcd.members.iter().map(|member| Member {
-        name: member.node.to_string(),
-        peer_urls: vec![member.peer_url.to_string()],
-        client_urls: vec![member.client_url.to_string()],
-        ..Member::default()
-    });
-    Ok(members.collect())
+    Ok(())
+}
+
+fn may_be_running(reply: &EndpointReply, data: MemberData) -> bool {
+    match &reply.status {
+        Err(RequestError::Connection(reachability)) => reachability.is_blocked() && data == MemberData::Present,
+        _ => data != MemberData::Gone,
+    }
 }
 
 /// Queries the endpoints until one has a quorum, but only while several answer and so may be holding an election.
@@ -122,50 +125,66 @@ fn find_quorum(replies: &[EndpointReply]) -> Option<&EtcdUrl> {
     endpoints.find(|(_, status)| status.has_leader).map(|(url, _)| url)
 }
 
-fn describe_quorum(expected: &ExpectedState, url: &EtcdUrl) -> String {
-    let stop_command = if expected.etcd.mode == EtcdMode::Stacked {
+fn describe_quorum(facts: &Facts, url: &EtcdUrl, snapshot: Option<&Snapshot>) -> String {
+    let stop_command = if facts.expected.etcd.mode == EtcdMode::Stacked {
         "mkdir -p /etc/kubernetes/stopped && mv /etc/kubernetes/manifests/etcd.yaml /etc/kubernetes/stopped/"
     } else {
         "systemctl disable --now etcd"
     };
-    numbered_steps(
-        &format!(
-            "etcd has a quorum, at {url}. A dead member needs no restore: run `joinwright-agent bootstrap BUNDLE \
-             --repair` on its host. To give up the running cluster's data anyway:"
-        ),
-        [
-            format!("On every member, run `{stop_command}`."),
-            "On this host, run this command again.".to_owned(),
-        ],
-    )
+    let mut goal = format!(
+        "etcd has a quorum, at {url}. A dead member needs no restore: run `joinwright-agent bootstrap BUNDLE --repair` \
+         on its host. To give up the running cluster's data anyway:"
+    );
+    let mut hosts = "every member";
+    if snapshot.is_some_and(|snapshot| holds_another_cluster(facts, url, &snapshot.contents)) {
+        goal = format!(
+            "etcd has a quorum at {url}, but not with the snapshot's cluster in it. A member may have started again \
+             without its data. To give up what it holds now:"
+        );
+        hosts = "each member that has a leader";
+    }
+    let steps = [
+        format!("On {hosts}, run `{stop_command}`."),
+        "On this host, run this command again.".to_owned(),
+    ];
+    numbered_steps(&goal, steps)
 }
 
-/// Describes an error behind which a working member could be, such as a certificate that this host refuses.
-fn describe_doubt(reply: &EndpointReply) -> Option<String> {
-    let error = reply.status.as_ref().err()?;
-    let is_silent = match error {
-        RequestError::Connection(Reachability::Failed(_)) => false,
-        // A member that has started without a quorum accepts connections, and never replies.
-        RequestError::Connection(_) | RequestError::Timeout | RequestError::Closed => true,
-        _ => false,
+fn holds_another_cluster(facts: &Facts, url: &EtcdUrl, snapshot: &Contents) -> bool {
+    let Ok(credentials) = facts.etcd_credentials() else {
+        return false;
     };
-    (!is_silent).then(|| format!("{}: {error}", reply.url))
+    match Gateway::for_endpoint(url, &credentials).get(&snapshot.cluster_uid_key) {
+        Ok(Some(namespace)) => uid(&namespace.bytes) != snapshot.cluster_uid,
+        Ok(None) => true,
+        Err(_) => false,
+    }
 }
 
-fn ask_member(facts: &Facts, member: &Member, replies: &[EndpointReply]) -> Result<OtherMember> {
-    let node = member.name.clone();
-    let answers = successful_replies(replies)
-        .iter()
-        .any(|(url, _)| member.has_client_url(url));
-    let data = match request_data_report(facts, member) {
+/// Whether a working member could be behind the reply's error, such as a certificate that this host refuses.
+fn has_unexpected_error(reply: &EndpointReply) -> bool {
+    match &reply.status {
+        Err(RequestError::Connection(Reachability::Failed(_))) => true,
+        // A member that has started without a quorum accepts connections, and never replies.
+        Ok(_) | Err(RequestError::Connection(_) | RequestError::Timeout | RequestError::Closed) => false,
+        Err(_) => true,
+    }
+}
+
+fn ask_for_data(facts: &Facts, member: &EtcdMember, reply: &EndpointReply) -> Result<MemberData> {
+    let listed_member = Member {
+        peer_urls: vec![member.peer_url.to_string()],
+        ..Member::default()
+    };
+    Ok(match request_data_report(facts, &listed_member) {
         Ok(report) if report.is_restoring => bail!(
-            "a restore has begun on {node}, and two would give two clusters. Finish that one, and then run \
-             `joinwright-agent bootstrap BUNDLE --repair` on this host"
+            "a restore has begun on {}, and two would give two clusters. Finish that one, and then run \
+             `joinwright-agent bootstrap BUNDLE --repair` on this host",
+            member.node
         ),
-        _ if answers => MemberData::Present,
+        _ if reply.status.is_ok() => MemberData::Present,
         Ok(report) if !report.locations.is_empty() => MemberData::Present,
         Ok(report) if report.uncertainties.is_empty() => MemberData::Gone,
         _ => MemberData::Unknown,
-    };
-    Ok(OtherMember { node, data })
+    })
 }

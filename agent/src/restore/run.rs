@@ -1,15 +1,12 @@
 //! Carries out the steps of a restore. Each is recorded before it begins, so that the next run can resume.
 
-use std::path::Path;
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use joinwright_common::x509::format_timestamp;
 use joinwright_model::names::EtcdMode;
-use time::OffsetDateTime;
 
 use super::other_members::require_lost_quorum;
-use super::snapshot::{Snapshot, is_member_database, verified_hash};
+use super::snapshot::Snapshot;
 use super::staging::Staging;
 use super::tool::RestoreTool;
 use crate::etcd::data_dir::{DataDirs, move_old_data_aside};
@@ -28,20 +25,6 @@ use crate::state::restore::{RestoreStep, UNFINISHED_RESTORE_PATH, UnfinishedRest
 
 const REVISION_NOTE: &str = "This release of etcd cannot raise the revision, so clients may keep stale caches. \
                              Afterwards, restart every API server, controller and kubelet.";
-
-/// Returns the unfinished restore of the snapshot at `path`, if that has come too far to start over.
-pub fn find_resumable(path: &Path) -> Result<Option<UnfinishedRestore>> {
-    let Some(record) = UnfinishedRestore::read()?.filter(|record| record.step > RestoreStep::Unpacking) else {
-        return Ok(None);
-    };
-    // The file is no longer needed. It may have been deleted, or moved aside with the old data.
-    let is_same = if is_member_database(&record.snapshot) || !path.exists() {
-        path.canonicalize().or_else(|_| std::path::absolute(path))? == record.snapshot
-    } else {
-        verified_hash(path).is_ok_and(|hash| hash == record.snapshot_sha256)
-    };
-    Ok(is_same.then_some(record))
-}
 
 /// One run of a restore.
 pub struct Restore {
@@ -122,7 +105,7 @@ impl Restore {
         let unpacked = staging.unpack(snapshot, tool, &self.member).and_then(|cluster_id| {
             fail_point("unpacked");
             // Other hosts can see the record by now. So of two restores that start at once, not both go on.
-            require_lost_quorum(&self.expected)?;
+            require_lost_quorum(&self.expected, Some(snapshot))?;
             Ok(cluster_id)
         });
         match unpacked {
@@ -138,18 +121,6 @@ impl Restore {
         self.record_change(format!("unpacked {}", snapshot.path.display()));
         enter_step(&mut record, RestoreStep::Replacing)?;
         Ok(record)
-    }
-
-    /// Fails if the old cluster has got its quorum back, or another was restored, since this restore was interrupted.
-    pub fn require_safe_to_resume(&self, record: &UnfinishedRestore) -> Result<()> {
-        if record.step == RestoreStep::Starting {
-            return Ok(());
-        }
-        require_lost_quorum(&self.expected).context(
-            "the interrupted restore was not resumed. To give it up, run `joinwright-agent reset --local` and then \
-             `joinwright-agent bootstrap BUNDLE --repair` on this host. The reason",
-        )?;
-        Ok(())
     }
 
     /// Replaces etcd's data with the unpacked snapshot.
@@ -188,7 +159,7 @@ impl Restore {
         report_progress("stopping etcd");
         control.disable_and_stop()?;
         // With this, etcd cannot create a new cluster if it ever starts without its data.
-        control.set_initial_cluster(&control.read_state()?.self_only_initial_cluster())
+        control.set_initial_cluster(&format!("{}={}", self.member.config.name(), self.member.peer_url()?))
     }
 
     /// Starts the member, unless kubeadm does that. Waits until it serves, and marks its cluster as restored.
@@ -204,7 +175,7 @@ impl Restore {
                 .cluster_id
                 .context("the record of the restore has no cluster id")?,
             node: self.expected.name.clone(),
-            restored_at: format_timestamp(OffsetDateTime::now_utc()),
+            restored_at: record.started_at.clone(),
             snapshot_sha256: record.snapshot_sha256.clone(),
         };
         let result = Retry::until(deadline).run(|| {

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use aws_lc_rs::digest;
 use joinwright_common::exit::bad_input;
+use joinwright_model::plan::Plan;
 
 use super::contents::Contents;
 use super::identity::ClusterIdentity;
 use crate::etcd::database::Database;
-use crate::facts::Facts;
 
 const HASH_BYTES: u64 = 32;
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -29,8 +29,8 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn verify(path: &Path, facts: &Facts) -> Result<Self> {
-        let cluster = ClusterIdentity::read(facts)?;
+    pub fn verify(path: &Path, plan: &Plan) -> Result<Self> {
+        let cluster = ClusterIdentity::of(plan);
         Self::read(path, &cluster).map_err(|error| {
             bad_input(format!(
                 "cannot restore {}: {error:#}. Nothing was changed",
@@ -43,6 +43,10 @@ impl Snapshot {
         let path = path.canonicalize()?;
         let sha256 = verified_hash(&path)?;
         let contents = Contents::read(&path)?;
+        ensure!(
+            contents.objects.keys().any(|key| key.contains("kubeadm")),
+            "it holds none of kubeadm's objects. It may be from a member that had started again without its data"
+        );
         Ok(Self {
             bytes: path.metadata()?.len(),
             sha256,

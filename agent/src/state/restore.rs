@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use joinwright_common::durable;
+use joinwright_common::x509::format_timestamp;
 use joinwright_model::bundle::FileMode;
 use joinwright_model::paths::STATE_DIR;
 use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
 
 use crate::etcd::Id;
 use crate::host::versioned_json;
@@ -34,6 +36,8 @@ pub struct UnfinishedRestore {
     format: u32,
     pub snapshot: PathBuf,
     pub snapshot_sha256: String,
+    /// As RFC 3339, in UTC.
+    pub started_at: String,
     pub step: RestoreStep,
     /// The id of the restored cluster, once the snapshot is unpacked.
     pub cluster_id: Option<Id>,
@@ -42,14 +46,15 @@ pub struct UnfinishedRestore {
 }
 
 impl UnfinishedRestore {
-    pub const ADVICE: &str =
-        "To finish it, run the same `joinwright-agent etcd restore` or `bootstrap --restore` again";
+    pub const ADVICE: &str = "To finish it, run the same `joinwright-agent etcd restore` or `bootstrap --restore` again. \
+                              If the cluster works again without it, run `joinwright-agent bootstrap BUNDLE --repair`";
 
     pub fn new(snapshot: &Path, snapshot_sha256: &str, notes: Vec<String>) -> Self {
         Self {
             format: FORMAT,
             snapshot: snapshot.to_owned(),
             snapshot_sha256: snapshot_sha256.to_owned(),
+            started_at: format_timestamp(OffsetDateTime::now_utc()),
             step: RestoreStep::Unpacking,
             cluster_id: None,
             notes,

@@ -48,6 +48,7 @@ pub fn read(source: &Source, redactor: &Redactor, deadline: Instant) -> Collecte
         Source::Command(program, arguments) => run_command(program, arguments, redactor, deadline),
         Source::Config(path) => read_config(path, redactor).map(Collected::whole),
         Source::Journal(filter) => Ok(read_journal(filter, redactor)),
+        Source::LeftOut(reason) => Ok(Collected::missing(reason)),
         Source::ContainerLog(path) => read_container_log(path, redactor).map(Collected::whole),
     };
     result.unwrap_or_else(|error| Collected::missing(format!("{error:#}")))

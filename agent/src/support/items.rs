@@ -4,7 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use anyhow::Result;
+use joinwright_model::bundle::FileKind;
+use joinwright_model::net::Family;
+
+use crate::bundle::Bundle;
 use crate::diagnose::pod_logs::{LOG_DIR, find_log_files};
+use crate::firewall::system::live_rules::has_legacy_tables;
 use crate::host::exec;
 
 pub const REPORT: &str = "report.json";
@@ -22,8 +28,8 @@ const AGENT_COMMANDS: [(&str, &str); 5] = [
     ("versions/joinwright-agent.txt", "--version"),
 ];
 
-/// A program that is not installed is left out. None of these changes anything, or prints a process's arguments.
-const COMMANDS: [(&str, &str); 32] = [
+/// A program that is not installed is left out. None of these changes a setting, or prints a process's arguments.
+const COMMANDS: [(&str, &str); 31] = [
     ("versions/kernel.txt", "uname -a"),
     ("versions/os.txt", "cat /etc/os-release"),
     ("versions/systemd.txt", "systemctl --version"),
@@ -62,7 +68,6 @@ const COMMANDS: [(&str, &str); 32] = [
     ("firewall/nftables.txt", "nft list ruleset"),
     ("firewall/iptables.txt", "iptables-save"),
     ("firewall/ip6tables.txt", "ip6tables-save"),
-    ("firewall/iptables-legacy.txt", "iptables-legacy-save"),
     ("firewall/ufw.txt", "ufw status verbose"),
     ("firewall/firewalld.txt", "firewall-cmd --list-all-zones"),
 ];
@@ -77,7 +82,7 @@ const JOURNALS: [(&str, &str); 9] = [
     ("joinwright-etcd-snapshot", "--unit=joinwright-etcd-snapshot"),
     ("joinwright-agent-service", "--unit=joinwright-agent"),
     ("joinwright-agent", "--identifier=joinwright-agent"),
-    ("kernel", "--dmesg"),
+    ("kernel", "_TRANSPORT=kernel"),
 ];
 
 const CONFIG_PATTERNS: [&str; 30] = [
@@ -129,10 +134,12 @@ pub enum Source {
     /// journalctl's filter.
     Journal(&'static str),
     ContainerLog(PathBuf),
+    /// Why the item is not collected.
+    LeftOut(String),
 }
 
-/// Returns the items, the most important first.
-pub fn list() -> Vec<Item> {
+/// Returns the programs to run, the most important first.
+pub fn list_commands() -> Vec<Item> {
     let mut items = Vec::new();
     let mut add = |name: String, source| items.push(Item { name, source });
     // As processes of their own, these can be killed when their time is up.
@@ -146,17 +153,60 @@ pub fn list() -> Vec<Item> {
             add(name.to_owned(), Source::Command(program.to_owned(), arguments));
         }
     }
+    // Without a table, these would load the legacy kernel modules.
+    for (family, program) in [
+        (Family::V4, "iptables-legacy-save"),
+        (Family::V6, "ip6tables-legacy-save"),
+    ] {
+        if has_legacy_tables(family).unwrap_or(false) {
+            add(
+                format!("firewall/{program}.txt"),
+                Source::Command(program.to_owned(), ""),
+            );
+        }
+    }
+    items
+}
+
+/// Returns the configs and the logs.
+pub fn list_files() -> Vec<Item> {
+    let mut items = Vec::new();
+    let mut add = |name: String, source| items.push(Item { name, source });
+    let private_files = list_private_bundle_files();
     for path in list_config_files().take(MAX_CONFIG_FILES) {
-        add(format!("config{}", path.display()), Source::Config(path));
+        let name = format!("config{}", path.display());
+        if private_files.contains(&path) {
+            add(name, Source::LeftOut("it is a private item of `files`".to_owned()));
+        } else {
+            add(name, Source::Config(path));
+        }
     }
     for (name, filter) in JOURNALS {
         add(format!("journal/{name}.log"), Source::Journal(filter));
     }
-    for path in list_pod_logs() {
-        let name = Path::new("pods").join(path.strip_prefix(LOG_DIR).unwrap_or(&path));
-        add(name.to_string_lossy().into_owned(), Source::ContainerLog(path));
+    match list_pod_logs() {
+        Ok(paths) => {
+            for path in paths {
+                let name = Path::new("pods").join(path.strip_prefix(LOG_DIR).unwrap_or(&path));
+                add(name.to_string_lossy().into_owned(), Source::ContainerLog(path));
+            }
+        }
+        Err(error) => add("pods/".to_owned(), Source::LeftOut(format!("{error:#}"))),
     }
     items
+}
+
+/// Returns the private items of the cluster file's `files`, and the manifests that have a Secret.
+pub fn list_private_bundle_files() -> Vec<PathBuf> {
+    let Ok(Some(bundle)) = Bundle::read_installed() else {
+        return Vec::new();
+    };
+    let files = bundle
+        .manifest
+        .files
+        .iter()
+        .filter(|file| file.kind == FileKind::CustomSecret);
+    files.map(|file| PathBuf::from(file.path.as_str())).collect()
 }
 
 fn list_config_files() -> impl Iterator<Item = PathBuf> {
@@ -177,8 +227,8 @@ pub fn find_files(pattern: &str) -> Vec<PathBuf> {
 }
 
 /// Returns the newest logs of the control plane, kube-proxy and the network plugin. No application's log is among them.
-fn list_pod_logs() -> Vec<PathBuf> {
-    let mut logs = find_log_files(Path::new(LOG_DIR), SystemTime::UNIX_EPOCH).unwrap_or_default();
+fn list_pod_logs() -> Result<Vec<PathBuf>> {
+    let mut logs = find_log_files(Path::new(LOG_DIR), SystemTime::UNIX_EPOCH)?;
     logs.reverse();
     let mut counts = BTreeMap::new();
     logs.retain(|path| {
@@ -188,5 +238,5 @@ fn list_pod_logs() -> Vec<PathBuf> {
         *count <= LOGS_PER_CONTAINER
     });
     logs.truncate(MAX_POD_LOGS);
-    logs
+    Ok(logs)
 }

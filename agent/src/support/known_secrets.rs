@@ -6,15 +6,14 @@ use std::io::Read;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use joinwright_model::bundle::FileKind;
 use joinwright_model::paths::{ADDONS, BOOTSTRAP_TOKEN};
 use percent_encoding::percent_decode_str;
 use serde_json::Value as Json;
 
-use super::items::{Item, Source, find_files};
+use super::items::{Item, Source, find_files, list_private_bundle_files};
 use super::redact::{find_secrets, find_unknown_variable, for_each_secret, for_each_string, looks_like_key};
-use crate::bundle::Bundle;
 use crate::host::systemd::flag_value;
 use crate::kube::kubeadm::{parse_config_documents, read_static_pod};
 
@@ -22,7 +21,9 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Hiding a shorter one everywhere would also hide parts of ordinary words.
 const MIN_CHARS: usize = 6;
 /// Each costs a search of every line.
-const MAX_SECRETS: usize = 2000;
+const MAX_SECRETS: usize = 5000;
+/// These are values of variables in static pods such as kube-vip, and are needed to read any log.
+const ORDINARY_NAMES: [&str; 3] = ["kube-system", "kubernetes", "default"];
 
 /// Files that never go into a support bundle, and have secrets among their settings.
 const PRIVATE_CONFIG_PATTERNS: [&str; 5] = [
@@ -41,8 +42,9 @@ const SECRET_FILE_FLAGS: [&str; 5] = [
     "audit-webhook-config-file",
 ];
 
-/// Private keys are not among the results, because they are recognised by their form.
-pub fn find(items: &[Item]) -> BTreeSet<String> {
+/// Fails if there are too many to search for. Private keys are not among the results, because they are recognised by
+/// their form.
+pub fn find(items: &[Item]) -> Result<BTreeSet<String>> {
     let mut configs: Vec<_> = PRIVATE_CONFIG_PATTERNS.into_iter().flat_map(find_files).collect();
     for item in items {
         // The agent's own records only repeat what other files have.
@@ -61,11 +63,13 @@ pub fn find(items: &[Item]) -> BTreeSet<String> {
         let text = read(&path);
         secrets.extend(find_in_secret_file(&text, path.starts_with(ADDONS)));
     }
-    let with_other_encodings = secrets.iter().flat_map(|secret| encodings(secret));
-    with_other_encodings
-        .filter(|secret| is_worth_searching_for(secret))
-        .take(MAX_SECRETS)
-        .collect()
+    let mut secrets: BTreeSet<_> = secrets.iter().flat_map(|secret| encodings(secret)).collect();
+    secrets.retain(|secret| is_worth_searching_for(secret));
+    ensure!(
+        secrets.len() <= MAX_SECRETS,
+        "this host's files have more than {MAX_SECRETS} secrets"
+    );
+    Ok(secrets)
 }
 
 /// Returns the private items of the cluster file's `files`, the manifests with a Secret, and the API server's files.
@@ -80,14 +84,7 @@ fn list_secret_files() -> Vec<PathBuf> {
                 .map(PathBuf::from),
         );
     }
-    if let Ok(Some(bundle)) = Bundle::read_installed() {
-        let files = bundle
-            .manifest
-            .files
-            .iter()
-            .filter(|file| file.kind == FileKind::CustomSecret);
-        paths.extend(files.map(|file| PathBuf::from(file.path.as_str())));
-    }
+    paths.extend(list_private_bundle_files());
     paths
 }
 
@@ -171,7 +168,12 @@ fn is_worth_searching_for(secret: &str) -> bool {
     let is_pem = secret.starts_with("-----") || (secret.len() >= 64 && looks_like_key(secret));
     let is_path_or_address =
         (secret.starts_with('/') && Path::new(secret).exists()) || secret.parse::<IpAddr>().is_ok();
-    secret.len() >= MIN_CHARS && !is_pem && !is_path_or_address
+    let url_host = secret.strip_prefix("https://").or(secret.strip_prefix("http://"));
+    let is_bare_url = url_host.is_some_and(|host| !host.trim_end_matches('/').contains(['/', '@', '?']));
+    let is_interface = !secret.contains('/') && Path::new("/sys/class/net").join(secret).exists();
+    let is_host_name = nix::unistd::gethostname().is_ok_and(|name| name == secret);
+    let is_name = ORDINARY_NAMES.contains(&secret) || is_interface || is_host_name;
+    secret.len() >= MIN_CHARS && !is_pem && !is_path_or_address && !is_bare_url && !is_name
 }
 
 #[cfg(test)]
@@ -184,6 +186,14 @@ mod tests {
         let secrets = find_in_secret_file(manifest, true);
         assert_eq!(secrets, ["aHVudGVyMg=="]);
         assert!(encodings(&secrets[0]).contains(&"hunter2".to_owned()));
+    }
+
+    #[test]
+    fn the_names_in_a_static_pods_variables_are_not_hidden_elsewhere() {
+        for ordinary in ["kube-system", "192.0.2.10", "https://registry.k8s.io", "true"] {
+            assert!(!is_worth_searching_for(ordinary), "{ordinary}");
+        }
+        assert!(is_worth_searching_for("https://hooks.example/T0KEN"));
     }
 
     #[test]

@@ -14,7 +14,7 @@ mod summary;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use joinwright_common::archive;
 use joinwright_common::report_text::{self, Style};
 use joinwright_model::bundle::FileMode;
@@ -22,11 +22,12 @@ use joinwright_model::report::Report;
 
 use crate::etcd::snapshot::file_timestamp;
 use collect::Collected;
-use items::Item;
+use items::{Item, Source};
 use redact::Redactor;
 
 /// The comment in the gzip header, by which an earlier support bundle is recognised.
 pub const ARCHIVE_COMMENT: &str = "joinwright support bundle";
+const LISTING_TIMEOUT: Duration = Duration::from_secs(15);
 /// Programs are killed after this long.
 const PROGRAM_TIMEOUT: Duration = Duration::from_secs(75);
 /// An item that has not been read by then is left out.
@@ -48,9 +49,26 @@ pub struct SupportBundle {
 
 /// Collects whatever can be read. An item that cannot be read is named in the summary.
 pub fn collect() -> Result<SupportBundle> {
-    let items = items::list();
-    let redactor = Arc::new(Redactor::new(known_secrets::find(&items)));
-    let results = read_concurrently(&items, &redactor);
+    let start = Instant::now();
+    let mut items = items::list_commands();
+    let mut redactor = Redactor::default();
+    let node = run_with_timeout(|| Ok(summary::describe_node())).unwrap_or_default();
+    let files_and_secrets = run_with_timeout(|| {
+        let files = items::list_files();
+        Ok((known_secrets::find(&files)?, files))
+    });
+    match files_and_secrets {
+        Ok((known_secrets, files)) => {
+            redactor.known_secrets = known_secrets;
+            items.extend(files);
+        }
+        Err(error) => items.push(Item {
+            name: "config/, journal/ and pods/".to_owned(),
+            source: Source::LeftOut(format!("the secrets to hide in them are not known: {error:#}")),
+        }),
+    }
+    let redactor = Arc::new(redactor);
+    let results = read_concurrently(&items, &redactor, start);
 
     let mut files = Vec::new();
     let mut gaps = Vec::new();
@@ -70,7 +88,7 @@ pub fn collect() -> Result<SupportBundle> {
 
     let report_json = files.iter().find(|(name, _)| name == items::REPORT);
     let report: Option<Report> = report_json.and_then(|(_, json)| serde_json::from_str(json).ok());
-    let summary = summary::format(report.as_ref(), &gaps);
+    let summary = summary::format(&node, report.as_ref(), &gaps);
     if let Some(report) = &report {
         let verbose = true;
         files.insert(
@@ -94,9 +112,18 @@ pub fn collect() -> Result<SupportBundle> {
     })
 }
 
+/// Reading a file never returns if its disk or its NFS server is dead.
+fn run_with_timeout<T: Send + 'static>(work: fn() -> Result<T>) -> Result<T> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || sender.send(work()).is_ok())?;
+    receiver
+        .recv_timeout(LISTING_TIMEOUT)
+        .ok()
+        .context("the host's files were not read in time")?
+}
+
 /// Gives each item a thread, so that one which hangs holds up no other. Such a thread is left behind.
-fn read_concurrently(items: &[Item], redactor: &Arc<Redactor>) -> Vec<Collected> {
-    let start = Instant::now();
+fn read_concurrently(items: &[Item], redactor: &Arc<Redactor>, start: Instant) -> Vec<Collected> {
     let (sender, receiver) = mpsc::channel();
     let mut results = Vec::new();
     for (index, item) in items.iter().enumerate() {

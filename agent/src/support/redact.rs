@@ -16,9 +16,13 @@ const MAX_LINE_BYTES: usize = 4000;
 /// A key of 24 bytes is this long in base64.
 const MIN_BASE64_KEY_CHARS: usize = 32;
 
+/// The kubelet dumps a container that cannot start between these two, and then says why.
+const CONTAINER_DUMP_START: &str = "&Container{";
+const CONTAINER_DUMP_END: &str = "} start failed in pod";
+
 /// What follows one of these is hidden, with the indented lines below it. They start the dump of a whole object, as in
 /// an audit log or a verbose log.
-const DUMP_STARTS: [&str; 14] = [
+const DUMP_STARTS: [&str; 18] = [
     "\"kind\":\"Secret",
     "kind: Secret",
     "Secret{",
@@ -32,6 +36,11 @@ const DUMP_STARTS: [&str; 14] = [
     "\"env\":",
     "Env:",
     "Envs:",
+    // The kubelet logs the command of a probe that times out.
+    "cmd=[",
+    "Command:[",
+    "Args:[",
+    CONTAINER_DUMP_START,
     "auth_pass",
 ];
 
@@ -48,24 +57,16 @@ const HARMLESS_VARIABLE_PREFIXES: [&str; 9] = [
     "GLIBC_",
 ];
 
+#[derive(Default)]
 pub struct Redactor {
-    /// The longest first, since it may contain another.
-    known_secrets: Vec<String>,
+    pub known_secrets: BTreeSet<String>,
 }
 
 impl Redactor {
-    pub fn new(known_secrets: BTreeSet<String>) -> Self {
-        let mut known_secrets = Vec::from_iter(known_secrets);
-        known_secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        Self { known_secrets }
-    }
-
     /// Hides the secrets in one line, and shortens it if it is very long.
     pub fn line(&self, line: &str) -> String {
-        let mut text = line.to_owned();
-        for secret in self.known_secrets.iter().filter(|secret| line.contains(*secret)) {
-            text = text.replace(secret, HIDDEN);
-        }
+        let line = without_container_dump(line);
+        let mut text = line.clone();
         if text.len() > MAX_LINE_BYTES {
             let whole_words = text[..text.floor_char_boundary(MAX_LINE_BYTES)].rsplit_once(' ');
             text = format!("{} ...", whole_words.map_or("", |(start, _)| start));
@@ -74,7 +75,17 @@ impl Redactor {
         if let Some(start) = find_dump(&text) {
             text.replace_range(start.., HIDDEN);
         }
+
+        // All are found before any is replaced, because one may be the word that shows the next, such as `password`.
         let mut secrets = find_secrets(&text);
+        for secret in self
+            .known_secrets
+            .iter()
+            .filter(|secret| line.contains(*secret) || text.contains(*secret))
+        {
+            secrets.push(remove_nested_escapes(secret));
+        }
+        // The longest goes first, since it may contain another.
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         for secret in secrets {
             text = text.replace(&secret, HIDDEN);
@@ -126,6 +137,13 @@ impl Redactor {
     }
 }
 
+fn without_container_dump(line: &str) -> String {
+    match line.find(CONTAINER_DUMP_START).zip(line.rfind(CONTAINER_DUMP_END)) {
+        Some((start, end)) if start < end => format!("{}{HIDDEN}{}", &line[..start], &line[end + 1..]),
+        _ => line.to_owned(),
+    }
+}
+
 fn find_dump(line: &str) -> Option<usize> {
     let starts = SECRET_BLOCK_STARTS.iter().chain(&DUMP_STARTS);
     starts.filter_map(|start| line.find(start)).min()
@@ -138,6 +156,13 @@ pub fn find_unknown_variable(line: &str) -> Option<usize> {
     // In /etc/fstab, these name a disk.
     let is_disk = |name: &str| ["UUID=", "PARTUUID=", "LABEL="].contains(&name);
     let mut names = VARIABLE.find_iter(line);
+    // In a unit, a variable may be in lower case too.
+    if let Some(assignments) = line.trim_start().strip_prefix("Environment=")
+        && !is_harmless_variable(&assignments.trim_start_matches(['"', '\'']).to_ascii_uppercase())
+        && let Some((_, value)) = assignments.split_once('=')
+    {
+        return Some(line.len() - value.len());
+    }
     let unknown = names.find(|name| !is_harmless_variable(name.as_str()) && !is_disk(name.as_str()))?;
     Some(unknown.end())
 }
@@ -245,7 +270,9 @@ mod tests {
     use super::*;
 
     fn redactor() -> Redactor {
-        Redactor::new(["s3cr3t-from-a-file".to_owned()].into())
+        Redactor {
+            known_secrets: ["s3cr3t-from-a-file", "password"].map(str::to_owned).into(),
+        }
     }
 
     fn redact_log(log: &str) -> String {
@@ -255,6 +282,13 @@ mod tests {
     #[test]
     fn each_form_of_secret_is_hidden_in_a_log() {
         for (log, redacted) in [
+            ("password=x1y2", "(hidden)=(hidden)"),
+            ("proxy http://t0ken@proxy:3128", "proxy http://(hidden)@proxy:3128"),
+            (r#"failed" cmd=["redis-cli","-a","x1y2"]"#, "failed\" (hidden)"),
+            (
+                "container &Container{Args:[-px1y2],Env:[]EnvVar{}} start failed in pod a: no ConfigMap",
+                "container (hidden) start failed in pod a: no ConfigMap",
+            ),
             ("cannot use s3cr3t-from-a-file here", "cannot use (hidden) here"),
             (
                 "DB_PASS=x1y2 --tls-key=/etc/a.key",
@@ -291,10 +325,10 @@ mod tests {
 
     #[test]
     fn only_known_variables_keep_their_values() {
-        let unit = "ETCD_NAME=cp1\nEnvironment=\"VAULT=a\" \\\n  \"b\"\nUser=etcd\n    auth_pass abc\n";
+        let unit = "ETCD_NAME=cp1\nEnvironment=\"vault=a\" \\\n  \"b\"\nUser=etcd\n    auth_pass abc\n";
         assert_eq!(
             redactor().config(unit.as_bytes()).unwrap(),
-            "ETCD_NAME=cp1\nEnvironment=\"VAULT=(hidden)\n(hidden)\nUser=etcd\n    (hidden)\n"
+            "ETCD_NAME=cp1\nEnvironment=\"vault=(hidden)\n(hidden)\nUser=etcd\n    (hidden)\n"
         );
     }
 
@@ -304,7 +338,7 @@ mod tests {
             json!({
                 "env": [{"name": "anything", "value": secret}, {"name": "NO_PROXY", "value": "10.0.0.0/8"}],
                 "extraArgs": [{"name": "oidc-client-secret", "value": secret}, {"name": "v", "value": "2"}],
-                "command": ["--password", secret, format!("--token={secret}"), "--port", "1"],
+                "command": ["--api-key", secret, format!("--token={secret}"), "--port", "1"],
                 "taints": [{"key": "dedicated", "value": "db"}],
                 "files": [{"mode": "0600", "sha256": secret}],
             })

@@ -20,14 +20,13 @@ journal/, pods/           the ends of the services' and the system pods' logs
 Keys, tokens, passwords and Secrets are left out, or replaced by (hidden).
 ";
 
-pub fn format(report: Option<&Report>, gaps: &[String]) -> String {
+pub fn format(node: &str, report: Option<&Report>, gaps: &[String]) -> String {
     let host_name = nix::unistd::gethostname().unwrap_or_default();
     let mut text = format!(
-        "Support bundle of {}, from {}, by joinwright-agent {}\n{}\n\n== What is wrong\n",
+        "Support bundle of {}, from {}, by joinwright-agent {}\n{node}\n\n== What is wrong\n",
         host_name.display(),
         format_timestamp(OffsetDateTime::now_utc()),
         env!("CARGO_PKG_VERSION"),
-        describe_node()
     );
     let verbose = false;
     text += &match report {
@@ -40,11 +39,11 @@ pub fn format(report: Option<&Report>, gaps: &[String]) -> String {
     text + "\n== Contents\n" + CONTENTS
 }
 
-fn describe_node() -> String {
+pub fn describe_node() -> String {
     let bundle = match Bundle::read_installed() {
         Ok(Some(bundle)) => bundle,
-        Ok(None) => return "No bundle is installed.".to_owned(),
-        Err(_) => return "The installed bundle cannot be read.".to_owned(),
+        Ok(None) => return "joinwright has not configured this host.".to_owned(),
+        Err(_) => return "/var/lib/joinwright/node.json cannot be read.".to_owned(),
     };
     let plan = &bundle.manifest.plan;
     format!(

@@ -25,6 +25,10 @@ ScriptRunner = Callable[[str], list[list[str]]]
 START_SCRIPT = """
 umask 077
 trap 'rm -rf "$job_dir" "$program_dir"' EXIT
+# A reboot empties /run, but leaves the uploads of the job that it interrupted.
+for old in /usr/local/.joinwright-ansible-*; do
+  [ -d "/run/${{old#/usr/local/.}}" ] || rm -rf "$old"
+done
 mkdir "$job_dir"
 {copy_commands}
 printf %s {unit_script} >"$job_dir/run"

@@ -8,9 +8,13 @@ use crate::setup::*;
 
 const RESTORE: &str = "etcd restore /root/snapshot.db --yes";
 
-/// Writes the two keys by which a snapshot is recognised as that of the cluster with this CA.
+/// Writes the keys by which a snapshot is recognised as that of the cluster with this CA.
 fn pretend_to_hold_kubernetes(host: &Host<'_>, ca_file: &str) {
     host.sh(&etcdctl(host, "put /registry/namespaces/kube-system namespace"));
+    host.sh(&etcdctl(
+        host,
+        "put /registry/configmaps/kube-system/kubeadm-config config",
+    ));
     let put_ca = etcdctl(host, "put /registry/configmaps/kube-system/kube-root-ca.crt");
     host.sh(&format!("{put_ca} </lab/share/secrets/lab/{ca_file}"));
 }
@@ -180,7 +184,8 @@ fn a_members_own_database_and_a_separate_wal_are_restored_and_the_revision_never
     ));
 
     let seen_revision = revision(&e1);
-    e1.sh("systemctl disable --now etcd");
+    // This time the write-ahead log is damaged.
+    e1.sh("systemctl disable --now etcd; truncate -s 0 /srv/etcd/wal/*.wal");
     e1.agent(RESTORE).exits(0);
     assert_eq!(e1.sh(&etcdctl(&e1, "get key")), "");
     assert!(revision(&e1) > seen_revision);
@@ -205,4 +210,53 @@ fn etcd_3_4_is_restored_with_etcdctl_and_a_note_on_the_revision() {
     e1.sh("mv /root/etcdctl /usr/bin/");
     e1.agent(RESTORE).exits(0).prints("cannot raise the revision");
     assert_eq!(e1.sh(&etcdctl(&e1, "get key --print-value-only")), "kept");
+}
+
+#[test]
+fn an_interrupted_restore_gives_way_to_a_cluster_that_is_back() {
+    let lab = Lab::with_cluster_file(&cluster_file_with_etcd_members(3));
+    let [e1, e2, e3] = start_cluster(&lab, CURRENT_ETCD);
+    pretend_to_hold_kubernetes(&e1, "ca.crt");
+    save_snapshot(&e1, "snapshot.db");
+    save_snapshot(&e2, "snapshot.db");
+    e1.sh(&etcdctl(&e1, "put key later"));
+    let cut_e1_at = |point: &str| {
+        e1.run(&format!(
+            "JOINWRIGHT_FAIL_AT='{point}' joinwright-agent {RESTORE} || exit"
+        ))
+        .exits(137);
+    };
+    let on_others = |script: &str| in_parallel(&[&e2, &e3], |host| host.sh(script));
+
+    // Members that hang may still have a quorum.
+    on_others("pkill -STOP -x etcd");
+    e1.wait_until_check_fails("etcd.leader");
+    e1.agent(RESTORE)
+        .exits(1)
+        .prints("cannot tell whether etcd has a quorum");
+
+    // The old quorum comes back while e1 is stopped, but still has its data.
+    on_others("pkill -CONT -x etcd; systemctl stop etcd");
+    e1.wait_until_check_fails("etcd.leader");
+    cut_e1_at("etcd stopped");
+    start_etcd(&[&e2, &e3]);
+    e1.agent(RESTORE)
+        .exits(1)
+        .prints("gave up the interrupted restore")
+        .prints("etcd has a quorum");
+    assert_eq!(e1.wait_until(&etcdctl(&e1, "get key --print-value-only")), "later");
+    assert_eq!(e1.sh(&format!("ls {DATA_DIR}")), "member");
+
+    // e2 restores while e1 is off. e1's own restore must then not win, although it is the last to be resumed.
+    on_others("systemctl stop etcd");
+    e1.wait_until_check_fails("etcd.leader");
+    cut_e1_at("etcd started");
+    e1.cut_power();
+    e2.agent(RESTORE).exits(0);
+    e2.sh(&etcdctl(&e2, "put key latest"));
+    e1.reboot();
+    e1.bootstrap("--repair")
+        .exits(0)
+        .prints("gave up the interrupted restore");
+    assert_eq!(e1.wait_until(&etcdctl(&e1, "get key --print-value-only")), "latest");
 }

@@ -2,7 +2,7 @@
 
 use joinwright_model::report::Status::Fail;
 use joinwright_tests::five_nodes::{STACKED, WORKER, boot_with_images, cluster_id};
-use joinwright_tests::{Lab, cluster_file, in_parallel};
+use joinwright_tests::{ENDPOINT, Host, Lab, cluster_file, in_parallel};
 
 use crate::cluster::{Cluster, SNAPSHOT, SYSTEMD, cut_at, new_lab, reinstall};
 
@@ -40,7 +40,7 @@ fn restore_beside_an_old_quorum(roles: &str) {
     cp2.check("--only etcd.reachable")
         .assert_finding("etcd.reachable", Fail, &["cp1"]);
 
-    // The old control planes stay out of the load balancer, whose clients would otherwise reach them at random.
+    // As docs/recovery.md advises, the old control planes stay out of the load balancer.
     cluster
         .admin
         .sh("nft 'table inet cut { chain output { type filter hook output priority 0
@@ -89,4 +89,42 @@ fn separate_etcd_hosts_and_a_worker_that_joined_after_the_snapshot() {
     admin.run("kubectl get node w1").exits(1).prints("NotFound");
     w1.bootstrap("--repair").exits(0).prints("registers its Node again");
     admin.sh("kubectl get node w1");
+}
+
+#[test]
+fn a_founder_that_has_started_empty_and_a_member_without_data_behind_a_virtual_address() {
+    let nodes = [("cp1", 11, STACKED), ("cp2", 12, STACKED)];
+    let lab = Lab::with_cluster_file(&cluster_file(&nodes).replace(ENDPOINT, "10.77.0.100:6443, virtualIP: true"));
+    let hosts = nodes.map(|(name, number, _)| boot_with_images(&lab, name, number));
+    in_parallel(&hosts, |host| host.bootstrap("").exits(0));
+    let [cp1, cp2] = &hosts;
+    let read_id =
+        "kubectl --kubeconfig /etc/kubernetes/admin.conf get namespace kube-system -o 'jsonpath={.metadata.uid}'";
+    let id = cp1.wait_until(read_id);
+    lab.write(
+        "snapshot.base64",
+        cp2.sh("joinwright-agent etcd snapshot >&2; base64 /var/lib/joinwright/snapshots/*.db"),
+    );
+
+    for host in &hosts {
+        host.sh("systemctl stop kubelet; pkill -KILL -x etcd; rm -r /var/lib/etcd/member");
+    }
+    in_parallel(&hosts, Host::reboot);
+    cp2.sh("base64 -d /lab/share/snapshot.base64 >/root/snapshot.db");
+    let restore = "joinwright-agent etcd restore /root/snapshot.db";
+    let refusal = cp2.wait_until(&format!(
+        "({restore} --dry-run || true) 2>&1 | grep -A2 'started again without its data'"
+    ));
+    cp1.sh(refusal.split('`').nth(1).unwrap());
+    cp1.wait_until("! pgrep -x etcd");
+    cp2.sh(&format!("{restore} --yes"));
+    cp1.bootstrap("--repair").exits(0);
+    assert_eq!(cp1.wait_until(read_id), id);
+    cp1.wait_until("joinwright-agent etcd status | grep '2 of 2 voters live'");
+
+    cp1.cut_power();
+    reinstall(cp2);
+    cp2.sh("base64 -d /lab/share/snapshot.base64 >/root/snapshot.db");
+    cp2.bootstrap("--restore /root/snapshot.db").exits(0);
+    assert_eq!(cp2.wait_until(read_id), id);
 }

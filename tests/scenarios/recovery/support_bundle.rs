@@ -163,3 +163,18 @@ fn the_snapshot_of_encrypted_data_is_restored(host: &Host<'_>) {
         .prints("it has this cluster's etcd addresses");
     host.sh("kubectl --kubeconfig /etc/kubernetes/admin.conf get secret b -o yaml | grep enFtYXJrZXItbGl2ZQ");
 }
+
+#[cfg(feature = "full")]
+#[test]
+fn programs_that_hang_are_named_and_the_rest_is_collected() {
+    let lab = Lab::default();
+    let host = lab.boot("host", 11);
+    host.sh(r"for program in systemctl journalctl nft kubeadm; do
+                printf '#!/bin/sh\nexec sleep infinity\n' >/usr/local/bin/$program; chmod +x /usr/local/bin/$program
+              done");
+    host.sh("joinwright-agent support-bundle - | tar -xzC /root");
+    host.sh("cd /root/joinwright-support-*
+             grep 'firewall/nftables.txt: the program did not finish in time' summary.txt
+             grep 'journal/kubelet.log: ' summary.txt
+             grep 10.77.0.11 network/addresses.txt");
+}

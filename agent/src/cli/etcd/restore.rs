@@ -12,11 +12,10 @@ use serde_json::json;
 use crate::cli::confirm::{ConfirmationFlags, confirm};
 use crate::cli::duration::parse_duration;
 use crate::cli::logging;
-use crate::facts::Facts;
 use crate::facts::expected::{EtcdConnectionArgs, ExpectedState};
 use crate::host::{is_root, locks};
 use crate::restore::other_members::require_lost_quorum;
-use crate::restore::{self, Restore, RestoreTool, Snapshot, plan};
+use crate::restore::{self, Restore, RestoreTool, Snapshot, interrupted, plan};
 use crate::state::bootstrap::InProgress;
 use crate::state::restore::{RestoreStep, UnfinishedRestore};
 
@@ -57,6 +56,11 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     };
     let expected = arguments.connection.resolve_expected()?;
     require_installed_member(&expected)?;
+    if !confirmation.dry_run
+        && let Some(change) = interrupted::give_up_if_obsolete(&expected)?
+    {
+        print_stderr(&change);
+    }
     let mut restore = Restore::of_installed_member(&expected)?;
     let plan = make_plan(arguments, &expected, &restore)?;
 
@@ -92,24 +96,25 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
 }
 
 fn require_installed_member(expected: &ExpectedState) -> Result<()> {
+    let plan = expected.plan_from_bundle().context(
+        "this host has no bundle, and a restore needs one to know the other members. Adopt the cluster with \
+         `joinwright import`, or follow https://etcd.io/docs/latest/op-guide/recovery/",
+    )?;
     if expected.etcd.mode == EtcdMode::External {
         bail!("this host's etcd is external, so joinwright does not restore it. Ask whoever runs that etcd");
     }
     if expected.etcd.data_dir.is_none() {
         bail!("this host runs no etcd member. Run the command on a host that does");
     }
-    if let Some(plan) = expected.plan_from_bundle()
-        && expected.is_control_plane()
-        && (!expected.has_joined() || InProgress::read(plan)?.kubeadm.is_some())
-    {
+    if expected.is_control_plane() && (!expected.has_joined() || InProgress::read(plan)?.kubeadm.is_some()) {
         bail!("this host has not joined. To restore on it, run `joinwright-agent bootstrap BUNDLE --restore SNAPSHOT`");
     }
     Ok(())
 }
 
 fn make_plan(arguments: &Arguments, expected: &ExpectedState, restore: &Restore) -> Result<Plan> {
-    if let Some(record) = restore::find_resumable(&arguments.snapshot)? {
-        restore.require_safe_to_resume(&record)?;
+    if let Some(record) = interrupted::find_resumable(&arguments.snapshot)? {
+        interrupted::require_safe_to_resume(expected, &record)?;
         return Ok(Plan {
             summary: vec![format!("The restore of {} was interrupted.", record.snapshot.display())],
             steps: restore.describe_steps(record.step),
@@ -119,11 +124,11 @@ fn make_plan(arguments: &Arguments, expected: &ExpectedState, restore: &Restore)
     }
 
     // The quorum comes last, so that a dry run on a healthy cluster tests everything else.
-    let snapshot = Snapshot::verify(&arguments.snapshot, &Facts::new(expected.clone()))?;
+    let snapshot = Snapshot::verify(&arguments.snapshot, expected.require_plan()?)?;
     restore::require_free_space(&snapshot, &restore.dirs).context("nothing was changed")?;
     let mut tool_notes = Vec::new();
     let tool = restore.find_tool(&mut tool_notes).context("nothing was changed")?;
-    let others = require_lost_quorum(expected)
+    let others = require_lost_quorum(expected, Some(&snapshot))
         .with_context(|| format!("the snapshot is intact and {tool} could restore it, but nothing was changed"))?;
     Ok(Plan {
         summary: plan::describe(&snapshot, &restore.dirs, &others),

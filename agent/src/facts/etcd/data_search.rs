@@ -13,15 +13,15 @@ use crate::etcd::data_dir::DataDirs;
 use crate::etcd::data_report::{DataLocation, EtcdDataReport};
 use crate::etcd::local::{self, LocalMember};
 use crate::facts::{FactResult, Facts};
-use crate::host::{exec, files, mounts, systemd};
+use crate::host::{exec, files, locks, mounts, systemd};
 use crate::kube::kubeadm;
-use crate::state::restore::UNFINISHED_RESTORE_PATH;
+use crate::state::restore::{RestoreStep, UnfinishedRestore};
 
 /// Searches the configured data directories, the default ones, and those of earlier bundles.
 pub fn search_for_etcd_data(facts: &Facts) -> FactResult<EtcdDataReport> {
     let mut report = EtcdDataReport {
         is_joining: kubeadm::is_kubeadm_running(&["join"])?,
-        is_restoring: files::exists(UNFINISHED_RESTORE_PATH)?,
+        is_restoring: is_restoring(),
         ..EtcdDataReport::default()
     };
 
@@ -43,6 +43,12 @@ pub fn search_for_etcd_data(facts: &Facts) -> FactResult<EtcdDataReport> {
         }
     }
     Ok(report)
+}
+
+/// A restore that was killed before it changed anything does not count.
+fn is_restoring() -> bool {
+    let record = UnfinishedRestore::read().ok().flatten();
+    record.is_some_and(|record| record.step > RestoreStep::Unpacking || locks::is_bootstrap_locked())
 }
 
 /// Returns the expected data directory, and those that etcd's unit and static pod name.

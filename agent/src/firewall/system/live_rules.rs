@@ -52,7 +52,7 @@ pub fn read_live_rules() -> Result<Ruleset> {
 }
 
 /// Whether iptables-legacy has any table. This reads /proc, because running the program would load its kernel modules.
-fn has_legacy_tables(family: Family) -> Result<bool> {
+pub fn has_legacy_tables(family: Family) -> Result<bool> {
     let path = format!("/proc/thread-self/net/{}_tables_names", nft_family(family));
     Ok(files::read_value(&path)?.is_some_and(|names| !names.is_empty()))
 }
