@@ -126,7 +126,13 @@ pub fn join_restored_etcd(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     let mut join = MemberJoin::of_member(&cluster, member, bootstrap.options.may_repair);
     let join_result = join.run(bootstrap.time_left());
     bootstrap.result.changes.append(&mut join.changes);
-    join_result.map(drop)
+    join_result?;
+    bootstrap.retry(
+        |bootstrap| match bootstrap.post_join_facts().describe_old_members_of_api_server() {
+            Some(reason) => Err(RetryError::Transient(reason)),
+            None => Ok(()),
+        },
+    )
 }
 
 /// With `--repair`, restarts the kubelet if the cluster has no Node for it, as when it joined after the snapshot. A

@@ -11,6 +11,7 @@ use super::line::{LogLine, Severity};
 /// What the kubelet logs when someone else has renewed its Lease.
 pub const LEASE_CONFLICT_MESSAGE: &str = "Operation cannot be fulfilled on leases.coordination.k8s.io";
 const LEASE_CONFLICT_WINDOW: Duration = Duration::from_secs(120);
+const LEASE_RETRY_TIME: Duration = Duration::from_secs(1);
 /// The kubelet tries a failed mount again every 122 s at most, so a stuck pod always has an error in this window.
 const WINDOW: Duration = Duration::from_secs(150);
 const MAX_MESSAGE_BYTES: usize = 4 << 10;
@@ -93,6 +94,8 @@ pub struct KubeletErrors {
     pub latest: Option<RepeatedError>,
     /// How often, in the last two minutes, someone else had renewed the kubelet's Lease.
     pub lease_conflicts: usize,
+    /// When the last of those was logged.
+    pub last_lease_conflict: Option<SystemTime>,
 }
 
 impl KubeletErrors {
@@ -143,7 +146,12 @@ impl KubeletErrors {
         record(&mut self.latest, time, &text);
 
         if text.contains(LEASE_CONFLICT_MESSAGE) && time.elapsed().unwrap_or_default() <= LEASE_CONFLICT_WINDOW {
-            self.lease_conflicts += 1;
+            // The kubelet tries one renewal up to five times in a row.
+            let is_retry = self
+                .last_lease_conflict
+                .is_some_and(|last| time < last + LEASE_RETRY_TIME);
+            self.lease_conflicts += usize::from(!is_retry);
+            self.last_lease_conflict = Some(time);
         } else if line.message.starts_with("Error syncing pod") {
             self.add_sync_error(time, line, &cause);
         } else if line.source_file == "nestedpendingoperations.go" {

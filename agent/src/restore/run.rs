@@ -244,6 +244,10 @@ impl Restore {
         if self.expected.etcd.mode != EtcdMode::Stacked {
             control_plane::restart(self.facts().runtime_socket()?)?;
         }
+        if let Some(reason) = self.facts().describe_old_members_of_api_server() {
+            self.record_change(format!("restarted the control plane, but {reason}"));
+            return Ok(());
+        }
         let start = SystemTime::now();
         let result = Retry::until(deadline).run(|| {
             let facts = self.facts();

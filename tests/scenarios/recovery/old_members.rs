@@ -53,13 +53,20 @@ fn restore_beside_an_old_quorum(roles: &str) {
     let repair = format!("joinwright-agent bootstrap {} --repair", cp2.bundle());
     // A number is a step of the join. The third member still runs meanwhile, without a quorum.
     cut_at(cp2, &repair, &["etcd stopped", "1", "1"]);
-    cp2.sh(&repair);
+    if roles == STACKED {
+        cp2.sh(&repair);
+    } else {
+        cp2.sh(&format!("systemd-run -u repair /lab/share/bin/{repair}"));
+        cp2.wait_until("journalctl -u repair | grep 'the API servers stall'");
+    }
     cp1.check("--only etcd.cluster-id")
         .assert_finding("etcd.cluster-id", Fail, &["still runs on cp3"]);
     let kube_proxy = cp3.sh("pgrep -x kube-proxy");
     cp3.bootstrap("--repair").exits(0).prints("moved the old data");
     assert_eq!(cp3.sh("pgrep -x kube-proxy"), kube_proxy);
-    cp3.bootstrap("--repair").exits(0).prints("No change");
+    for host in [cp2, cp3] {
+        host.bootstrap("--repair").exits(0).prints("No change");
+    }
     cluster.admin.sh("nft delete table inet cut");
     w1.bootstrap("--repair").exits(0).prints("No change");
     cluster.assert_is_whole();

@@ -60,23 +60,15 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
 
 /// Reports the members that answer with the data from before a restore.
 fn report_old_members(facts: &Facts, marker: &RestoreMarker) -> FactResult<Verdict> {
-    let mut names = Vec::new();
-    let mut has_quorum = false;
-    for reply in facts
+    let names = facts.old_etcd_members();
+    let mut old_replies = facts
         .all_etcd_replies()?
         .iter()
-        .filter(|reply| marker.is_from_old_member(reply))
-    {
-        let member = facts
-            .expected
-            .etcd
-            .members
-            .iter()
-            .find(|member| member.client_url == reply.url);
-        names.push(member.map_or(reply.url.to_string(), |member| member.node.to_string()));
-        has_quorum |= reply.status.as_ref().is_ok_and(|status| status.has_leader);
-    }
-    let is_only_on_other_nodes = !names.contains(&facts.expected.name);
+        .filter(|reply| marker.is_from_old_member(reply));
+    let has_quorum = old_replies.any(|reply| reply.status.as_ref().is_ok_and(|status| status.has_leader));
+    // Without a quorum, the old members accept no write, so no node can join them by mistake.
+    let affects_this_node =
+        has_quorum || names.contains(&facts.expected.name) || facts.describe_old_members_of_api_server().is_some();
     let names = join(names, " and ");
     let summary = if has_quorum {
         format!("the etcd from before the restore has a quorum on {names}, so API servers may read and write old data")
@@ -87,8 +79,7 @@ fn report_old_members(facts: &Facts, marker: &RestoreMarker) -> FactResult<Verdi
         Verdict::fail(summary, advise_joining_restored_cluster(&format!("On {names}")))
             .with_evidence(marker)
             .retryable()
-            // Without a quorum, the old members accept no write, so no node can join them by mistake.
-            .only_warn_in_bootstrap_if(is_only_on_other_nodes && !has_quorum),
+            .only_warn_in_bootstrap_if(!affects_this_node),
     )
 }
 

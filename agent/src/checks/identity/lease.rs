@@ -50,7 +50,13 @@ fn check_conflicts(facts: &Facts) -> FactResult<Option<Verdict>> {
         return Ok(None);
     }
     let evidence = format!("the kubelet logged {conflicts} times in two minutes: {LEASE_CONFLICT_MESSAGE}");
-    Ok(Some(lease_is_shared(facts).with_evidence(evidence)))
+    // The conflicts may also be from a time when members from before a restore had a quorum. Those pass.
+    let was_restored = matches!(facts.etcd_restore(), Ok(Some(_)));
+    Ok(Some(
+        lease_is_shared(facts)
+            .with_evidence(evidence)
+            .retryable_if(was_restored),
+    ))
 }
 
 fn lease_is_shared(facts: &Facts) -> Verdict {

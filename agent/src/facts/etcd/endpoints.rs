@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use joinwright_model::join;
+use joinwright_model::names::EtcdMode;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::HostPath;
 
@@ -123,6 +125,37 @@ impl Facts {
             return None;
         }
         self.etcd_restore().ok()?.as_ref()
+    }
+
+    /// Names the nodes whose members answer with the data from before the latest restore.
+    pub fn old_etcd_members(&self) -> Vec<String> {
+        let Some((marker, replies)) = self.restore_with_old_members().zip(self.all_etcd_replies().ok()) else {
+            return Vec::new();
+        };
+        let name = |url: &EtcdUrl| {
+            let member = self
+                .expected
+                .etcd
+                .members
+                .iter()
+                .find(|member| member.client_url == *url);
+            member.map_or(url.to_string(), |member| member.node.to_string())
+        };
+        let old_replies = replies.iter().filter(|reply| marker.is_from_old_member(reply));
+        old_replies.map(|reply| name(&reply.url)).collect()
+    }
+
+    /// Says why this host's API server cannot work yet, if it also sends requests to members from before a restore.
+    pub fn describe_old_members_of_api_server(&self) -> Option<String> {
+        let uses_every_member = self.expected.is_control_plane() && self.expected.etcd.mode == EtcdMode::Systemd;
+        let old_members = self.old_etcd_members();
+        (uses_every_member && !old_members.is_empty()).then(|| {
+            format!(
+                "the API servers stall while the etcd from before the restore still runs on {}. Run `joinwright-agent \
+                 bootstrap BUNDLE --repair` there",
+                join(old_members, " and ")
+            )
+        })
     }
 
     /// Whether the URL has an IP address that only this host has. A loopback address does not count.
