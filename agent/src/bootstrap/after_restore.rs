@@ -37,6 +37,8 @@ fn find_restore_to_join(bootstrap: &Bootstrap<'_>) -> Result<Option<RestoreMarke
     let (marker, cluster) = match (facts.etcd_restore(), facts.etcd_cluster_status()) {
         (Ok(Some(marker)), Ok(cluster)) => (marker, cluster),
         (Ok(None), Ok(cluster)) if cluster.has_quorum() => return Ok(None),
+        // With the JSON gateway off, no restore can be seen.
+        (_, Err(_)) if is_gateway_off(&facts) => return Ok(None),
         _ if !bootstrap.options.may_repair => return Ok(None),
         _ => {
             let reason = "etcd has no quorum, or has split. See `joinwright-agent etcd status`";
@@ -58,6 +60,11 @@ fn find_restore_to_join(bootstrap: &Bootstrap<'_>) -> Result<Option<RestoreMarke
     Ok(Some(marker.clone()))
 }
 
+fn is_gateway_off(facts: &Facts) -> bool {
+    let statuses = facts.etcd_endpoint_statuses().unwrap_or_default();
+    statuses.iter().any(|(_, status)| status.gateway_error.is_some())
+}
+
 /// Whether a member under systemd still has the list of members with which it joined.
 fn lacks_last_step(facts: &Facts) -> bool {
     let state = facts.etcd_member_control().and_then(|member| member.read_state());
@@ -77,8 +84,8 @@ fn require_older_data(facts: &Facts, own_cluster: Id, running: &RestoreMarker) -
         && own.restored_at > running.restored_at
     {
         bail!(
-            "{own}, and this host has that data. But the members that have a quorum are from the earlier restore at {}. \
-             Start the later cluster's members, and run this command on the others",
+            "{own}, and this host has that data. But the members that have a quorum are from the earlier restore at \
+             {}. Start the later cluster's members, and run this command on the others",
             running.restored_at
         );
     }
@@ -114,7 +121,7 @@ pub fn join_restored_etcd(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         fail_point("etcd stopped");
         // Stopping a stacked member restarts the control plane anyway.
         if bootstrap.plan().etcd.mode == EtcdMode::Systemd && files::exists(&Component::ApiServer.manifest_path())? {
-            control_plane::restart(facts.runtime_socket()?)?;
+            control_plane::restart(&facts.expected.name, facts.runtime_socket()?)?;
             bootstrap.record_change("restarted the control plane");
         }
         for path in move_old_data_aside(member.dirs())? {

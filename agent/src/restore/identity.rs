@@ -46,7 +46,8 @@ impl ClusterIdentity {
         let has_member = contents.members.iter().any(is_own_member);
         if !has_endpoint && !has_member {
             bail!(
-                "it is another cluster's: it has neither this cluster's API endpoint nor one of its etcd members, but {}",
+                "it is another cluster's: it has neither this cluster's API endpoint nor one of its etcd members, \
+                 but {}",
                 join(contents.members.iter().map(Member::label_with_urls), " and ")
             );
         }

@@ -1,4 +1,4 @@
-//! Decides what becomes of a restore that was interrupted: it is resumed, or given up if the cluster is back without it.
+//! Decides whether an interrupted restore is resumed, or given up because the cluster is back without it.
 
 use std::path::Path;
 
@@ -42,7 +42,8 @@ pub fn require_safe_to_resume(expected: &ExpectedState, record: &UnfinishedResto
     let no_snapshot = None;
     require_lost_quorum(expected, no_snapshot).map(drop).context(
         "the interrupted restore was not resumed. If the other members work without this one, give it up: run \
-         `joinwright-agent reset --local` and then `joinwright-agent bootstrap BUNDLE --repair` on this host. The reason",
+         `joinwright-agent reset --local` and then `joinwright-agent bootstrap BUNDLE --repair` on this host. \
+         The reason",
     )
 }
 

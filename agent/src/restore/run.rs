@@ -242,7 +242,7 @@ impl Restore {
         }
         // Stopping a stacked member has restarted it already.
         if self.expected.etcd.mode != EtcdMode::Stacked {
-            control_plane::restart(self.facts().runtime_socket()?)?;
+            control_plane::restart(&self.expected.name, self.facts().runtime_socket()?)?;
         }
         if let Some(reason) = self.facts().describe_old_members_of_api_server() {
             self.record_change(format!("restarted the control plane, but {reason}"));

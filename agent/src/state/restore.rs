@@ -46,8 +46,8 @@ pub struct UnfinishedRestore {
 }
 
 impl UnfinishedRestore {
-    pub const ADVICE: &str = "To finish it, run the same `joinwright-agent etcd restore` or `bootstrap --restore` again. \
-                              If the cluster works again without it, run `joinwright-agent bootstrap BUNDLE --repair`";
+    pub const ADVICE: &str = "To finish it, run the same `joinwright-agent etcd restore` or `bootstrap --restore` \
+                              again. If the cluster works without it, run `joinwright-agent bootstrap BUNDLE --repair`";
 
     pub fn new(snapshot: &Path, snapshot_sha256: &str, notes: Vec<String>) -> Self {
         Self {

@@ -195,7 +195,7 @@ fn is_secret_setting(name: &str, value: &str) -> bool {
     let suffixes = ["key", "pass", "pwd", "passphrase", "credential", "credentials"];
     // A bare `key` is a label's or a taint's.
     let is_suspect = name != "key" && suffixes.iter().any(|suffix| name.ends_with(suffix));
-    is_suspect && !value.starts_with('/')
+    is_suspect && !value.starts_with('/') && ![",", "true", "false"].contains(&value)
 }
 
 /// Calls `on_secret` for each value that is secret because of where it stands.
@@ -317,6 +317,7 @@ mod tests {
         for line in [
             "--authorization-mode=Node,RBAC --service-account-key-file=/etc/kubernetes/pki/sa.pub",
             "containerID=0a1b2c3d4e5f60718293a4b5c6d7e8f90a1b2c3d4e5f60718293a4b5c6d7e8f9 key=kube-system/coredns",
+            "client-key=, --use-service-account-credentials=true",
             "ValidatingAdmissionPolicyBindingList /var/lib/joinwright/snapshots/etcd-cp1-20300102T030405.678Z.db",
         ] {
             assert_eq!(redact_log(line).trim_end(), line);

@@ -128,7 +128,8 @@ fn list_objects(admin: &Host<'_>) -> String {
     let columns = "name:.metadata.name,uid:.metadata.uid,data:.data,edited:.metadata.annotations.edited";
     admin.wait_until(&format!(
         "kubectl get -A namespaces,nodes,secrets,services,daemonsets,clusterroles,serviceaccounts,configmaps \
-           --field-selector metadata.name!=cluster-info -o custom-columns={columns} | grep -v bootstrap-token | tr -s ' '"
+           --field-selector metadata.name!=cluster-info -o custom-columns={columns} |
+         grep -v bootstrap-token | tr -s ' '"
     ))
 }
 

@@ -1,4 +1,4 @@
-//! Destroys two of three members, and then all three. Each time, the commands of docs/recovery.md bring the cluster back.
+//! Destroys two of three members, and then all three. The commands of docs/recovery.md must bring the cluster back.
 
 use joinwright_tests::five_nodes::STACKED;
 use joinwright_tests::{Host, in_parallel};
@@ -50,6 +50,7 @@ fn follow_runbook(roles: &str) {
     cp2.run(&runbook(NO_MEMBER_SURVIVES, cp2)[0])
         .exits(1)
         .prints("cp1 still has its etcd data");
+    let kube_proxy = cp1.sh("pgrep -x kube-proxy");
     // `script` gives the command a terminal.
     lab.write("restore.sh", restore);
     let output = cp1.run("echo y | script -qec 'sh /lab/share/restore.sh' /dev/null");
@@ -61,6 +62,7 @@ fn follow_runbook(roles: &str) {
     cluster.assert_is_as_in_snapshot();
     in_parallel(&[cp2, cp3], |host| host.sh(&runbook(MEMBER_SURVIVES, host)[2]));
     cluster.assert_is_whole();
+    assert_eq!(cp1.sh("pgrep -x kube-proxy"), kube_proxy);
 
     // This restores the same snapshot again, and on a host that is not the founder.
     cluster.write_after_snapshot();
@@ -71,6 +73,7 @@ fn follow_runbook(roles: &str) {
     cluster.prepare_for_restore(cp2, "etcdutl");
     let restore = &runbook(NO_MEMBER_SURVIVES, cp2)[0];
     bad_input_changes_nothing(cp2, restore, "");
+    cp2.run(&format!("{restore} --dry-run")).exits(4).prints("will be lost");
     eprintln!("{}", cp2.run(restore).exits(0));
     cp2.run(restore).exits(0).prints("No change");
     cluster.assert_is_as_in_snapshot();

@@ -1,6 +1,6 @@
 //! Restores beside hosts that are still alive: members with the old data, and a worker that the snapshot lacks.
 
-use joinwright_model::report::Status::Fail;
+use joinwright_model::report::Status::{Fail, Warn};
 use joinwright_tests::five_nodes::{STACKED, WORKER, boot_with_images, cluster_id};
 use joinwright_tests::{ENDPOINT, Host, Lab, cluster_file, in_parallel};
 
@@ -37,6 +37,8 @@ fn restore_beside_an_old_quorum(roles: &str) {
     cp1.sh("nft delete table inet cut");
     cp1.agent(&restore).exits(0).prints("they can form a quorum");
     cluster.assert_is_as_in_snapshot();
+    cp1.check("--only etcd.members")
+        .assert_finding("etcd.members", Warn, &["cp2 has not joined the restored etcd"]);
     cp2.check("--only etcd.reachable")
         .assert_finding("etcd.reachable", Fail, &["cp1"]);
 

@@ -56,7 +56,8 @@ const PLANT_IN_LOGS: &str = r#"
       echo end of the planted lines
     } >/run/planted
     systemctl stop kubelet
-    printf '[Service]\nExecStartPre=/bin/sh -c "cat /run/planted; sleep 1"\n' >/etc/systemd/system/kubelet.service.d/log.conf
+    printf '[Service]\nExecStartPre=/bin/sh -c "cat /run/planted; sleep 1"\n' \
+      >/etc/systemd/system/kubelet.service.d/log.conf
     systemctl daemon-reload
     systemctl start kubelet"#;
 

@@ -195,7 +195,7 @@ fn check_data_belongs_to_cluster(facts: &Facts) -> Option<Verdict> {
     if is_ahead {
         return Some(Verdict::fail(
             format!("the data in {data_dir} is ahead of the running etcd cluster, which does not list this member"),
-            "Keep this data: the running cluster may have been started again, empty. docs/recovery.md says how to restore.",
+            "Keep this data: the running cluster may have been started again, empty. To restore, see docs/recovery.md.",
         ));
     }
 

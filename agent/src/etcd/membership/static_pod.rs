@@ -26,6 +26,7 @@ pub const STOPPED_MANIFEST: &str = "/etc/kubernetes/stopped/etcd.yaml";
 pub struct EtcdPod {
     settings: LocalMember,
     dirs: DataDirs,
+    node_name: String,
     /// The container runtime's socket.
     runtime_socket: String,
 }
@@ -35,11 +36,12 @@ impl EtcdPod {
         read_settings().is_ok()
     }
 
-    pub fn read(runtime_socket: &str) -> Result<Self> {
+    pub fn read(node_name: &str, runtime_socket: &str) -> Result<Self> {
         let settings = read_settings()?;
         Ok(Self {
             dirs: mounted_data_dirs(&settings)?,
             settings,
+            node_name: node_name.to_owned(),
             runtime_socket: runtime_socket.to_owned(),
         })
     }
@@ -119,7 +121,7 @@ impl MemberControl for EtcdPod {
             durable::create_folder_with_parents(Path::new(STOPPED_DIR), FileMode::PRIVATE_FOLDER)?;
             files::rename(&Component::Etcd.manifest_path(), STOPPED_MANIFEST)?;
         }
-        control_plane::restart(&self.runtime_socket)
+        control_plane::restart(&self.node_name, &self.runtime_socket)
     }
 
     /// Always `None`. The check `pods.system` quotes a static pod that crashes.

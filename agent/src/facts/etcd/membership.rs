@@ -37,7 +37,7 @@ impl Facts {
     /// Returns the means to stop and start this host's etcd member. Fails if it is missing or misconfigured.
     pub fn etcd_member_control(&self) -> Result<Box<dyn MemberControl>> {
         if self.expected.etcd.mode == EtcdMode::Stacked {
-            return Ok(Box::new(EtcdPod::read(self.runtime_socket()?)?));
+            return Ok(Box::new(EtcdPod::read(&self.expected.name, self.runtime_socket()?)?));
         }
         Ok(Box::new(EtcdUnit::read(&self.expected.etcd_cluster()?)?))
     }
