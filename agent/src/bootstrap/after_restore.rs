@@ -8,11 +8,13 @@ use joinwright_model::report::Phase;
 
 use super::context::Bootstrap;
 use super::result::Stage;
-use crate::etcd::Id;
+use crate::etcd::cluster_status::ClusterStatus;
 use crate::etcd::data_dir::move_old_data_aside;
 use crate::etcd::membership::join_executor::MemberJoin;
 use crate::etcd::restore_marker::RestoreMarker;
+use crate::etcd::{Id, Member};
 use crate::facts::Facts;
+use crate::facts::etcd::data_request::request_data_report;
 use crate::host::progress::fail_point;
 use crate::host::{exec, files};
 use crate::kube::control_plane;
@@ -36,7 +38,12 @@ fn find_restore_to_join(bootstrap: &Bootstrap<'_>) -> Result<Option<RestoreMarke
 
     let (marker, cluster) = match (facts.etcd_restore(), facts.etcd_cluster_status()) {
         (Ok(Some(marker)), Ok(cluster)) => (marker, cluster),
-        (Ok(None), Ok(cluster)) if cluster.has_quorum() => return Ok(None),
+        (Ok(None), Ok(cluster)) if cluster.has_quorum() => {
+            if bootstrap.options.may_repair && cluster.find_by_peer_url(&own_member.peer_url).is_none() {
+                require_no_running_restore(&facts, &cluster)?;
+            }
+            return Ok(None);
+        }
         // With the JSON gateway off, no restore can be seen.
         (_, Err(_)) if is_gateway_off(&facts) => return Ok(None),
         _ if !bootstrap.options.may_repair => return Ok(None),
@@ -58,6 +65,18 @@ fn find_restore_to_join(bootstrap: &Bootstrap<'_>) -> Result<Option<RestoreMarke
         require_older_data(&facts, ids.cluster, marker)?;
     }
     Ok(Some(marker.clone()))
+}
+
+/// A restored member has a quorum before it has its marker.
+fn require_no_running_restore(facts: &Facts, cluster: &ClusterStatus) -> Result<(), RetryError> {
+    let is_restoring = |member: &&Member| request_data_report(facts, member).is_ok_and(|report| report.is_restoring);
+    match cluster.members().find(is_restoring) {
+        Some(member) => Err(RetryError::Transient(format!(
+            "the restore on {} has not finished",
+            member.name
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn is_gateway_off(facts: &Facts) -> bool {

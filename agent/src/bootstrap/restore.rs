@@ -90,6 +90,19 @@ impl RestorePlan {
         print_stderr(&escape_control_characters(&self.summary().join("\n")));
     }
 
+    /// Records the restore before the agent's service starts. From then on this host does not report itself as empty,
+    /// so no other initialises a new cluster meanwhile. Returns whether no earlier run had got that far.
+    pub fn announce(&self) -> Result<bool> {
+        let Self::Start { snapshot, .. } = self else {
+            return Ok(false);
+        };
+        if UnfinishedRestore::read()?.is_some() {
+            return Ok(false);
+        }
+        UnfinishedRestore::new(&snapshot.path, &snapshot.sha256, Vec::new()).save()?;
+        Ok(true)
+    }
+
     /// Restores etcd, and on a control plane starts Kubernetes on it.
     pub fn run(self, bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         bootstrap.enter_stage(Stage::Etcd)?;
@@ -144,7 +157,11 @@ fn advise_etcd_restore(place: &str, path: &Path) -> String {
 fn require_no_unfinished_restore(facts: &Facts) -> Result<()> {
     match facts.unfinished_restore()? {
         Some(record) if !interrupted::can_be_given_up(facts, record) => {
-            bail!("{}. {}", record.describe(), UnfinishedRestore::ADVICE)
+            bail!(
+                "{}. To finish it, run the same `joinwright-agent etcd restore` or `bootstrap --restore` again. {}",
+                record.describe(),
+                interrupted::HOW_TO_GIVE_UP
+            )
         }
         _ => Ok(()),
     }

@@ -21,7 +21,6 @@ use crate::peer::vetoes;
 use crate::restore::interrupted;
 use crate::retry::RetryError;
 use crate::state::bootstrap::Operation;
-use crate::state::restore::UnfinishedRestore;
 
 /// What a run would change.
 pub struct DryRun {
@@ -35,9 +34,7 @@ pub struct DryRun {
 
 /// Runs every stage. A node that has already joined skips those that start etcd or run kubeadm.
 pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
-    if bootstrap.options.snapshot.is_none()
-        && let Some(change) = interrupted::give_up_if_obsolete(&bootstrap.expected(Phase::PreJoin))?
-    {
+    if let Some(change) = interrupted::give_up_if_obsolete(&bootstrap.expected(Phase::PreJoin))? {
         bootstrap.record_change(change);
     }
     let restore = RestorePlan::make(bootstrap)?;
@@ -45,6 +42,7 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         restore.print_summary();
     }
     install_bundle(bootstrap)?;
+    let is_new_restore = restore.as_ref().map_or(Ok(false), RestorePlan::announce)?;
 
     bootstrap.enter_stage(Stage::Service)?;
     for change in service::plan_changes(bootstrap)? {
@@ -54,8 +52,12 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 
     // If an earlier run was killed, the kubeadm that it started may still be running.
     bootstrap.retry(|_| require_no_running_kubeadm())?;
+    // The files of an unfinished restore would fail these checks, which have passed before it began.
+    if is_new_restore {
+        check_host(bootstrap)?;
+    }
     match restore {
-        Some(restore) => restore_cluster(bootstrap, restore)?,
+        Some(restore) => restore.run(bootstrap)?,
         None => join_unless_joined(bootstrap)?,
     }
 
@@ -69,14 +71,6 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     bootstrap.retry(label_and_verify)?;
     labels::record_as_joinwrights(bootstrap);
     Ok(())
-}
-
-fn restore_cluster(bootstrap: &mut Bootstrap<'_>, restore: RestorePlan) -> Result<()> {
-    // The files of an unfinished restore would fail the checks, which have passed before it began.
-    if UnfinishedRestore::read()?.is_none() {
-        check_host(bootstrap)?;
-    }
-    restore.run(bootstrap)
 }
 
 fn join_unless_joined(bootstrap: &mut Bootstrap<'_>) -> Result<()> {

@@ -7,11 +7,16 @@ use anyhow::{Context, Result, bail};
 use super::other_members::require_lost_quorum;
 use super::snapshot::{is_member_database, verified_hash};
 use super::staging::Staging;
+use crate::etcd::endpoint_status::successful_replies;
 use crate::etcd::restore_marker::RestoreMarker;
 use crate::facts::Facts;
 use crate::facts::etcd::local_member::expected_data_dirs;
 use crate::facts::expected::ExpectedState;
 use crate::state::restore::{RestoreStep, UnfinishedRestore};
+
+/// For a restore that cannot simply be dropped, because this host's old data has been moved.
+pub const HOW_TO_GIVE_UP: &str = "If the other members work without this one, run `joinwright-agent reset --local` and \
+                                  then `joinwright-agent bootstrap BUNDLE --repair` on this host";
 
 /// Returns the unfinished restore of the snapshot at `path`, if that has come too far to start over.
 pub fn find_resumable(path: &Path) -> Result<Option<UnfinishedRestore>> {
@@ -29,22 +34,35 @@ pub fn find_resumable(path: &Path) -> Result<Option<UnfinishedRestore>> {
 
 /// Fails if the old cluster has got its quorum back, or another host has restored, since the interruption.
 pub fn require_safe_to_resume(expected: &ExpectedState, record: &UnfinishedRestore) -> Result<()> {
-    if let Some(marker) = find_later_restore(&Facts::new(expected.clone()), record) {
+    let facts = Facts::new(expected.clone());
+    if can_be_given_up(&facts, record) {
         bail!(
-            "the interrupted restore was not resumed, because {marker} since. To join that cluster, run \
-             `joinwright-agent bootstrap BUNDLE --repair` on this host"
+            "the interrupted restore was not resumed, because the cluster is back without it. On this host, run \
+             `joinwright-agent bootstrap BUNDLE --repair`"
         );
     }
-    // From this step on, the quorum may be the restored member's own.
-    if record.step == RestoreStep::Starting {
+    let result = if record.step == RestoreStep::Starting {
+        require_no_other_quorum(&facts, record)
+    } else {
+        let no_snapshot = None;
+        require_lost_quorum(expected, no_snapshot).map(drop)
+    };
+    result.with_context(|| format!("the interrupted restore was not resumed. {HOW_TO_GIVE_UP}. The reason"))
+}
+
+/// The restored member may have a quorum of its own by now. Once it has its marker, the others count as old members.
+fn require_no_other_quorum(facts: &Facts, record: &UnfinishedRestore) -> Result<()> {
+    let database = facts.etcd_data()?.dirs.database_file();
+    let read_marker = |id| RestoreMarker::read_from_database(Path::new(&database), id).ok()?;
+    if record.cluster_id.and_then(read_marker).is_some() {
         return Ok(());
     }
-    let no_snapshot = None;
-    require_lost_quorum(expected, no_snapshot).map(drop).context(
-        "the interrupted restore was not resumed. If the other members work without this one, give it up: run \
-         `joinwright-agent reset --local` and then `joinwright-agent bootstrap BUNDLE --repair` on this host. \
-         The reason",
-    )
+    for (url, status) in successful_replies(facts.all_etcd_replies()?) {
+        if status.has_leader && status.cluster_id.is_some_and(|id| Some(id) != record.cluster_id) {
+            bail!("the earlier etcd has a quorum again, at {url}. To give up its data instead, stop its members");
+        }
+    }
+    Ok(())
 }
 
 fn find_later_restore<'a>(facts: &'a Facts, record: &UnfinishedRestore) -> Option<&'a RestoreMarker> {
@@ -55,9 +73,7 @@ fn find_later_restore<'a>(facts: &'a Facts, record: &UnfinishedRestore) -> Optio
 /// Whether the restore can be dropped: it has changed nothing yet, a later one has overtaken it, or the old cluster
 /// has a quorum again and this member still has its data.
 pub fn can_be_given_up(facts: &Facts, record: &UnfinishedRestore) -> bool {
-    record.step == RestoreStep::Unpacking
-        || find_later_restore(facts, record).is_some()
-        || is_old_cluster_back(facts, record)
+    !record.has_changed_etcd || find_later_restore(facts, record).is_some() || is_old_cluster_back(facts, record)
 }
 
 fn is_old_cluster_back(facts: &Facts, record: &UnfinishedRestore) -> bool {
@@ -66,7 +82,7 @@ fn is_old_cluster_back(facts: &Facts, record: &UnfinishedRestore) -> bool {
     };
     let stored_ids = facts.etcd_data().ok().and_then(|data| data.stored_ids);
     let has_its_data = stored_ids.is_some_and(|ids| Some(ids.cluster) == cluster.cluster_id);
-    record.step == RestoreStep::Replacing && cluster.has_quorum() && has_its_data
+    record.step <= RestoreStep::Replacing && cluster.has_quorum() && has_its_data
 }
 
 /// Removes what an interrupted restore has left, if it [can be given up](can_be_given_up). Says so if it did.
@@ -79,7 +95,7 @@ pub fn give_up_if_obsolete(expected: &ExpectedState) -> Result<Option<String>> {
     else {
         return Ok(None);
     };
-    if is_old_cluster_back(&facts, record) {
+    if record.has_changed_etcd && is_old_cluster_back(&facts, record) {
         facts.etcd_member_control()?.enable_and_start()?;
     }
     if let Some(dirs) = expected_data_dirs(&facts) {

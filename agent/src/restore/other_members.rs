@@ -179,7 +179,8 @@ fn ask_for_data(facts: &Facts, member: &EtcdMember, reply: &EndpointReply) -> Re
     Ok(match request_data_report(facts, &listed_member) {
         Ok(report) if report.is_restoring => bail!(
             "a restore has begun on {}, and two would give two clusters. Finish that one, and then run \
-             `joinwright-agent bootstrap BUNDLE --repair` on this host",
+             `joinwright-agent bootstrap BUNDLE --repair` on this host. If it cannot be finished, run \
+             `joinwright-agent reset --local` there",
             member.node
         ),
         _ if reply.status.is_ok() => MemberData::Present,

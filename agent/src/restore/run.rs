@@ -94,9 +94,8 @@ impl Restore {
 
     /// Unpacks the snapshot. If that fails, or a quorum has come back meanwhile, nothing of it is left.
     pub fn begin(&mut self, snapshot: &Snapshot, tool: &RestoreTool, notes: Vec<String>) -> Result<UnfinishedRestore> {
-        // An earlier restore of another snapshot may have stopped etcd. Its record then stays until this one is ready.
-        let has_replaced_data = UnfinishedRestore::read()?.is_some_and(|earlier| earlier.step > RestoreStep::Unpacking);
         let mut record = UnfinishedRestore::new(&snapshot.path, &snapshot.sha256, notes);
+        record.has_changed_etcd = UnfinishedRestore::read()?.is_some_and(|earlier| earlier.has_changed_etcd);
         record.save().context("nothing was changed")?;
         fail_point("before unpacking");
 
@@ -112,7 +111,7 @@ impl Restore {
             Ok(cluster_id) => record.cluster_id = Some(cluster_id),
             Err(error) => {
                 staging.delete()?;
-                if !has_replaced_data {
+                if !record.has_changed_etcd {
                     UnfinishedRestore::delete()?;
                 }
                 return Err(error.context("etcd's data was not changed"));
@@ -272,6 +271,7 @@ impl Restore {
 
 fn enter_step(record: &mut UnfinishedRestore, step: RestoreStep) -> Result<()> {
     record.step = step;
+    record.has_changed_etcd = true;
     record.save()?;
     fail_point(format!("before {step:?}"));
     Ok(())

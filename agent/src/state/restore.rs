@@ -39,6 +39,8 @@ pub struct UnfinishedRestore {
     /// As RFC 3339, in UTC.
     pub started_at: String,
     pub step: RestoreStep,
+    /// Whether this restore, or an unfinished one that it has replaced, has got past unpacking.
+    pub has_changed_etcd: bool,
     /// The id of the restored cluster, once the snapshot is unpacked.
     pub cluster_id: Option<Id>,
     /// What will be left for the user to do.
@@ -46,9 +48,6 @@ pub struct UnfinishedRestore {
 }
 
 impl UnfinishedRestore {
-    pub const ADVICE: &str = "To finish it, run the same `joinwright-agent etcd restore` or `bootstrap --restore` \
-                              again. If the cluster works without it, run `joinwright-agent bootstrap BUNDLE --repair`";
-
     pub fn new(snapshot: &Path, snapshot_sha256: &str, notes: Vec<String>) -> Self {
         Self {
             format: FORMAT,
@@ -56,6 +55,7 @@ impl UnfinishedRestore {
             snapshot_sha256: snapshot_sha256.to_owned(),
             started_at: format_timestamp(OffsetDateTime::now_utc()),
             step: RestoreStep::Unpacking,
+            has_changed_etcd: false,
             cluster_id: None,
             notes,
         }

@@ -155,16 +155,27 @@ pub fn find_unknown_variable(line: &str) -> Option<usize> {
         LazyLock::new(|| Regex::new(r"\b[A-Z][A-Z0-9_]{2,}=").expect("the pattern is valid"));
     // In /etc/fstab, these name a disk.
     let is_disk = |name: &str| ["UUID=", "PARTUUID=", "LABEL="].contains(&name);
-    let mut names = VARIABLE.find_iter(line);
-    // In a unit, a variable may be in lower case too.
-    if let Some(assignments) = line.trim_start().strip_prefix("Environment=")
-        && !is_harmless_variable(&assignments.trim_start_matches(['"', '\'']).to_ascii_uppercase())
-        && let Some((_, value)) = assignments.split_once('=')
-    {
-        return Some(line.len() - value.len());
+    // In a unit, a variable may be in lower case too. A flag such as `--v=2` in a value is no variable.
+    static UNIT_VARIABLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?:Environment=["']?|[ "'])([A-Za-z_]\w*=)"#).expect("the pattern is valid"));
+    if line.trim_start().starts_with("Environment=") {
+        let start = line.find("Environment=")?;
+        let mut names = UNIT_VARIABLE
+            .captures_iter(&line[start..])
+            .filter_map(|found| found.get(1));
+        return Some(
+            start
+                + names
+                    .find(|name| !is_harmless_variable(&name.as_str().to_ascii_uppercase()))?
+                    .end(),
+        );
     }
-    let unknown = names.find(|name| !is_harmless_variable(name.as_str()) && !is_disk(name.as_str()))?;
-    Some(unknown.end())
+    let mut names = VARIABLE.find_iter(line);
+    Some(
+        names
+            .find(|name| !is_harmless_variable(name.as_str()) && !is_disk(name.as_str()))?
+            .end(),
+    )
 }
 
 fn is_harmless_variable(name: &str) -> bool {
@@ -215,6 +226,7 @@ pub fn for_each_secret(json: &mut Json, on_secret: &mut impl FnMut(&mut Json)) {
                     "sha256" => is_secret_file,
                     "value" => is_variable || is_secret_setting(&name, text),
                     "staticPodURLHeader" => true,
+                    "env" | "extraEnvs" => !value.is_array(),
                     _ => !value.is_object() && !value.is_boolean() && is_secret_setting(key, text),
                 };
                 if is_secret && !value.is_null() {
@@ -326,10 +338,11 @@ mod tests {
 
     #[test]
     fn only_known_variables_keep_their_values() {
-        let unit = "ETCD_NAME=cp1\nEnvironment=\"vault=a\" \\\n  \"b\"\nUser=etcd\n    auth_pass abc\n";
+        let unit =
+            "ETCD_NAME=cp1\nEnvironment=\"KUBELET_A=--v=2\" \"vault=a\" \\\n  \"b\"\nUser=etcd\n    auth_pass abc\n";
         assert_eq!(
             redactor().config(unit.as_bytes()).unwrap(),
-            "ETCD_NAME=cp1\nEnvironment=\"vault=(hidden)\n(hidden)\nUser=etcd\n    (hidden)\n"
+            "ETCD_NAME=cp1\nEnvironment=\"KUBELET_A=--v=2\" \"vault=(hidden)\n(hidden)\nUser=etcd\n    (hidden)\n"
         );
     }
 

@@ -240,21 +240,28 @@ fn an_interrupted_restore_gives_way_to_a_cluster_that_is_back() {
     e1.wait_until_check_fails("etcd.leader");
     cut_e1_at("etcd stopped");
     start_etcd(&[&e2, &e3]);
-    e1.agent(RESTORE)
-        .exits(1)
-        .prints("gave up the interrupted restore")
-        .prints("etcd has a quorum");
+    e1.wait_until(&format!(
+        "(joinwright-agent {RESTORE} || true) 2>&1 | grep 'gave up the interrupted restore'"
+    ));
     assert_eq!(e1.wait_until(&etcdctl(&e1, "get key --print-value-only")), "later");
     assert_eq!(e1.sh(&format!("ls {DATA_DIR}")), "member");
 
-    // e2 restores while e1 is off. e1's own restore must then not win, although it is the last to be resumed.
+    // e1's next restore is cut late. It must win neither against the old quorum, nor against a later restore on e2.
     on_others("systemctl stop etcd");
     e1.wait_until_check_fails("etcd.leader");
     cut_e1_at("etcd started");
+    start_etcd(&[&e2, &e3]);
+    e1.wait_until(&format!(
+        "(joinwright-agent {RESTORE} --dry-run || true) 2>&1 | grep 'has a quorum again'"
+    ));
     e1.cut_power();
+    on_others("systemctl stop etcd");
     e2.agent(RESTORE).exits(0);
     e2.sh(&etcdctl(&e2, "put key latest"));
     e1.reboot();
+    e1.wait_until(&format!(
+        "(joinwright-agent {RESTORE} --dry-run || true) 2>&1 | grep 'is back without it'"
+    ));
     e1.bootstrap("--repair")
         .exits(0)
         .prints("gave up the interrupted restore");

@@ -137,3 +137,32 @@ fn a_founder_that_has_started_empty_and_a_member_without_data_behind_a_virtual_a
     cp2.bootstrap("--restore /root/snapshot.db").exits(0);
     assert_eq!(cp2.wait_until(read_id), id);
 }
+
+#[test]
+fn hosts_that_run_repair_first_wait_for_the_restore_and_initialise_nothing() {
+    let nodes = [("cp1", 11, STACKED), ("cp2", 12, STACKED)];
+    let lab = Lab::with_cluster_file(&cluster_file(&nodes));
+    let admin = lab.boot_load_balancer(&[11, 12]);
+    let hosts = nodes.map(|(name, number, _)| boot_with_images(&lab, name, number));
+    in_parallel(&hosts, |host| host.bootstrap("").exits(0));
+    let id = cluster_id(&admin);
+    let [founder, cp2] = &hosts;
+    lab.write(
+        "snapshot.base64",
+        cp2.sh("joinwright-agent etcd snapshot >&2; base64 /var/lib/joinwright/snapshots/*.db"),
+    );
+
+    in_parallel(&hosts, reinstall);
+    cp2.sh("base64 -d /lab/share/snapshot.base64 >/root/snapshot.db");
+    std::thread::scope(|scope| {
+        let repair = scope.spawn(|| founder.bootstrap("--repair"));
+        founder.wait_until("journalctl -t joinwright-agent | grep 'cannot tell whether a cluster exists'");
+        cp2.bootstrap("--restore /root/snapshot.db").exits(0);
+        repair
+            .join()
+            .unwrap()
+            .exits(0)
+            .prints("joined the cluster with `kubeadm join`");
+    });
+    assert_eq!(cluster_id(&admin), id);
+}

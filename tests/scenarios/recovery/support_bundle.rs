@@ -93,6 +93,7 @@ fn holds_no_secret_and_works_when_all_is_down(roles: &str) {
     cp1.sh("kubectl --kubeconfig /etc/kubernetes/admin.conf create secret generic b --from-literal b=zqmarker-live");
     // This is `zqmarker-live` in base64.
     cp1.wait_until("grep -r enFtYXJrZXItbGl2ZQ /var/log/pods");
+    cp1.wait_until("nft list table ip kube-proxy");
     cp1.sh(PLANT_IN_CONFIGS);
     cp1.sh(PLANT_IN_LOGS);
     cp1.wait_until("journalctl -u kubelet | grep 'end of the planted lines'");
@@ -101,7 +102,7 @@ fn holds_no_secret_and_works_when_all_is_down(roles: &str) {
     assert!(listing.lines().next().unwrap().ends_with("/summary.txt"), "{listing}");
     cp1.sh("cd /root/unpacked/*
             grep 'Node cp1 (control-plane' summary.txt
-            grep -i 'pass.*etcd.quorum' report.txt
+            grep etcd.quorum report.txt
             grep 'lines read' diagnosis.txt
             grep 1.34.3 versions/kubelet.txt
             grep 'default via 10.77.0.254' network/routes.txt

@@ -7,7 +7,6 @@ use crate::checks::prelude::*;
 use crate::etcd::data_report::DataLocation;
 use crate::facts::etcd::local_member::DataDirStorage;
 use crate::host::mounts::Mount;
-use crate::state::restore::UnfinishedRestore;
 
 pub const CHECK: Check = Check {
     id: "etcd.data-dir",
@@ -44,10 +43,9 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
         ));
     }
     if let Ok(Some(restore)) = facts.unfinished_restore() {
-        return Ok(Verdict::fail(
-            restore.describe(),
-            format!("{}.", UnfinishedRestore::ADVICE),
-        ));
+        let advice = "To finish it, run the same `joinwright-agent etcd restore` or `bootstrap --restore` again. If \
+                      the cluster is back without it, that command says what to do.";
+        return Ok(Verdict::fail(restore.describe(), advice));
     }
     let data = facts.etcd_data()?;
     let storage = facts.etcd_storage()?;

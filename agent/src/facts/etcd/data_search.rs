@@ -15,7 +15,7 @@ use crate::etcd::local::{self, LocalMember};
 use crate::facts::{FactResult, Facts};
 use crate::host::{exec, files, locks, mounts, systemd};
 use crate::kube::kubeadm;
-use crate::state::restore::{RestoreStep, UnfinishedRestore};
+use crate::state::restore::UnfinishedRestore;
 
 /// Searches the configured data directories, the default ones, and those of earlier bundles.
 pub fn search_for_etcd_data(facts: &Facts) -> FactResult<EtcdDataReport> {
@@ -48,7 +48,7 @@ pub fn search_for_etcd_data(facts: &Facts) -> FactResult<EtcdDataReport> {
 /// A restore that was killed before it changed anything does not count.
 fn is_restoring() -> bool {
     let record = UnfinishedRestore::read().ok().flatten();
-    record.is_some_and(|record| record.step > RestoreStep::Unpacking || locks::is_bootstrap_locked())
+    record.is_some_and(|record| record.has_changed_etcd || locks::is_bootstrap_locked())
 }
 
 /// Returns the expected data directory, and those that etcd's unit and static pod name.
