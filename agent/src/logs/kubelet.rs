@@ -94,8 +94,8 @@ pub struct KubeletErrors {
     pub latest: Option<RepeatedError>,
     /// How often, in the last two minutes, someone else had renewed the kubelet's Lease.
     pub lease_conflicts: usize,
-    /// When the last of those was logged.
-    pub last_lease_conflict: Option<SystemTime>,
+    /// The conflicts of the latest renewal that had any.
+    pub last_lease_conflict: Option<RepeatedError>,
 }
 
 impl KubeletErrors {
@@ -146,12 +146,7 @@ impl KubeletErrors {
         record(&mut self.latest, time, &text);
 
         if text.contains(LEASE_CONFLICT_MESSAGE) && time.elapsed().unwrap_or_default() <= LEASE_CONFLICT_WINDOW {
-            // The kubelet tries one renewal up to five times in a row.
-            let is_retry = self
-                .last_lease_conflict
-                .is_some_and(|last| time < last + LEASE_RETRY_TIME);
-            self.lease_conflicts += usize::from(!is_retry);
-            self.last_lease_conflict = Some(time);
+            self.add_lease_conflict(time, &text);
         } else if line.message.starts_with("Error syncing pod") {
             self.add_sync_error(time, line, &cause);
         } else if line.source_file == "nestedpendingoperations.go" {
@@ -165,6 +160,19 @@ impl KubeletErrors {
                 .take_if(|earlier| earlier.last_time + 2 * NODE_UPDATE_INTERVAL < time);
             record(&mut self.node, time, &text);
         }
+    }
+
+    /// After a conflict, the kubelet reads the Lease and tries again at once. Beside a second kubelet, that succeeds.
+    /// If it fails too, the API server reads and writes different data, as it can after a restore of etcd.
+    fn add_lease_conflict(&mut self, time: SystemTime, text: &str) {
+        self.last_lease_conflict
+            .take_if(|earlier| earlier.last_time + LEASE_RETRY_TIME < time);
+        match self.last_lease_conflict.as_ref().map(|earlier| earlier.count) {
+            None => self.lease_conflicts += 1,
+            Some(1) => self.lease_conflicts -= 1,
+            Some(_) => {}
+        }
+        record(&mut self.last_lease_conflict, time, text);
     }
 
     fn add_sync_error(&mut self, time: SystemTime, line: &LogLine, cause: &str) {
@@ -224,6 +232,26 @@ mod tests {
         };
         assert!(!is_node_error(r#"error getting node \"a\": node \"a\" not found"#));
         assert!(is_node_error(r#"error getting node \"a\": nodes \"a\" not found"#));
+    }
+
+    #[test]
+    fn a_lease_conflict_counts_only_if_the_next_try_succeeds() {
+        let count = |conflicts_per_renewal: &[u64]| {
+            let line = format!(r#"E0102 15:04:05.1 1 controller.go:1] "Failed" err="{LEASE_CONFLICT_MESSAGE}""#);
+            let mut errors = KubeletErrors::default();
+            let mut renewal_time = SystemTime::now() - Duration::from_secs(60);
+            for &conflicts in conflicts_per_renewal {
+                for attempt in 0..conflicts {
+                    let time = renewal_time + Duration::from_millis(15 * attempt);
+                    errors.add(time, &LogLine::parse(&line), "");
+                }
+                renewal_time += Duration::from_secs(10);
+            }
+            errors.lease_conflicts
+        };
+        assert_eq!(count(&[1, 1, 1, 1]), 4);
+        assert_eq!(count(&[10, 10, 10, 10]), 0);
+        assert_eq!(count(&[1, 2, 0, 1, 5]), 2);
     }
 
     #[test]

@@ -50,13 +50,8 @@ fn check_conflicts(facts: &Facts) -> FactResult<Option<Verdict>> {
         return Ok(None);
     }
     let evidence = format!("the kubelet logged {conflicts} times in two minutes: {LEASE_CONFLICT_MESSAGE}");
-    // The conflicts may also be from a time when members from before a restore had a quorum. Those pass.
-    let was_restored = matches!(facts.etcd_restore(), Ok(Some(_)));
-    Ok(Some(
-        lease_is_shared(facts)
-            .with_evidence(evidence)
-            .retryable_if(was_restored),
-    ))
+    // The cause may be over: a second host that has been reset, or etcd members from before a restore.
+    Ok(Some(lease_is_shared(facts).with_evidence(evidence).retryable()))
 }
 
 fn lease_is_shared(facts: &Facts) -> Verdict {
