@@ -49,7 +49,9 @@ fn restore_beside_an_old_quorum(roles: &str) {
                         ip daddr { 10.77.0.12, 10.77.0.13 } tcp dport 6443 reject with tcp reset; }; }'");
     lab.on_switch("ip link set v-cp2 master br0; ip link set v-cp3 master br0");
     for host in [cp1, cp2] {
-        host.wait_until("journalctl -u joinwright-agent | grep 'from before the restore has a quorum on cp2 and cp3'");
+        // The journal has only the first failing run, which may have reached just one of the other members.
+        host.wait_until("journalctl -u joinwright-agent | grep 'from before the restore has a quorum on cp'");
+        host.wait_until("(joinwright-agent check --only etcd.cluster-id || true) | grep 'a quorum on cp2 and cp3'");
     }
 
     let repair = format!("joinwright-agent bootstrap {} --repair", cp2.bundle());
