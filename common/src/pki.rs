@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use joinwright_model::names::ROLE_URI_PREFIX;
+use joinwright_model::plan::ClusterNode;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PublicKeyData, SanType, SerialNumber,
@@ -29,6 +31,23 @@ pub struct Subject {
     pub alt_names: BTreeSet<AltName>,
     /// Whether the certificate is valid for server authentication, in addition to client authentication.
     pub is_server: bool,
+}
+
+impl Subject {
+    /// The identity of a node's agent: the node's name, addresses and roles.
+    pub fn for_agent(node: &ClusterNode) -> Self {
+        let mut alt_names = BTreeSet::from([AltName::Dns(node.name.to_string())]);
+        alt_names.extend(node.addresses.iter().map(AltName::Address));
+        for role in node.roles.iter() {
+            alt_names.insert(AltName::Uri(format!("{ROLE_URI_PREFIX}{role}")));
+        }
+        Self {
+            common_name: node.name.to_string(),
+            organization: None,
+            alt_names,
+            is_server: true,
+        }
+    }
 }
 
 /// Returns cryptographically secure random bytes.
@@ -67,6 +86,20 @@ impl CertificateAuthority {
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
         Ok(PemPair {
             public: parameters.self_signed(&key)?.pem().into(),
+            private: key.serialize_pem().into(),
+        })
+    }
+
+    /// Generates an intermediate CA, which expires together with this one and can sign no further CA.
+    pub fn generate_intermediate(&self, common_name: &str) -> Result<PemPair> {
+        let key = KeyPair::generate()?;
+        let mut parameters = base_parameters(common_name, Duration::ZERO)?;
+        parameters.not_after = self.certificate.not_after;
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
+        parameters.use_authority_key_identifier_extension = self.certificate.has_key_identifier;
+        Ok(PemPair {
+            public: parameters.signed_by(&key, &self.issuer)?.pem().into(),
             private: key.serialize_pem().into(),
         })
     }

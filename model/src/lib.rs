@@ -32,6 +32,8 @@ pub mod packages;
 pub mod paths;
 /// The desired state of one node, as stored in node.json.
 pub mod plan;
+/// Pools of workers, which enrol instead of being listed in the cluster file.
+pub mod pool;
 /// Well-known port numbers. They are not in `ports`, because `net` needs them too.
 mod port_numbers;
 /// The table of a cluster's ports, and of the hosts that listen on and connect to each.

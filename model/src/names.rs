@@ -9,6 +9,14 @@ use crate::InvalidValue;
 pub const ROLE_URI_PREFIX: &str = "urn:joinwright:role:";
 /// The URI SAN in the client certificate with which an administrator requests the agents' reports.
 pub const OPERATOR_URI: &str = "urn:joinwright:role:operator";
+/// The prefix of the URI SAN in a pool's credential, which can only ask to enrol a host. The pool's name follows.
+pub const ENROLMENT_URI_PREFIX: &str = "urn:joinwright:enrol:";
+/// A worker's certificate has a URI SAN with this prefix for each label that its kubelet may not set, as `KEY=VALUE`.
+///
+/// A control plane whose bundle does not list the worker yet takes the labels from there.
+pub const LABEL_URI_PREFIX: &str = "urn:joinwright:label:";
+/// Like [`LABEL_URI_PREFIX`], for each of the worker's taints, as `KEY=VALUE:EFFECT`.
+pub const TAINT_URI_PREFIX: &str = "urn:joinwright:taint:";
 
 validated_string! {
     /// A lower-case DNS name, as RFC 1123 and Kubernetes define it.
@@ -59,6 +67,13 @@ pub(crate) fn is_dotted_number(text: &str) -> bool {
 validated_string! {
     /// The name of a node, used both as its host name and for its Node. It is lower case, as kubeadm would make it.
     pub struct NodeName(String);
+}
+
+impl NodeName {
+    /// Wraps a name that was put together from valid parts.
+    pub(crate) fn from_valid(name: String) -> Self {
+        Self(name)
+    }
 }
 
 impl FromStr for NodeName {

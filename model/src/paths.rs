@@ -97,6 +97,21 @@ pub const CLUSTER_CA: &str = "/etc/joinwright/cluster-ca.crt";
 pub const BOOTSTRAP_TOKEN: &str = "/etc/joinwright/bootstrap-token";
 /// The folder of the certificates and keys with which the agents authenticate each other.
 pub const AGENT_PKI: &str = "/etc/joinwright/agent";
+/// The certificate of the CA that signs the agents' certificates.
+pub const AGENT_CA_CERT: &str = "/etc/joinwright/agent/ca.crt";
+/// This agent's certificate. On a pool's node it comes from the enrolment, and not from the bundle.
+pub const AGENT_CERT: &str = "/etc/joinwright/agent/node.crt";
+pub const AGENT_KEY: &str = "/etc/joinwright/agent/node.key";
+/// On a control plane, the intermediate CA that signs the agent certificates of the pools' nodes.
+pub const POOL_CA_CERT: &str = "/etc/joinwright/agent/pool-ca.crt";
+pub const POOL_CA_KEY: &str = "/etc/joinwright/agent/pool-ca.key";
+/// In a pool's bundle, the credential with which a host asks to enrol. It is never installed.
+pub const ENROLMENT_CERT: &str = "/etc/joinwright/agent/enrolment.crt";
+pub const ENROLMENT_KEY: &str = "/etc/joinwright/agent/enrolment.key";
+/// On a pool's node, the unit that renews `AGENT_CERT`.
+pub const RENEWAL_SERVICE: &str = "/etc/systemd/system/joinwright-renew-certificate.service";
+/// The timer that starts `RENEWAL_SERVICE`.
+pub const RENEWAL_TIMER: &str = "/etc/systemd/system/joinwright-renew-certificate.timer";
 /// The folder in which the agent keeps its state.
 pub const STATE_DIR: &str = "/var/lib/joinwright";
 
@@ -105,7 +120,7 @@ pub const STATE_DIR: &str = "/var/lib/joinwright";
 /// The script that cloud-init runs at every boot to bootstrap the node. Unlike `runcmd`, it runs again after a power
 /// cut, and it leaves the `runcmd` key free for the user.
 pub const BOOT_SCRIPT: &str = "/var/lib/cloud/scripts/per-boot/joinwright";
-/// Marks that `BOOT_SCRIPT` has nothing more to do. It contains the name of the node for which the script finished.
+/// Marks that `BOOT_SCRIPT` has nothing more to do. It contains the name of the script's bundle.
 pub const BOOT_SCRIPT_DONE_MARKER: &str = "/var/lib/joinwright/cloud-init-done";
 
 validated_string! {

@@ -16,6 +16,7 @@ use crate::names::{ClusterName, EtcdMode, NodeName, Role, Roles};
 use crate::net::{Endpoint, EtcdUrl, HasFamily, PerFamily};
 use crate::packages::Packages;
 use crate::paths::HostPath;
+use crate::pool::{Pool, PoolIdentity, PoolName};
 use crate::ports::{self, FirewallMode, PortLayout, Traffic};
 use crate::versions::{EtcdVersion, Version};
 
@@ -27,8 +28,14 @@ pub type Labels = BTreeMap<LabelKey, LabelValue>;
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
     pub cluster: ClusterName,
-    /// The node that the bundle is for.
+    /// The node that the bundle is for. A pool's bundle has a placeholder, which the agent replaces.
     pub node: ClusterNode,
+    /// The pool to which the node belongs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_pool: Option<PoolIdentity>,
+    /// The cluster's pools. Only control planes get this list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<Pool>,
     pub labels: Labels,
     /// For each other node, the labels that its kubelet is not allowed to set. Only control planes get this map.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -86,6 +93,17 @@ pub struct ClusterNode {
     pub name: NodeName,
     pub addresses: PerFamily<IpAddr>,
     pub roles: Roles,
+}
+
+impl ClusterNode {
+    /// Describes a node whose only role is worker.
+    pub fn worker(name: NodeName, addresses: PerFamily<IpAddr>) -> Self {
+        Self {
+            name,
+            addresses,
+            roles: Roles::from_iter([Role::Worker]),
+        }
+    }
 }
 
 /// A file of Kubernetes objects in a control plane's bundle, from `network.cni` or `addons`.
@@ -332,6 +350,32 @@ impl Plan {
         }
     }
 
+    /// Returns the name under which the bundle was rendered: the node's, or `pool-NAME`.
+    pub fn bundle_name(&self) -> NodeName {
+        match &self.own_pool {
+            Some(pool) => pool.name.bundle_name(),
+            None => self.node.name.clone(),
+        }
+    }
+
+    /// Returns the pool, if this is a pool's bundle that still has a placeholder for its node.
+    pub fn pool_without_node(&self) -> Option<&PoolIdentity> {
+        self.own_pool.as_ref().filter(|_| self.node.name == self.bundle_name())
+    }
+
+    /// Returns the pool with this name. Only a control plane knows any.
+    pub fn find_pool(&self, name: &PoolName) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.identity.name == *name)
+    }
+
+    /// Returns the pool to which the node with this name belongs. A listed node belongs to none.
+    pub fn pool_of(&self, node_name: &str) -> Option<&Pool> {
+        if self.find_node(node_name).is_some() {
+            return None;
+        }
+        self.find_pool(&PoolName::from_node_name(node_name)?)
+    }
+
     /// Returns the etcd member that runs on this node.
     pub fn local_etcd_member(&self) -> Option<&EtcdMember> {
         self.etcd.members.iter().find(|member| member.node == self.node.name)
@@ -350,6 +394,8 @@ impl Plan {
             labels.extend(self.labels.clone());
         } else if let Some(peer_labels) = self.peer_labels.get(&node.name) {
             labels.extend(peer_labels.clone());
+        } else if let Some(pool) = self.pool_of(node.name.as_str()) {
+            labels.extend(pool.labels.clone());
         }
         labels
     }
@@ -363,6 +409,9 @@ impl Plan {
     pub fn taints_of(&self, node: &ClusterNode) -> &[Taint] {
         if node.name == self.node.name {
             return &self.taints;
+        }
+        if let Some(pool) = self.pool_of(node.name.as_str()) {
+            return &pool.taints;
         }
         self.peer_taints.get(&node.name).map_or(&[], Vec::as_slice)
     }

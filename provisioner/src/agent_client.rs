@@ -7,10 +7,15 @@ use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
 use joinwright_common::pki::{CertificateAuthority, Subject};
 use joinwright_common::x509::AltName;
-use joinwright_model::names::OPERATOR_URI;
+use joinwright_model::names::{OPERATOR_URI, Role};
 use joinwright_model::plan::ClusterNode;
+use joinwright_model::pool::POOL_NODES_ROUTE;
 use joinwright_model::report::{self, LatestReport, ReportRequest};
 use rcgen::KeyPair;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::config::Cluster;
 
 /// This stays below the usual limit of 1024 open files, and below macOS's limit of 256.
 const MAX_CONCURRENT_REQUESTS: usize = 200;
@@ -66,6 +71,30 @@ pub async fn fetch_reports(
     let mut replies: Vec<(usize, _)> = requests.collect().await;
     replies.sort_by_key(|(index, _)| *index);
     Ok(replies.into_iter().map(|(_, reply)| reply).collect())
+}
+
+/// Asks one control plane's agent after another for the hosts that are enrolled in pools.
+///
+/// The inner error says why none of them has answered.
+pub async fn fetch_pool_nodes(
+    cluster: &Cluster,
+    agent_ca: &CertificateAuthority,
+    request_timeout: Duration,
+) -> Result<Result<Vec<ClusterNode>, String>> {
+    let client = build_client(agent_ca, request_timeout)?;
+    let mut failures = Vec::new();
+    for control_plane in cluster.nodes_with_role(Role::ControlPlane) {
+        let node = &control_plane.identity;
+        match post::<Vec<ClusterNode>>(&client, node, cluster.agent.port, POOL_NODES_ROUTE, &()).await {
+            Ok(mut pool_nodes) => {
+                pool_nodes.retain(|node| cluster.is_pool_node(&node.name));
+                pool_nodes.sort_by(|a, b| a.name.cmp(&b.name));
+                return Ok(Ok(pool_nodes));
+            }
+            Err(error) => failures.push(format!("{}: {}", node.name, describe_error(&error))),
+        }
+    }
+    Ok(Err(failures.join("; ")))
 }
 
 /// Builds a client that trusts only the agents' CA, and presents a newly issued certificate from that CA. The
@@ -152,9 +181,24 @@ async fn send_request(
     port: u16,
     request: &ReportRequest,
 ) -> Result<LatestReport> {
+    let latest: LatestReport = post(client, node, port, report::ROUTE, request).await?;
+    ensure!(
+        latest.node == node.name.as_str(),
+        "the agent at this address belongs to node {}",
+        latest.node
+    );
+    Ok(latest)
+}
+
+async fn post<T: DeserializeOwned>(
+    client: &reqwest::Client,
+    node: &ClusterNode,
+    port: u16,
+    route: &str,
+    request: &impl Serialize,
+) -> Result<T> {
     let address = SocketAddr::new(node.addresses.primary(), port);
-    let url = format!("https://{address}{}", report::ROUTE);
-    let mut response = client.post(url).json(request).send().await?;
+    let mut response = client.post(format!("https://{address}{route}")).json(request).send().await?;
 
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
@@ -163,14 +207,7 @@ async fn send_request(
     }
     let status = response.status().as_u16();
     ensure!(status == 200, "it replied with HTTP {status}");
-
-    let latest: LatestReport = serde_json::from_slice(&body)?;
-    ensure!(
-        latest.node == node.name.as_str(),
-        "the agent at this address belongs to node {}",
-        latest.node
-    );
-    Ok(latest)
+    Ok(serde_json::from_slice(&body)?)
 }
 
 /// Describes a failed request by its root cause, so that nodes that fail in the same way can be listed together.

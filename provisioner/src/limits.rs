@@ -9,6 +9,9 @@ pub const MAX_NODES: usize = 10_000;
 /// all of these nodes, so their number multiplies the size of the output.
 pub const MAX_CONTROL_PLANES_OR_ETCD_NODES: usize = 32;
 
+/// The maximum number of pools.
+pub const MAX_POOLS: usize = 100;
+
 /// The maximum number of nodes in a cluster file that does not set `network.nodeSubnets`.
 pub const MAX_NODES_WITHOUT_SUBNETS: usize = 100;
 

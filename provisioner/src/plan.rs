@@ -13,6 +13,7 @@ use joinwright_model::names::{EtcdMode, NodeName, Role};
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::{self, HostPath};
 use joinwright_model::plan::{ClusterNode, Etcd, EtcdMember, Kubernetes, Labels, Plan, TlsFiles};
+use joinwright_model::pool::Pool;
 use joinwright_model::ports::{self, HostGroup};
 use serde_yaml::Value as Yaml;
 
@@ -55,21 +56,22 @@ impl<'a> Planner<'a> {
             control_plane_and_etcd_indexes,
             worker_only_indexes,
             etcd_members,
-            any_kubelet_requests_serving_certificate: nodes
-                .iter()
+            any_kubelet_requests_serving_certificate: cluster
+                .nodes_and_pool_templates()
                 .any(|node| requests_serving_certificate(cluster, node)),
         }
     }
 
-    /// Builds the plan of the node at `index` in `cluster.nodes`.
-    pub fn plan(&self, index: usize) -> Result<Plan> {
+    /// Builds the plan of a node, or of a pool's template.
+    pub fn plan(&self, node: &Node) -> Result<Plan> {
         let cluster = self.cluster;
-        let node = &cluster.nodes[index];
         let roles = &node.identity.roles;
 
         let mut peer_labels = BTreeMap::new();
         let mut peer_taints = BTreeMap::new();
+        let mut pools = Vec::new();
         if roles.has(Role::ControlPlane) {
+            pools.extend(cluster.pools.iter().map(|pool| pool_settings(cluster, pool)));
             peer_labels = self.restricted_labels_of_peers(node);
             peer_taints = self.taints_of_peers(node);
         }
@@ -79,9 +81,12 @@ impl<'a> Planner<'a> {
         } else {
             self.lock.revoked_agent_keys.iter().cloned().collect()
         };
+        let own_pool = cluster.pool_with_bundle(&node.identity.name);
         Ok(Plan {
             cluster: cluster.name.clone(),
             node: node.identity.clone(),
+            own_pool: own_pool.map(|pool| pool.identity.clone()),
+            pools,
             labels: node.labels.clone(),
             peer_labels,
             taints: node.taints.clone(),
@@ -94,7 +99,7 @@ impl<'a> Planner<'a> {
             kubernetes: self.kubernetes_settings(node)?,
             network: cluster.network.clone(),
             etcd: self.etcd_settings(node)?,
-            peers: self.peers(index),
+            peers: self.peers(node),
             revoked_agent_keys,
             firewall: cluster.firewall.for_roles(roles),
             agent: cluster.agent.clone(),
@@ -151,8 +156,7 @@ impl<'a> Planner<'a> {
     fn restricted_labels_of_peers(&self, control_plane: &Node) -> BTreeMap<NodeName, Labels> {
         let mut labels_by_node = BTreeMap::new();
         for node in &self.cluster.nodes {
-            let mut labels = node.labels.clone();
-            labels.retain(|key, _| !key.kubelet_may_set());
+            let labels = node.restricted_labels();
             if !labels.is_empty() && node.identity.name != control_plane.identity.name {
                 labels_by_node.insert(node.identity.name.clone(), labels);
             }
@@ -169,13 +173,15 @@ impl<'a> Planner<'a> {
             .collect()
     }
 
-    /// Returns the peers of the node at `index`: the other nodes that its plan lists.
+    /// Returns the peers of `node`: the other nodes that its plan lists.
     ///
     /// Every plan lists the control planes and the etcd hosts. A control plane's plan also lists all workers. A
-    /// worker's plan lists only three other workers, so that it does not grow with the cluster.
-    fn peers(&self, index: usize) -> Vec<ClusterNode> {
+    /// worker's plan lists only three other workers, so that it does not grow with the cluster. A pool's lists none.
+    fn peers(&self, node: &Node) -> Vec<ClusterNode> {
         let nodes = &self.cluster.nodes;
-        let roles = &nodes[index].identity.roles;
+        let name = &node.identity.name;
+        let roles = &node.identity.roles;
+        let compare_name = |index: &usize| nodes[*index].identity.name.cmp(name);
         // With calico-etcd, workers connect to etcd. An etcd host must then list them all, because its firewall opens
         // etcd's ports to individual addresses only.
         let serves_etcd_to_workers = roles.has(Role::Etcd) && self.cluster.network.cni.name == CniName::CalicoEtcd;
@@ -183,14 +189,14 @@ impl<'a> Planner<'a> {
         let mut peer_indexes: BTreeSet<usize> = self.control_plane_and_etcd_indexes.iter().copied().collect();
         if roles.has(Role::ControlPlane) || serves_etcd_to_workers {
             peer_indexes.extend(&self.worker_only_indexes);
-        } else if let Ok(position) = self.worker_only_indexes.binary_search(&index) {
+        } else if let Ok(position) = self.worker_only_indexes.binary_search_by(compare_name) {
             let worker_count = self.worker_only_indexes.len();
             // The workers form a ring in the order of their names. Take the previous worker and the next two.
             for neighbour in [position + worker_count - 1, position + 1, position + 2] {
                 peer_indexes.insert(self.worker_only_indexes[neighbour % worker_count]);
             }
         }
-        peer_indexes.remove(&index);
+        peer_indexes.retain(|index| compare_name(index).is_ne());
         peer_indexes
             .into_iter()
             .map(|peer_index| nodes[peer_index].identity.clone())
@@ -259,6 +265,18 @@ impl<'a> Planner<'a> {
             };
         }
         Ok(())
+    }
+}
+
+/// What the control planes need to know about a pool.
+fn pool_settings(cluster: &Cluster, pool: &config::Pool) -> Pool {
+    Pool {
+        identity: pool.identity.clone(),
+        labels: pool.template.restricted_labels(),
+        taints: pool.template.taints.clone(),
+        max_nodes: pool.max_nodes,
+        remove_silent_after_seconds: pool.remove_silent_after.map(|duration| duration.as_secs()),
+        certificate_validity_seconds: cluster.certificate_validity.as_secs(),
     }
 }
 

@@ -22,6 +22,7 @@ use serde::Serialize;
 use super::init::has_example_addresses;
 use super::node_filter::NodeFilter;
 use super::secrets::expiry_note;
+use crate::config::Cluster;
 use crate::inputs::InputReader;
 use crate::output::artifacts::{ArtifactBuilder, cilium};
 use crate::output::interrupted::{Journal, Leftovers, PendingReport};
@@ -95,7 +96,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         result.summary = Some(render.summarise(&update)?);
         result.diff = Some(update.diff());
     }
-    result.print(arguments, bundle_count)?;
+    result.print(arguments, &project.cluster, bundle_count)?;
 
     if !arguments.diff && !arguments.no_secrets && !keeps_journal {
         render.journal.remove()?;
@@ -392,9 +393,9 @@ struct RenderResult<'a> {
 
 impl RenderResult<'_> {
     /// Prints the result on stdout, and the notes on stderr.
-    fn print(&self, arguments: &Arguments, bundle_count: usize) -> Result<()> {
+    fn print(&self, arguments: &Arguments, cluster: &Cluster, bundle_count: usize) -> Result<()> {
         arguments.output.print_result(&with_schema_version(self), || {
-            self.to_text(bundle_count, arguments.no_secrets)
+            self.to_text(cluster, bundle_count, arguments.no_secrets)
         })?;
         for note in self.notes {
             print_stderr(&format!("note: {note}"));
@@ -402,7 +403,7 @@ impl RenderResult<'_> {
         Ok(())
     }
 
-    fn to_text(&self, bundle_count: usize, has_placeholders: bool) -> String {
+    fn to_text(&self, cluster: &Cluster, bundle_count: usize, has_placeholders: bool) -> String {
         let bundles = pluralise(bundle_count, "bundle");
         let folder = &self.output_dir;
         let mut text = if !self.changed {
@@ -419,14 +420,23 @@ impl RenderResult<'_> {
             let nodes = node_list::abbreviate(self.removed.iter());
             text += &format!("No longer in the cluster: {nodes}\n");
         }
-        if !self.need_delivery.is_empty() {
-            let nodes = node_list::abbreviate(self.need_delivery.iter());
+        let is_pool = |name: &&NodeName| cluster.pool_with_bundle(name).is_some();
+        let (pools, nodes): (Vec<_>, Vec<_>) = self.need_delivery.iter().partition(is_pool);
+        if !nodes.is_empty() {
+            let nodes = node_list::abbreviate(nodes.into_iter());
             let command = if self.generation > 1 {
                 "`joinwright-agent converge` (before the join, `bootstrap`)"
             } else {
                 "`joinwright-agent bootstrap`"
             };
             text += &format!("Run {command} with the new bundle on: {nodes}\n");
+        }
+        if !pools.is_empty() {
+            let pools = node_list::abbreviate(pools.into_iter());
+            text += &format!(
+                "Give new hosts the new bundle or seed, and run `joinwright-agent converge` on any that have joined: \
+                 {pools}\n"
+            );
         }
         text
     }

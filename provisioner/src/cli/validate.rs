@@ -71,7 +71,10 @@ fn summary_line(file_name: &str, cluster: Option<&Cluster>, problems: &Problems)
     let warnings = pluralise(problems.warnings.len(), "warning");
     match cluster {
         Some(cluster) => {
-            let nodes = pluralise(cluster.nodes.len(), "node");
+            let mut nodes = pluralise(cluster.nodes.len(), "node");
+            if !cluster.pools.is_empty() {
+                nodes += &format!(", {}", pluralise(cluster.pools.len(), "pool"));
+            }
             format!(
                 "{file_name} is valid: {nodes}, {} etcd, {warnings}\n",
                 cluster.etcd.mode()
@@ -115,8 +118,9 @@ fn compare_with_lock(
     // A node's plan is its settings. Only those that cannot change after a join are compared, so no CA hash is needed.
     let no_ca_hash = String::new();
     let planner = Planner::new(cluster, &lock, no_ca_hash);
-    let plans = (0..cluster.nodes.len())
-        .map(|index| planner.plan(index))
+    let plans = cluster
+        .nodes_and_pool_templates()
+        .map(|node| planner.plan(node))
         .collect::<Result<Vec<_>>>()?;
     for RefusedChange { key, problem, advice } in lock.refused_changes(plans.iter()) {
         problems.add_warning(&locate(key), problem, advice);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use joinwright_common::exit::Exit;
 use joinwright_common::output::{OutputArgs, format_table, print_stderr, with_schema_version};
+use joinwright_common::pki::CertificateAuthority;
 use joinwright_model::names::NodeName;
 use joinwright_model::plan::ClusterNode;
 use joinwright_model::report::{ReportRequest, Status};
@@ -15,6 +16,7 @@ use serde_json::json;
 use super::status::node_status::{self, ReportState};
 use super::status::problems::{SharedProblem, group_findings};
 use super::status::text::{STYLE, format_problem};
+use crate::agent_client::fetch_pool_nodes;
 use crate::config::Cluster;
 use crate::state::project::ProjectArguments;
 use crate::state::secrets::Ca;
@@ -67,7 +69,8 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         let mut interruption = Interruption::catch_signals()?;
         let results = verify::run(&cluster, &kubeconfig, &options, &mut interruption).await?;
 
-        let nodes = nodes_to_ask(&cluster, &results);
+        let agent_ca = secrets.authority(Ca::Agent)?;
+        let nodes = interruption.unless_interrupted(nodes_to_ask(&cluster, &results, agent_ca)).await??;
         if !nodes.is_empty() {
             print_stderr(&format!("== running the agents' checks on {}", list_names(&nodes)));
         }
@@ -76,8 +79,8 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         let reports = node_status::fetch(
             &nodes,
             &lock,
-            port,
-            secrets.authority(Ca::Agent)?,
+            &cluster,
+            agent_ca,
             AGENT_TIMEOUT,
             &request,
         );
@@ -104,8 +107,8 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     })
 }
 
-/// Returns the nodes that are on the most failed paths, sorted by name.
-fn nodes_to_ask(cluster: &Cluster, results: &[TestResult]) -> Vec<ClusterNode> {
+/// Returns the nodes that are on the most failed paths.
+async fn nodes_to_ask(cluster: &Cluster, results: &[TestResult], agent_ca: &CertificateAuthority) -> Result<Vec<ClusterNode>> {
     let mut counts = BTreeMap::<&NodeName, usize>::new();
     for node in results
         .iter()
@@ -117,9 +120,14 @@ fn nodes_to_ask(cluster: &Cluster, results: &[TestResult]) -> Vec<ClusterNode> {
     let mut names: Vec<_> = counts.keys().copied().collect();
     names.sort_by_key(|name| Reverse(counts[name]));
     names.truncate(MAX_ASKED_AGENTS);
-    names.sort();
-    let nodes = names.into_iter().filter_map(|name| cluster.node(name));
-    nodes.map(|node| node.identity.clone()).collect()
+
+    let mut nodes: Vec<_> = cluster.nodes.iter().map(|node| node.identity.clone()).collect();
+    if names.iter().any(|name| cluster.is_pool_node(name)) {
+        // The tests have failed already. If no control plane answers, only the agents' explanations are missing.
+        nodes.extend(fetch_pool_nodes(cluster, agent_ca, AGENT_TIMEOUT).await?.unwrap_or_default());
+    }
+    nodes.retain(|node| names.contains(&&node.name));
+    Ok(nodes)
 }
 
 fn list_names(nodes: &[ClusterNode]) -> String {

@@ -12,6 +12,7 @@ use joinwright_model::net::{Endpoint, EtcdUrl};
 use joinwright_model::packages::Packages;
 use joinwright_model::paths::HostPath;
 use joinwright_model::plan::{self, Agent, ClusterNode, ExtraPort, KubeProxyMode, Network, Snapshots};
+use joinwright_model::pool::{PoolIdentity, PoolName};
 use joinwright_model::ports::{API_SERVER, FirewallMode, PortLayout};
 use joinwright_model::url::Url;
 use joinwright_model::versions::{EtcdVersion, KubeadmRelease, Version};
@@ -64,6 +65,8 @@ pub struct Cluster {
     pub ca_validity: Duration,
     /// The nodes, sorted by name. At least one is a control plane.
     pub nodes: Vec<Node>,
+    /// The pools, sorted by name.
+    pub pools: Vec<Pool>,
     pub kubeadm: KubeadmSettings,
     /// The manifests of the CNI plugin. There are none if the user installs it.
     pub cni_manifests: Vec<ManifestSource>,
@@ -77,6 +80,35 @@ impl Cluster {
     pub fn node(&self, name: &NodeName) -> Option<&Node> {
         let index = self.nodes.binary_search_by(|node| node.identity.name.cmp(name)).ok()?;
         Some(&self.nodes[index])
+    }
+
+    /// Returns the pool whose bundle has this name.
+    pub fn pool_with_bundle(&self, name: &NodeName) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.template.identity.name == *name)
+    }
+
+    /// Yields what gets a bundle: each node, and then each pool's template.
+    pub fn nodes_and_pool_templates(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().chain(self.pools.iter().map(|pool| &pool.template))
+    }
+
+    /// Returns the name of a node's bundle: its pool's if it is a pool's node, and otherwise its own.
+    pub fn bundle_name_of(&self, node: &NodeName) -> NodeName {
+        let pool_bundle = PoolName::from_node_name(node.as_str()).map(|pool| pool.bundle_name());
+        match pool_bundle {
+            Some(name) if self.pool_with_bundle(&name).is_some() => name,
+            _ => node.clone(),
+        }
+    }
+
+    /// Whether the node with this name belongs to one of the pools.
+    pub fn is_pool_node(&self, node: &NodeName) -> bool {
+        self.bundle_name_of(node) != *node
+    }
+
+    /// Whether a node or a pool has a bundle with this name.
+    pub fn has_bundle(&self, name: &NodeName) -> bool {
+        self.node(name).is_some() || self.pool_with_bundle(name).is_some()
     }
 
     pub fn nodes_with_role(&self, role: Role) -> impl Iterator<Item = &Node> {
@@ -152,6 +184,30 @@ pub struct Node {
     /// The etcd member that runs on this node, if any.
     pub etcd_member: Option<EtcdMember>,
     pub ssh: Ssh,
+}
+
+impl Node {
+    /// Returns the labels that a control plane has to set, because a kubelet may not set them on its own Node.
+    pub fn restricted_labels(&self) -> plan::Labels {
+        let mut labels = self.labels.clone();
+        labels.retain(|key, _| !key.kubelet_may_set());
+        labels
+    }
+}
+
+/// A group of workers that enrol, instead of being listed.
+#[derive(Debug)]
+pub struct Pool {
+    pub identity: PoolIdentity,
+    /// The settings of each of its nodes. The name is that of the pool's bundle, and the addresses are placeholders.
+    pub template: Node,
+    pub max_nodes: Option<usize>,
+    /// `None` keeps silent nodes.
+    pub remove_silent_after: Option<Duration>,
+    /// When this changes, the pool's credential is replaced.
+    pub credential_version: u32,
+    /// Whether the pool has no credential.
+    pub is_closed: bool,
 }
 
 /// An item of `files`.

@@ -13,7 +13,7 @@ mod upstream_packages;
 /// The rules that turn the parsed file into a `Cluster`.
 mod validate;
 
-pub use cluster::{CloudInit, Cluster, Etcd, File, FileContent, Node, TlsFile};
+pub use cluster::{CloudInit, Cluster, Etcd, File, FileContent, Node, Pool, TlsFile};
 pub use kubeadm_yaml::{build_extra_args, find_extra_arg, merge_settings};
 pub use parsed::{ManifestSource, schema};
 pub use upstream_cni::{CILIUM_CHART, CILIUM_RELEASE};

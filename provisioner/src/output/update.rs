@@ -71,7 +71,7 @@ impl OutputUpdate {
             let Some(node) = name.to_str().and_then(|name| name.parse().ok()) else {
                 continue;
             };
-            if cluster.node(&node).is_some() {
+            if cluster.has_bundle(&node) {
                 continue;
             }
             let folder = self.bundle_folder(&node);

@@ -5,7 +5,7 @@ use anyhow::Result;
 use joinwright_common::sha256_hex;
 use joinwright_model::bundle::{self, FileKind, FileMode, Manifest, ManifestEntry, Owner};
 use joinwright_model::names::NodeName;
-use joinwright_model::paths::HostPath;
+use joinwright_model::paths::{ENROLMENT_CERT, ENROLMENT_KEY, HostPath};
 use joinwright_model::plan::Plan;
 
 /// Everything that is rendered for one node.
@@ -41,7 +41,10 @@ impl Bundle {
 
 /// The digest of the bundle that has this node.json.
 pub fn manifest_digest(manifest: &Manifest) -> Result<String> {
-    let json = serde_json::to_vec(&(&manifest.plan, &manifest.files))?;
+    // A pool's credential is never installed, so a new one does not make the pool's nodes outdated.
+    let is_installed = |file: &&ManifestEntry| ![ENROLMENT_CERT, ENROLMENT_KEY].contains(&file.path.as_str());
+    let files: Vec<_> = manifest.files.iter().filter(is_installed).collect();
+    let json = serde_json::to_vec(&(&manifest.plan, files))?;
     Ok(sha256_hex(&json))
 }
 

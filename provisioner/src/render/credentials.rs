@@ -39,6 +39,16 @@ const AGENT_FOLDER: PkiFolder = PkiFolder {
     key_owner: Owner::Root,
 };
 
+const OPEN_POOL_FOLDER: PkiFolder = PkiFolder {
+    certificates: &[("enrolment", CertificatePurpose::Enrolment)],
+    ..AGENT_FOLDER
+};
+
+const CLOSED_POOL_FOLDER: PkiFolder = PkiFolder {
+    certificates: &[],
+    ..AGENT_FOLDER
+};
+
 const ETCD_MEMBER_FOLDER: PkiFolder = PkiFolder {
     path: ETCD_PKI,
     ca: Ca::Etcd,
@@ -85,9 +95,9 @@ impl<'a> Credentials<'a> {
     }
 
     /// The token for `kubeadm join`. It is `None` unless the cluster file asks for a token, because whoever holds the
-    /// token can join as any node.
-    pub fn bootstrap_token(&self) -> Option<&str> {
-        if !self.has_bootstrap_token {
+    /// token can join as any node. For that reason a pool never gets it.
+    pub fn bootstrap_token(&self, plan: &Plan) -> Option<&str> {
+        if !self.has_bootstrap_token || plan.own_pool.is_some() {
             return None;
         }
         match self.secrets {
@@ -97,14 +107,24 @@ impl<'a> Credentials<'a> {
     }
 
     /// Adds the credentials that the node's roles need.
-    pub(super) fn render(&self, plan: &Plan, files: &mut BundleFiles) -> Result<()> {
+    pub(super) fn render(&self, plan: &Plan, cluster: &Cluster, files: &mut BundleFiles) -> Result<()> {
         let roles = &plan.node.roles;
-        self.add_pki_folder(&AGENT_FOLDER, plan, files)?;
+        let agent_folder = match cluster.pool_with_bundle(&plan.node.name) {
+            Some(pool) if pool.is_closed => &CLOSED_POOL_FOLDER,
+            Some(_) => &OPEN_POOL_FOLDER,
+            None => &AGENT_FOLDER,
+        };
+        self.add_pki_folder(agent_folder, plan, files)?;
+        if !plan.pools.is_empty() {
+            let PemPair { public, private } = self.ca_files(Ca::Pool)?.clone();
+            files.add_public(paths::POOL_CA_CERT, FileKind::Authority, public)?;
+            files.add_private(paths::POOL_CA_KEY, FileKind::Authority, private)?;
+        }
 
         if roles.runs_kubelet() {
             let cluster_ca = self.ca_files(Ca::Cluster)?;
             files.add_public(paths::CLUSTER_CA, FileKind::Authority, cluster_ca.public.clone())?;
-            if let Some(token) = self.bootstrap_token() {
+            if let Some(token) = self.bootstrap_token(plan) {
                 files.add_private(paths::BOOTSTRAP_TOKEN, FileKind::Token, format!("{token}\n"))?;
             }
         }

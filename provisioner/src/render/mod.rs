@@ -15,6 +15,8 @@ mod etcd;
 mod host;
 /// kubeadm's init and join configs.
 mod kubeadm;
+/// The units that renew the agent's certificate on a pool's node.
+mod renewal;
 /// The text templates that are built into the program.
 pub mod templates;
 /// The cluster file's `files`, and the Kubernetes manifests.
@@ -33,8 +35,8 @@ pub use bundle::{Bundle, BundleFiles, manifest_digest};
 pub use credentials::Credentials;
 use templates::Templates;
 
-/// Renders every node's bundle, in the order of the nodes' names. The caller has to set each bundle's generation, which
-/// is its version number. `lock` is `cluster.lock`, which records what earlier renders decided.
+/// Renders every node's bundle, in the order of their names, and then every pool's. The caller has to set each bundle's
+/// generation, which is its version number. `lock` is `cluster.lock`, which records what earlier renders decided.
 pub fn render_bundles(
     cluster: &Cluster,
     lock: &LockFile,
@@ -45,10 +47,11 @@ pub fn render_bundles(
     let planner = Planner::new(cluster, lock, credentials::ca_hash(lock));
 
     let mut bundles = Vec::new();
-    for chunk in progress::track_chunks("bundles", cluster.nodes.iter().enumerate()) {
-        let rendered = parallel::map(&chunk, parallel::thread_count(), |&(index, node)| {
+    let nodes: Vec<_> = cluster.nodes_and_pool_templates().collect();
+    for chunk in progress::track_chunks("bundles", nodes.into_iter()) {
+        let rendered = parallel::map(&chunk, parallel::thread_count(), |&node| {
             render_bundle(
-                planner.plan(index)?,
+                planner.plan(node)?,
                 node,
                 cluster,
                 lock,
@@ -74,8 +77,9 @@ fn render_bundle(
     let mut files = render_files_from_plan_alone(&plan, templates)?;
     etcd::render_member(&plan, cluster, lock, templates, &mut files)?;
     downloads::render(&plan, cluster, templates, &mut files)?;
-    kubeadm::render(&plan, node, cluster, credentials.bootstrap_token(), &mut files)?;
-    credentials.render(&plan, &mut files)?;
+    kubeadm::render(&plan, node, cluster, credentials.bootstrap_token(&plan), &mut files)?;
+    credentials.render(&plan, cluster, &mut files)?;
+    renewal::render(&plan, cluster, templates, &mut files)?;
     user_files::render(&plan, inputs, credentials.are_placeholders(), &mut files)?;
     Ok(files.into_bundle(plan, credentials.are_placeholders()))
 }

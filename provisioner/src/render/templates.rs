@@ -36,6 +36,8 @@ impl Templates {
             "modules.conf",
             "proxy.conf",
             "proxy.env",
+            "renewal.service",
+            "renewal.timer",
             "snapshot.service",
             "snapshot.timer",
             "sysctl.conf",

@@ -9,6 +9,8 @@ mod api;
 mod interruption;
 /// Creates and removes the namespace that holds everything that a run makes.
 mod namespace;
+/// Finds the nodes to test.
+mod nodes;
 /// The paths that are tested, and how.
 mod paths;
 /// Starts the pods and the Services.
@@ -100,7 +102,8 @@ async fn run_tests(
     namespace.remove_abandoned().await?;
     namespace.create().await?;
 
-    let (pods, start_result) = pods::start(cluster, api, &namespace.name, options).await?;
+    let nodes = nodes::list(cluster, api).await?;
+    let (pods, start_result) = pods::start(&nodes, api, &namespace.name, options).await?;
     results.push(start_result);
     if pods.len() < 2 {
         return Ok("fewer than two pods have started");

@@ -18,7 +18,6 @@ use super::namespace::LIFETIME;
 use super::probe::{MAX_CONCURRENT_REQUESTS, RETRY_PAUSE};
 use super::result::{PathFailure, Test, TestResult};
 use super::{Options, scripts};
-use crate::config::Cluster;
 use crate::progress;
 
 /// The label that has the pod's name, by which a Service selects it.
@@ -34,7 +33,7 @@ pub struct TestPod<'a> {
 
 /// Starts the pods. Returns those that run, in the order of their nodes, and the result of the test.
 pub async fn start<'a>(
-    cluster: &'a Cluster,
+    nodes: &'a [ClusterNode],
     api: &ApiServer,
     namespace: &str,
     options: &Options,
@@ -46,8 +45,7 @@ pub async fn start<'a>(
         image: &options.image,
         deadline: Instant::now() + options.start_timeout,
     };
-    let all_nodes = cluster.nodes.iter().map(|node| &node.identity);
-    let mut nodes: Vec<_> = all_nodes.filter(|node| node.roles.runs_kubelet()).collect();
+    let mut nodes: Vec<_> = nodes.iter().collect();
     // Each pod needs another to call.
     if let [only_node] = nodes[..] {
         nodes.push(only_node);

@@ -18,6 +18,7 @@ use joinwright_model::report::{ReportRequest, Status};
 use serde_json::json;
 
 use super::node_filter::NodeFilter;
+use crate::agent_client::fetch_pool_nodes;
 use crate::inputs::InputReader;
 use crate::render::{Credentials, render_bundles};
 use crate::runtime;
@@ -61,29 +62,40 @@ fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let project = arguments.project.open()?;
-    arguments.nodes.validate(&project.cluster)?;
     let mut secrets = project.open_existing_secrets()?;
     // Like Cargo.lock, the lock file is a record: it says what was last rendered for each node.
     let lock = project.lock_or_new();
     note_unrendered_changes(&project, &lock, &mut secrets);
-
-    let port = project.cluster.agent.port;
-    let mut nodes: Vec<ClusterNode> = project.cluster.nodes.iter().map(|node| node.identity.clone()).collect();
-    nodes.retain(|node| arguments.nodes.includes(&node.name));
     // While `project` is open, other joinwright commands are blocked. Close it before waiting for the network.
-    drop(project);
+    let cluster = project.close();
+
+    let agent_ca = secrets.authority(Ca::Agent)?;
+    let filter = &arguments.nodes;
+    let mut pool_nodes = Ok(Vec::new());
+    if filter.may_include_pool_nodes(&cluster) {
+        pool_nodes = runtime::block_on(fetch_pool_nodes(&cluster, agent_ca, arguments.timeout))?;
+    }
+
+    let mut nodes: Vec<ClusterNode> = cluster.nodes.iter().map(|node| node.identity.clone()).collect();
+    if let Ok(pool_nodes) = &pool_nodes {
+        filter.validate_with_pool_nodes(&cluster, pool_nodes)?;
+        nodes.extend_from_slice(pool_nodes);
+    }
+    nodes.retain(|node| filter.includes(&node.name) || filter.includes(&cluster.bundle_name_of(&node.name)));
 
     let query = ReportRequest { fresh: arguments.fresh };
-    let agent_ca = secrets.authority(Ca::Agent)?;
     let statuses = runtime::block_on(node_status::fetch(
         &nodes,
         &lock,
-        port,
+        &cluster,
         agent_ca,
         arguments.timeout,
         &query,
     ))?;
-    let problems = problems::group_findings(&statuses, port);
+    let mut problems = problems::group_findings(&statuses, cluster.agent.port);
+    if let Err(reason) = &pool_nodes {
+        problems::add_unlisted_pools(&mut problems, &cluster, reason);
+    }
     // The most severe problem comes first.
     let worst_status = problems.first().map_or(Status::Pass, |problem| problem.finding.status);
 

@@ -12,21 +12,23 @@ use joinwright_model::report::{CAUSE_SUFFIX, Finding, NOT_COMPARED_PREFIX, Repor
 use serde::{Serialize, Serializer};
 
 use crate::agent_client::{AgentReply, FreshReportFailure, fetch_reports};
+use crate::config::Cluster;
 use crate::state::lock::LockFile;
 
-/// Asks the nodes' agents, which listen on `port`, for their reports. `timeout` is for each request.
+/// Asks the nodes' agents for their reports. `timeout` is for each request.
 pub async fn fetch(
     nodes: &[ClusterNode],
     lock: &LockFile,
-    port: u16,
+    cluster: &Cluster,
     agent_ca: &CertificateAuthority,
     timeout: Duration,
     request: &ReportRequest,
 ) -> Result<Vec<NodeStatus>> {
-    let replies = fetch_reports(nodes, port, agent_ca, timeout, request).await?;
+    let replies = fetch_reports(nodes, cluster.agent.port, agent_ca, timeout, request).await?;
+    let rendered_generation = |node: &ClusterNode| lock.generation_of(&cluster.bundle_name_of(&node.name));
     let statuses = nodes.iter().zip(replies);
     Ok(statuses
-        .map(|(node, reply)| NodeStatus::new(node, lock.generation_of(&node.name), reply))
+        .map(|(node, reply)| NodeStatus::new(node, rendered_generation(node), reply))
         .collect())
 }
 

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::node_status::{BundleState, NodeStatus, ReportState};
 use crate::agent_client::FreshReportFailure;
+use crate::config::Cluster;
 
 /// A finding that one or more nodes have, with the same status, check and summary.
 #[derive(Serialize)]
@@ -42,6 +43,20 @@ pub fn group_findings(statuses: &[NodeStatus], agent_port: u16) -> Vec<SharedPro
         }
     }
     problems.into_values().collect()
+}
+
+/// Adds the problem that the pools' nodes are missing from the result, because no control plane has listed them.
+pub fn add_unlisted_pools(problems: &mut Vec<SharedProblem>, cluster: &Cluster, reason: &str) {
+    problems.push(SharedProblem {
+        finding: finding(
+            "pools",
+            Status::Unknown,
+            &format!("no control plane's agent can list the pools' nodes: {reason}"),
+            "Check that the control planes have joined, have their latest bundles, and run joinwright-agent.",
+        ),
+        nodes: cluster.pools.iter().map(|pool| pool.identity.name.bundle_name()).collect(),
+    });
+    problems.sort_by_key(|problem| Reverse(problem.finding.status));
 }
 
 /// A finding for a node whose agent gave no current report.

@@ -17,6 +17,7 @@ use super::network::Network;
 use super::node::Node;
 use super::packages::Packages;
 use super::pki::Pki;
+use super::pool::Pool;
 use super::proxy::{Proxy, ProxyUrl};
 use super::ssh::Ssh;
 use crate::yaml::{
@@ -48,6 +49,8 @@ sections! {
         "converge" converge: Field<Converge>,
         /// The cluster's nodes, in any order, each with `name`, `address` and `roles`.
         "nodes" nodes: Required<List<Node>>,
+        /// Groups of workers that are not listed in `nodes`, each with `name` and `subnet`.
+        "pools" pools: Field<List<Pool>>,
         /// Settings that are merged into the rendered kubeadm configs.
         "kubeadm" kubeadm: Field<Kubeadm>,
         /// Flags for every node's kubelet, by name.

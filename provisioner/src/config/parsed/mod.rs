@@ -29,6 +29,8 @@ mod node;
 mod packages;
 /// The `pki` section.
 mod pki;
+/// An item of `pools`.
+mod pool;
 /// The `proxy` section.
 mod proxy;
 /// The `ssh` section, at the top level and in a node.
@@ -45,7 +47,8 @@ pub use firewall::{ExtraPort, Firewall};
 pub use flags::Flags;
 pub use kubernetes::{Kubeadm, Kubernetes, VirtualIp};
 pub use network::{Cni, Network};
-pub use node::{Node, Taint};
+pub use node::{Node, NodeLabelValue, Taint};
 pub use packages::{Packages, Repository, UpstreamRepository};
+pub use pool::Pool;
 pub use proxy::{Proxy, ProxyUrl};
 pub use ssh::Ssh;

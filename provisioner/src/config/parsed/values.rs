@@ -57,7 +57,7 @@ impl_scalars! {
 #[derive(Debug)]
 pub struct Interval(pub Duration);
 
-fn parse_interval(text: &str) -> Result<Interval, InvalidValue> {
+pub(super) fn parse_interval(text: &str) -> Result<Interval, InvalidValue> {
     match humantime::parse_duration(text) {
         Ok(duration) if (60..=30 * 24 * 3600).contains(&duration.as_secs()) => Ok(Interval(duration)),
         _ => Err(InvalidValue::new(

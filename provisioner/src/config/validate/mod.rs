@@ -32,6 +32,8 @@ mod node_entries;
 mod nodes;
 /// The `packages` section.
 mod packages;
+/// The `pools` section.
+mod pools;
 /// The `proxy` section.
 mod proxy;
 /// The `registryMirrors` section.
@@ -74,6 +76,7 @@ pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> 
     let etcd = etcd::validate(file, etcd_mode, version, &entries, problems);
     ssh::check_top_level(file.ssh.get(), problems);
     let nodes = nodes::validate(file, &entries, network.as_ref(), etcd_mode, &kubeadm, &files, problems);
+    let pools = pools::validate(file, &entries, network.as_mut(), &files, problems);
     let valid_nodes = nodes.as_deref().unwrap_or_default();
     let snapshots = etcd::validate_snapshots(file.etcd.get(), etcd_mode, valid_nodes, problems);
 
@@ -134,6 +137,7 @@ pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> 
         certificate_validity: certificate_validity.map_or(DEFAULT_CERTIFICATE_VALIDITY, |validity| validity.0),
         ca_validity: ca_validity.map_or(DEFAULT_CA_VALIDITY, |validity| validity.0),
         nodes: nodes?,
+        pools,
         kubeadm,
         cni_manifests,
         addons,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use joinwright_model::labels::{LabelKey, LabelValue, Taint};
+use joinwright_model::labels::{LabelKey, LabelValue, Taint, TaintEffect};
 use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::plan::{ClusterNode, Network};
 
@@ -12,7 +12,7 @@ use super::node_entries::{NodeEntries, NodeEntry};
 use super::{etcd, kubeadm, ssh};
 use crate::config::cluster::{File, KubeadmSettings, Node};
 use crate::config::parsed::{self, ClusterFile};
-use crate::yaml::{Problems, ShortOrLong};
+use crate::yaml::{Field, List, Map, Problems, ShortOrLong};
 
 /// Returns the nodes, sorted by name. Returns `None` if the network is invalid, or if a node lacks a valid name,
 /// address or role. The nodes' other settings are checked even then.
@@ -28,7 +28,7 @@ pub fn validate(
     let shared_flags = kubelet_flags::validate(&file.kubelet_extra_args, problems);
     let mut nodes = Vec::new();
     for entry in &entries.all {
-        let labels = validate_labels(entry.parsed, problems);
+        let labels = validate_labels(&entry.parsed.labels, problems);
         let taints = validate_taints(entry, problems);
         let kubelet_patch = kubeadm::validate_kubelet_patch(&entry.parsed.kubelet_configuration, problems);
         let kubelet_extra_args = kubelet_flags::for_node(entry, &shared_flags, files, problems);
@@ -62,9 +62,10 @@ fn node_identity(entry: &NodeEntry<'_>, network: Option<&Network>) -> Option<Clu
     })
 }
 
-fn validate_labels(node: &parsed::Node, problems: &mut Problems) -> BTreeMap<LabelKey, LabelValue> {
+/// Returns the labels of a node or a pool.
+pub fn validate_labels(field: &Field<Map<parsed::NodeLabelValue>>, problems: &mut Problems) -> BTreeMap<LabelKey, LabelValue> {
     let mut labels = BTreeMap::new();
-    for (key, value) in node.labels.entries() {
+    for (key, value) in field.entries() {
         let Some(key) = problems.ok_or_report(&value.location, key.parse::<LabelKey>()) else {
             continue;
         };
@@ -76,11 +77,16 @@ fn validate_labels(node: &parsed::Node, problems: &mut Problems) -> BTreeMap<Lab
     labels
 }
 
-/// Returns the node's taints, sorted. A control plane also gets kubeadm's taint, unless it is a worker too.
-fn validate_taints(entry: &NodeEntry<'_>, problems: &mut Problems) -> Vec<Taint> {
-    let field = &entry.parsed.taints;
-    let key_and_effect = |taint: &Taint| (taint.key.clone(), taint.effect);
+/// What must differ between two taints of one node.
+fn key_and_effect(taint: &Taint) -> (LabelKey, TaintEffect) {
+    (taint.key.clone(), taint.effect)
+}
 
+/// Returns the taints that the cluster file lists for a node or a pool.
+pub fn validate_listed_taints(
+    field: &Field<List<ShortOrLong<Taint, parsed::Taint>>>,
+    problems: &mut Problems,
+) -> Vec<Taint> {
     let mut taints = Vec::new();
     let mut keys_and_effects = Vec::new();
     for item in field.items() {
@@ -90,7 +96,13 @@ fn validate_taints(entry: &NodeEntry<'_>, problems: &mut Problems) -> Vec<Taint>
         }
     }
     report_duplicates(keys_and_effects, "key and effect", "Keep one of the two.", problems);
+    taints
+}
 
+/// Returns the node's taints, sorted. A control plane also gets kubeadm's taint, unless it is a worker too.
+fn validate_taints(entry: &NodeEntry<'_>, problems: &mut Problems) -> Vec<Taint> {
+    let field = &entry.parsed.taints;
+    let mut taints = validate_listed_taints(field, problems);
     if entry.has_role(Role::ControlPlane) && !entry.has_role(Role::Worker) {
         if let Some(list) = field.located()
             && list.is_empty_in_file()

@@ -40,8 +40,13 @@ pub fn render_seed(
     // `joinwright-agent apply` stops cloud-init from changing the host name when the metadata changes.
     let name = plan.node.name.as_str();
     let mut config = Mapping::new();
-    config.insert("hostname".into(), name.into());
-    config.insert("fqdn".into(), name.into());
+    if plan.own_pool.is_some() {
+        // A pool's host gets its name when it enrols.
+        config.insert("preserve_hostname".into(), true.into());
+    } else {
+        config.insert("hostname".into(), name.into());
+        config.insert("fqdn".into(), name.into());
+    }
     config.insert("manage_etc_hosts".into(), false.into());
     config.extend(settings.config.clone());
 
@@ -114,7 +119,10 @@ fn render_vendor_data(config: Mapping, install_command: &str, templates: &Templa
 
 fn render_meta_data(plan: &Plan) -> Result<String> {
     let name = &plan.node.name;
-    let fields = json!({"instance-id": format!("{}-{name}", plan.cluster), "local-hostname": name});
+    let mut fields = json!({"instance-id": format!("{}-{name}", plan.cluster)});
+    if plan.own_pool.is_none() {
+        fields["local-hostname"] = json!(name);
+    }
     Ok(format!(
         "# {GENERATED_FILE_NOTICE}\n{}",
         write::format_document(&serde_yaml::to_value(fields)?)

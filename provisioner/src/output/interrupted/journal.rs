@@ -37,12 +37,12 @@ impl PendingReport {
     /// that render.
     pub fn add_interrupted(&mut self, interrupted: Self, cluster: &Cluster, changes_lock_file: bool) {
         for node in interrupted.need_delivery {
-            if cluster.node(&node).is_some() {
+            if cluster.has_bundle(&node) {
                 self.need_delivery.insert(node);
             }
         }
         for node in interrupted.removed {
-            if cluster.node(&node).is_none() {
+            if !cluster.has_bundle(&node) {
                 self.removed.insert(node);
             }
         }

@@ -44,7 +44,7 @@ use node_files::{ChangedFiles, NodeFiles};
 /// Summarises `update`. `previous_lock` is the lock file, `cluster.lock`, as the previous render left it.
 pub fn summarise(update: &OutputUpdate, cluster: &Cluster, previous_lock: Option<&LockFile>) -> Result<ChangeSummary> {
     let templates = Templates::new()?;
-    let mut summary = ChangeSummary::new(cluster.nodes.len());
+    let mut summary = ChangeSummary::new(cluster.nodes_and_pool_templates().count());
     summary.added_nodes = find_added_nodes(update, cluster, previous_lock);
     summary.removed_nodes = find_removed_nodes(update, cluster, previous_lock);
     let node_list_changed = !summary.added_nodes.is_empty() || !summary.removed_nodes.is_empty();
@@ -83,7 +83,7 @@ pub fn summarise(update: &OutputUpdate, cluster: &Cluster, previous_lock: Option
 /// The nodes that neither the lock file nor the output folder has yet.
 fn find_added_nodes(update: &OutputUpdate, cluster: &Cluster, previous_lock: Option<&LockFile>) -> BTreeSet<NodeName> {
     let mut added = BTreeSet::new();
-    for node in &cluster.nodes {
+    for node in cluster.nodes_and_pool_templates() {
         let name = &node.identity.name;
         let is_in_lock = previous_lock.is_some_and(|lock| lock.nodes.contains_key(name));
         if !is_in_lock && !update.bundle_folder(name).join(MANIFEST_FILE).exists() {
@@ -101,7 +101,7 @@ fn find_removed_nodes(
 ) -> BTreeSet<NodeName> {
     let mut removed: BTreeSet<_> = update.removed_nodes.iter().cloned().collect();
     if let Some(lock) = previous_lock {
-        removed.extend(lock.nodes.keys().filter(|name| cluster.node(name).is_none()).cloned());
+        removed.extend(lock.nodes.keys().filter(|name| !cluster.has_bundle(name)).cloned());
     }
     removed
 }

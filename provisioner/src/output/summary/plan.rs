@@ -87,6 +87,16 @@ impl PlanComparison<'_> {
             &mut updated.agent.interval_seconds,
             &new.agent.interval_seconds,
         );
+        changes.record_and_copy("pools", &mut updated.own_pool, &new.own_pool);
+        // The control planes' list of pools also has the lifetime of the certificates that they issue.
+        for (updated, new) in updated.pools.iter_mut().zip(&new.pools) {
+            changes.record_and_copy(
+                "pki.validity",
+                &mut updated.certificate_validity_seconds,
+                &new.certificate_validity_seconds,
+            );
+        }
+        changes.record_and_copy("pools", &mut updated.pools, &new.pools);
         changes.record_and_copy("agent.metrics", &mut updated.agent.metrics, &new.agent.metrics);
         changes.record_and_copy("agent.waive", &mut updated.agent.waive, &new.agent.waive);
         changes.record_and_copy(

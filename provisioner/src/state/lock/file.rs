@@ -79,6 +79,7 @@ pub struct NodeRecord {
     /// The hash of the bundle's settings and files.
     pub digest: String,
     /// The roles and addresses that the agent's certificates state, as in "control-plane,etcd at 10.0.0.1".
+    /// For a pool, it says which credential the pool has.
     pub(super) identity: String,
     /// Fingerprints of the keys that were issued to the node's agent.
     pub agent_keys: BTreeSet<String>,

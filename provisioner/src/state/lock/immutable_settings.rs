@@ -66,13 +66,15 @@ impl LockFile {
     /// The node's immutable settings at the last render. `None` if that render did not have the node.
     pub fn immutable_settings_of(&self, name: &NodeName) -> Option<ImmutableValues> {
         let record = self.nodes.get(name)?;
-        let (roles, addresses) = record.roles_and_addresses()?;
 
         let mut values = self.settings.clone();
         values.insert(immutable::ETCD_NAME.to_owned(), name.to_string());
         values.extend(record.settings.clone());
-        values.insert(immutable::ROLES.to_owned(), roles.to_owned());
-        values.insert(immutable::ADDRESS.to_owned(), addresses.to_owned());
+        // A pool's record has neither.
+        if let Some((roles, addresses)) = record.roles_and_addresses() {
+            values.insert(immutable::ROLES.to_owned(), roles.to_owned());
+            values.insert(immutable::ADDRESS.to_owned(), addresses.to_owned());
+        }
         // A lock file from an earlier release does not record etcd's member names, so leave the name out.
         if !self.has_immutable_settings() {
             values.remove(immutable::ETCD_NAME);

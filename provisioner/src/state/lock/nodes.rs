@@ -10,7 +10,8 @@ impl LockFile {
     /// Adds and removes node records to match the cluster file, and adds notes on any steps that the user must take.
     ///
     /// The keys of a node's agent are revoked when the node is removed. They are also revoked when the node's roles or
-    /// addresses change, because the agent's certificate states those.
+    /// addresses change, because the agent's certificate states those. A pool has a record too, under the name of its
+    /// bundle, and its credential is revoked in the same way.
     pub fn update_nodes(&mut self, cluster: &Cluster, notes: &mut Vec<String>) {
         self.mark_removed_etcd_members(cluster, notes);
         self.note_added_etcd_members(cluster, notes);
@@ -26,9 +27,13 @@ impl LockFile {
         }
 
         let mut old_records = std::mem::take(&mut self.nodes);
-        for node in &cluster.nodes {
+        for node in cluster.nodes_and_pool_templates() {
             let mut record = old_records.remove(&node.identity.name).unwrap_or_default();
-            let identity = NodeRecord::identity_of(&node.identity);
+            let identity = match cluster.pool_with_bundle(&node.identity.name) {
+                Some(pool) if pool.is_closed => "closed pool".to_owned(),
+                Some(pool) => format!("pool with credential {}", pool.credential_version),
+                None => NodeRecord::identity_of(&node.identity),
+            };
             if record.identity != identity {
                 self.revoked_agent_keys.append(&mut record.agent_keys);
                 record.identity = identity;

@@ -11,20 +11,24 @@ pub enum Ca {
     Etcd,
     /// Signs the certificates of joinwright's agents.
     Agent,
+    /// An intermediate CA below `Agent`, with which the control planes sign the certificates of the pools' agents.
+    Pool,
 }
 
 impl Ca {
-    pub(super) const ALL: [Self; 4] = [Self::Cluster, Self::FrontProxy, Self::Etcd, Self::Agent];
+    /// The self-signed CAs.
+    pub(super) const ROOTS: [Self; 4] = [Self::Cluster, Self::FrontProxy, Self::Etcd, Self::Agent];
 
     /// The CA's path in the secrets folder, without `.crt` or `.key`.
     ///
-    /// Except for `agent-ca`, the names are kubeadm's, so that its pki folder can be copied in.
+    /// Except for `agent-ca` and `pool-ca`, the names are kubeadm's, so that its pki folder can be copied in.
     pub fn file_stem(self) -> &'static str {
         match self {
             Self::Cluster => "ca",
             Self::FrontProxy => "front-proxy-ca",
             Self::Etcd => "etcd/ca",
             Self::Agent => "agent-ca",
+            Self::Pool => "pool-ca",
         }
     }
 
@@ -34,6 +38,7 @@ impl Ca {
             Self::FrontProxy => "front-proxy-ca",
             Self::Etcd => "etcd-ca",
             Self::Agent => "joinwright-agent-ca",
+            Self::Pool => "joinwright-pool-ca",
         }
     }
 }

@@ -36,6 +36,35 @@ pub struct SecretLoader<'a> {
 impl SecretLoader<'_> {
     /// Loads a CA's certificate and key, or creates them.
     pub fn load_ca(&mut self, ca: Ca) -> Result<CertificateAuthority> {
+        let validity = self.cluster.ca_validity;
+        self.load_or_generate_ca(ca, || CertificateAuthority::generate(ca.common_name(), validity))
+    }
+
+    /// Loads or creates the pools' CA. Returns `None` if the cluster has never had a pool.
+    ///
+    /// Unlike the other CAs, it is created by the first render that has a pool.
+    pub fn load_pool_ca(&mut self, agent_ca: &CertificateAuthority) -> Result<Option<CertificateAuthority>> {
+        let stem = Ca::Pool.file_stem();
+        let lock = self.lock;
+        self.lock = lock.filter(|lock| lock.authorities.contains_key(stem));
+        let mut pool_ca = None;
+        if self.lock.is_some() || !self.cluster.pools.is_empty() {
+            let generate = || agent_ca.generate_intermediate(Ca::Pool.common_name());
+            let authority = self.load_or_generate_ca(Ca::Pool, generate)?;
+            if !authority.certificate.is_issued_by(&agent_ca.certificate) {
+                return Err(self.store.file_error(&format!("{stem}.crt"), "agent-ca has not signed it"));
+            }
+            pool_ca = Some(authority);
+        }
+        self.lock = lock;
+        Ok(pool_ca)
+    }
+
+    fn load_or_generate_ca(
+        &mut self,
+        ca: Ca,
+        generate: impl FnOnce() -> Result<PemPair>,
+    ) -> Result<CertificateAuthority> {
         let cert_file = format!("{}.crt", ca.file_stem());
         let key_file = format!("{}.key", ca.file_stem());
         let files = match (self.store.read(&cert_file)?, self.store.read(&key_file)?) {
@@ -54,7 +83,7 @@ impl SecretLoader<'_> {
             (None, Some(_)) => return Err(self.store.file_error(&key_file, format!("{cert_file} is missing"))),
             (None, None) => {
                 self.check_may_create(&cert_file)?;
-                let files = CertificateAuthority::generate(ca.common_name(), self.cluster.ca_validity)?;
+                let files = generate()?;
                 self.store.write(&cert_file, files.public.clone());
                 self.store.write(&key_file, files.private.clone());
                 files
@@ -134,7 +163,7 @@ impl SecretLoader<'_> {
                 path.display()
             );
         }
-        let is_used_only_by_joinwright = file == TOKEN_FILE || file.starts_with(Ca::Agent.file_stem());
+        let is_used_only_by_joinwright = file == TOKEN_FILE || [Ca::Agent, Ca::Pool].iter().any(|ca| file.starts_with(ca.file_stem()));
         if self.cluster.is_adopted && !is_used_only_by_joinwright {
             bail!(
                 "{} is missing, and an adopted cluster has its own. Copy these from /etc/kubernetes/pki on a control \

@@ -20,15 +20,15 @@ use anyhow::{Context, Result, bail};
 use joinwright_common::pki::{CertificateAuthority, PemPair, parse_private_key};
 use joinwright_common::x509::format_timestamp;
 use joinwright_model::names::{EtcdMode, NodeName};
-use joinwright_model::plan::ClusterNode;
 use rcgen::KeyPair;
 use time::OffsetDateTime;
 
 use super::lock::LockFile;
-use crate::config::Cluster;
+use crate::config::{Cluster, Node};
 use crate::progress;
 pub use ca::Ca;
 use loader::SecretLoader;
+use node_certificate::has_same_identity;
 pub use node_certificate::{CertificatePurpose, NODE_CERTIFICATES_FOLDER, NodeCertificate};
 use store::SecretStore;
 
@@ -56,11 +56,14 @@ impl Secrets {
         };
 
         let mut authorities = BTreeMap::new();
-        for ca in Ca::ALL {
+        for ca in Ca::ROOTS {
             if ca == Ca::Etcd && cluster.etcd.mode() == EtcdMode::External {
                 continue;
             }
             authorities.insert(ca, loader.load_ca(ca)?);
+        }
+        if let Some(pool_ca) = loader.load_pool_ca(&authorities[&Ca::Agent])? {
+            authorities.insert(Ca::Pool, pool_ca);
         }
         let service_account = loader.load_service_account_key()?;
         let bootstrap_token = loader.load_bootstrap_token()?;
@@ -89,9 +92,12 @@ impl Secrets {
     }
 
     /// Loads the stored certificates that still match their nodes and their CA, and are not revoked.
+    ///
+    /// A certificate that differs only in the labels and taints that it states is issued again, for the same key.
     pub fn load_node_certificates(&mut self, cluster: &Cluster, lock: &LockFile) -> Result<()> {
         for (node, purpose) in needed_certificates(cluster) {
-            let file = purpose.file(node.name.as_str());
+            let name = &node.identity.name;
+            let file = purpose.file(name.as_str());
             let Some(content) = self.store.read(&file)? else {
                 continue;
             };
@@ -101,13 +107,14 @@ impl Secrets {
             })?;
 
             let certificate = &stored.certificate;
-            let subject = purpose.subject(node);
-            if certificate.common_name == subject.common_name
-                && certificate.alt_names == subject.alt_names
+            let subject = purpose.subject(node, cluster);
+            let is_usable = has_same_identity(certificate, &subject)
                 && certificate.is_issued_by(&self.authority(purpose.issuer())?.certificate)
-                && !lock.revoked_agent_keys.contains(&certificate.fingerprint())
-            {
-                self.node_certificates.insert((node.name.clone(), purpose), stored);
+                && !lock.revoked_agent_keys.contains(&certificate.fingerprint());
+            if is_usable && certificate.alt_names == subject.alt_names {
+                self.node_certificates.insert((name.clone(), purpose), stored);
+            } else if is_usable {
+                self.issue(node, purpose, &parse_private_key(&stored.files.private)?, cluster)?;
             }
         }
         Ok(())
@@ -122,13 +129,14 @@ impl Secrets {
     ) -> Result<()> {
         let mut needed_files = BTreeSet::new();
         for (node, purpose) in needed_certificates(cluster) {
-            needed_files.insert(purpose.file(node.name.as_str()));
-            let is_missing = self.node_certificate(&node.name, purpose).is_none();
+            let name = &node.identity.name;
+            needed_files.insert(purpose.file(name.as_str()));
+            let is_missing = self.node_certificate(name, purpose).is_none();
             if is_missing {
                 self.issue(node, purpose, &KeyPair::generate()?, cluster)?;
             }
-            if purpose == CertificatePurpose::Agent {
-                self.record_agent_certificate(&node.name, is_missing, lock, notes)?;
+            if purpose.issuer() == Ca::Agent {
+                self.record_agent_certificate(name, purpose, is_missing, lock, notes)?;
             }
         }
 
@@ -143,18 +151,19 @@ impl Secrets {
         Ok(())
     }
 
-    /// Records the key and the date of a node's agent certificate in `lock`.
+    /// Records the key and the date of a node's agent certificate, or of a pool's credential, in `lock`.
     ///
     /// Fails if the certificate is older than the recorded one, because rendering with it would undo a renewal.
     /// `is_newly_issued` says that the secrets lacked the certificate, so this render issued it.
     fn record_agent_certificate(
         &self,
         node: &NodeName,
+        purpose: CertificatePurpose,
         is_newly_issued: bool,
         lock: &mut LockFile,
         notes: &mut Vec<String>,
     ) -> Result<()> {
-        let Some(agent) = self.node_certificate(node, CertificatePurpose::Agent) else {
+        let Some(agent) = self.node_certificate(node, purpose) else {
             return Ok(());
         };
         let Some(record) = lock.nodes.get_mut(node) else {
@@ -170,7 +179,7 @@ impl Secrets {
                 "{} is older than the certificate that was last rendered, from {}, so these secrets are an old copy. \
                  Get the current ones, or run `joinwright secrets renew`.",
                 self.store
-                    .path(&CertificatePurpose::Agent.file(node.as_str()))
+                    .path(&purpose.file(node.as_str()))
                     .display(),
                 record.issued
             );
@@ -197,8 +206,8 @@ impl Secrets {
         is_selected: impl Fn(&NodeName) -> bool,
     ) -> Result<()> {
         for (node, purpose) in needed_certificates(cluster) {
-            if is_selected(&node.name)
-                && let Some(current) = self.node_certificate(&node.name, purpose)
+            if is_selected(&node.identity.name)
+                && let Some(current) = self.node_certificate(&node.identity.name, purpose)
             {
                 let key = parse_private_key(&current.files.private)?;
                 self.issue(node, purpose, &key, cluster)?;
@@ -210,24 +219,26 @@ impl Secrets {
     /// Issues and stores one certificate for `key`.
     fn issue(
         &mut self,
-        node: &ClusterNode,
+        node: &Node,
         purpose: CertificatePurpose,
         key: &KeyPair,
         cluster: &Cluster,
     ) -> Result<()> {
         let issuer = self.authority(purpose.issuer())?;
-        let files = issuer.issue(&purpose.subject(node), key, cluster.certificate_validity)?;
+        let files = issuer.issue(&purpose.subject(node, cluster), key, cluster.certificate_validity)?;
         let content = [files.public.as_slice(), &files.private].concat();
-        self.store.write(&purpose.file(node.name.as_str()), content);
+        let name = &node.identity.name;
+        self.store.write(&purpose.file(name.as_str()), content);
         self.node_certificates
-            .insert((node.name.clone(), purpose), NodeCertificate::new(files)?);
+            .insert((name.clone(), purpose), NodeCertificate::new(files)?);
         Ok(())
     }
 }
 
-/// Yields every certificate that the cluster's nodes need, and shows the progress.
-fn needed_certificates(cluster: &Cluster) -> impl Iterator<Item = (&ClusterNode, CertificatePurpose)> {
-    progress::track("certificates", cluster.nodes.iter())
-        .flat_map(|node| CertificatePurpose::ALL.map(|purpose| (&node.identity, purpose)))
-        .filter(|(node, purpose)| purpose.is_needed_by(node, cluster))
+/// Yields every certificate that the cluster's nodes and pools need, and shows the progress.
+fn needed_certificates(cluster: &Cluster) -> impl Iterator<Item = (&Node, CertificatePurpose)> {
+    let nodes: Vec<_> = cluster.nodes_and_pool_templates().collect();
+    progress::track("certificates", nodes.into_iter())
+        .flat_map(|node| CertificatePurpose::ALL.map(|purpose| (node, purpose)))
+        .filter(|(node, purpose)| purpose.is_needed_by(&node.identity, cluster))
 }

@@ -7,13 +7,14 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use anyhow::{Result, ensure};
 use joinwright_common::pki::{PemPair, Subject, parse_private_key};
 use joinwright_common::x509::{AltName, Certificate, find_pem_block};
-use joinwright_model::names::{EtcdMode, ROLE_URI_PREFIX, Role};
+use joinwright_model::labels::Taint;
+use joinwright_model::names::{ENROLMENT_URI_PREFIX, EtcdMode, LABEL_URI_PREFIX, Role, TAINT_URI_PREFIX};
 use joinwright_model::plan::ClusterNode;
 use joinwright_model::ports::HostGroup;
 use rcgen::PublicKeyData;
 
 use super::ca::Ca;
-use crate::config::Cluster;
+use crate::config::{Cluster, Node};
 
 /// The subfolder of the secrets folder in which each node's certificates are kept, under the node's name.
 pub const NODE_CERTIFICATES_FOLDER: &str = "issued";
@@ -22,18 +23,21 @@ pub const NODE_CERTIFICATES_FOLDER: &str = "issued";
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CertificatePurpose {
     Agent,
+    /// A pool's credential, with which a host asks to enrol.
+    Enrolment,
     EtcdClient,
     EtcdServer,
     EtcdPeer,
 }
 
 impl CertificatePurpose {
-    pub(super) const ALL: [Self; 4] = [Self::Agent, Self::EtcdClient, Self::EtcdServer, Self::EtcdPeer];
+    pub(super) const ALL: [Self; 5] = [Self::Agent, Self::Enrolment, Self::EtcdClient, Self::EtcdServer, Self::EtcdPeer];
 
     /// The certificate's name in messages and in the secrets folder.
     pub fn name(self) -> &'static str {
         match self {
             Self::Agent => "agent",
+            Self::Enrolment => "enrolment",
             Self::EtcdClient => "etcd-client",
             Self::EtcdServer => "etcd-server",
             Self::EtcdPeer => "etcd-peer",
@@ -46,12 +50,17 @@ impl CertificatePurpose {
     }
 
     pub(super) fn issuer(self) -> Ca {
-        if self == Self::Agent { Ca::Agent } else { Ca::Etcd }
+        match self {
+            Self::Agent | Self::Enrolment => Ca::Agent,
+            Self::EtcdClient | Self::EtcdServer | Self::EtcdPeer => Ca::Etcd,
+        }
     }
 
     pub(super) fn is_needed_by(self, node: &ClusterNode, cluster: &Cluster) -> bool {
+        let pool = cluster.pool_with_bundle(&node.name);
         match self {
-            Self::Agent => true,
+            Self::Agent => pool.is_none(),
+            Self::Enrolment => pool.is_some_and(|pool| !pool.is_closed),
             Self::EtcdClient => {
                 cluster.etcd.mode() != EtcdMode::External
                     && HostGroup::EtcdClients.includes(&node.roles, &cluster.port_layout())
@@ -61,33 +70,61 @@ impl CertificatePurpose {
     }
 
     /// The names that the certificate must state for this node.
-    pub(super) fn subject(self, node: &ClusterNode) -> Subject {
-        let is_server = self != Self::EtcdClient;
+    pub(super) fn subject(self, node: &Node, cluster: &Cluster) -> Subject {
+        let identity = &node.identity;
         let mut alt_names = BTreeSet::new();
-        if is_server {
-            alt_names.insert(AltName::Dns(node.name.to_string()));
-            alt_names.extend(node.addresses.iter().map(AltName::Address));
-        }
         match self {
-            Self::Agent => alt_names.extend(
-                node.roles
-                    .iter()
-                    .map(|role| AltName::Uri(format!("{ROLE_URI_PREFIX}{role}"))),
-            ),
-            Self::EtcdServer | Self::EtcdPeer => alt_names.extend([
-                AltName::Dns("localhost".to_owned()),
-                AltName::Address(Ipv4Addr::LOCALHOST.into()),
-                AltName::Address(Ipv6Addr::LOCALHOST.into()),
-            ]),
+            Self::Agent => {
+                alt_names = Subject::for_agent(identity).alt_names;
+                if identity.roles.is_worker_only() {
+                    alt_names.extend(label_and_taint_uris(node));
+                }
+            }
+            Self::Enrolment => {
+                if let Some(pool) = cluster.pool_with_bundle(&identity.name) {
+                    alt_names.insert(AltName::Uri(format!("{ENROLMENT_URI_PREFIX}{}", pool.identity.name)));
+                }
+            }
+            Self::EtcdServer | Self::EtcdPeer => {
+                alt_names.extend(identity.addresses.iter().map(AltName::Address));
+                alt_names.extend([
+                    AltName::Dns(identity.name.to_string()),
+                    AltName::Dns("localhost".to_owned()),
+                    AltName::Address(Ipv4Addr::LOCALHOST.into()),
+                    AltName::Address(Ipv6Addr::LOCALHOST.into()),
+                ]);
+            }
             Self::EtcdClient => {}
         }
         Subject {
-            common_name: node.name.to_string(),
+            common_name: identity.name.to_string(),
             organization: None,
             alt_names,
-            is_server,
+            is_server: !matches!(self, Self::Enrolment | Self::EtcdClient),
         }
     }
+}
+
+/// States the settings that a worker may not choose for itself, for a control plane whose bundle lacks the worker.
+fn label_and_taint_uris(node: &Node) -> Vec<AltName> {
+    let mut uris = Vec::new();
+    for (key, value) in node.restricted_labels() {
+        uris.push(AltName::Uri(format!("{LABEL_URI_PREFIX}{key}={value}")));
+    }
+    for Taint { key, value, effect } in &node.taints {
+        uris.push(AltName::Uri(format!("{TAINT_URI_PREFIX}{key}={value}:{effect}")));
+    }
+    uris
+}
+
+/// Whether the certificate has the names of `subject`, apart from labels and taints.
+pub(super) fn has_same_identity(certificate: &Certificate, subject: &Subject) -> bool {
+    let is_label_or_taint = |name: &AltName| match name {
+        AltName::Uri(uri) => uri.starts_with(LABEL_URI_PREFIX) || uri.starts_with(TAINT_URI_PREFIX),
+        _ => false,
+    };
+    let mut differences = certificate.alt_names.symmetric_difference(&subject.alt_names);
+    certificate.common_name == subject.common_name && differences.all(is_label_or_taint)
 }
 
 /// One of a node's certificates, with its key.

@@ -1,8 +1,9 @@
-//! Validates `kubeletExtraArgs`, at the top level and in a node.
+//! Validates `kubeletExtraArgs`, at the top level, in a node and in a pool.
 
 use std::collections::BTreeMap;
 
 use joinwright_model::InvalidValue;
+use joinwright_model::names::Roles;
 
 use super::reserved::{RESERVED_KUBELET_FLAGS, check_not_reserved};
 use crate::config::cluster::File;
@@ -56,8 +57,19 @@ pub fn for_node(
     let Some(roles) = node.roles.as_ref().filter(|roles| roles.runs_kubelet()) else {
         return BTreeMap::new();
     };
+    for_roles(&node.parsed.kubelet_extra_args, roles, shared, files, problems)
+}
+
+/// Like [`for_node`], for hosts that have these roles and the flags `own`.
+pub fn for_roles(
+    own: &Field<Flags>,
+    roles: &Roles,
+    shared: &KubeletFlags<'_>,
+    files: &[File],
+    problems: &mut Problems,
+) -> BTreeMap<String, String> {
     let mut flags = shared.clone();
-    flags.extend(validate(&node.parsed.kubelet_extra_args, problems));
+    flags.extend(validate(own, problems));
 
     let mut values = BTreeMap::new();
     for (name, value) in flags {
