@@ -13,6 +13,7 @@ use joinwright_common::{archive, files, sha256_hex};
 use joinwright_model::InvalidValue;
 use joinwright_model::bundle::{FILES_DIR, FileKind, MANIFEST_FILE, Manifest, ManifestEntry};
 use joinwright_model::paths::{CALICO_CNI, HostPath};
+use joinwright_model::plan::{ClusterNode, Plan};
 
 /// The copy of node.json that `apply` keeps, from the last bundle that it installed.
 pub const INSTALLED_MANIFEST: &str = "/var/lib/joinwright/node.json";
@@ -34,6 +35,8 @@ impl Bundle {
     /// works.
     ///
     /// Every file is read into memory, so that the bytes that were verified are the ones that get installed.
+    ///
+    /// A pool's bundle has a placeholder for its node. `pool::open_bundle` also fills that in.
     pub fn open(path: &Path) -> Result<Self> {
         let location = if path.ends_with(MANIFEST_FILE) {
             files::parent_folder(path)
@@ -127,6 +130,37 @@ impl Bundle {
         Ok(Self {
             contents: Arc::new(contents),
             ..self
+        })
+    }
+
+    /// Returns a copy of this bundle for `node`. `edit_file` returns each file's new content, or `None` to drop it.
+    pub fn with_node(
+        &self,
+        node: ClusterNode,
+        edit_file: impl Fn(&Plan, &str, &[u8]) -> Result<Option<Vec<u8>>>,
+    ) -> Result<Self> {
+        let mut manifest = Manifest::clone(&self.manifest);
+        manifest.plan.node = node;
+
+        let mut contents = BTreeMap::new();
+        for mut file in std::mem::take(&mut manifest.files) {
+            let path = file.path.as_str();
+            let old_content = self.file_content(path).with_context(|| format!("{path} is missing"))?;
+            if let Some(content) = edit_file(&manifest.plan, path, old_content)? {
+                file.sha256 = sha256_hex(&content);
+                contents.insert(file.path.clone(), content);
+                manifest.files.push(file);
+            }
+        }
+
+        // The JSON is edited, and not written anew, to keep the fields that a later release has added.
+        let mut json: serde_json::Value = serde_json::from_slice(&self.manifest_json)?;
+        json["plan"]["node"] = serde_json::to_value(&manifest.plan.node)?;
+        json["files"] = serde_json::to_value(&manifest.files)?;
+        Ok(Self {
+            manifest: manifest.into(),
+            manifest_json: format!("{json:#}\n").into_bytes().into(),
+            contents: Arc::new(contents),
         })
     }
 

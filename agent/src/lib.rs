@@ -14,6 +14,7 @@
 //! | Changing the host, and reading logs | `apply`, `diagnose`, `restore` |
 //! | Checks | `checks` |
 //! | The actual and the expected state | `facts` |
+//! | A host's own part in a pool | `pool` |
 //! | The other nodes' agents | `peer` |
 //! | The agent's own records | `state` |
 //! | The systems that make up a cluster | `etcd`, `firewall`, `keepalived`, `kube` |
@@ -56,6 +57,8 @@ mod kube;
 mod logs;
 /// The protocol that agents speak to each other, and its client.
 mod peer;
+/// What a host of a pool does for itself: finding its address, and keeping its certificate.
+mod pool;
 /// Takes a node out of its cluster, for `reset` and `node remove`.
 mod reset;
 /// Restores etcd from a snapshot.

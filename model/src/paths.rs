@@ -112,6 +112,7 @@ pub const ENROLMENT_KEY: &str = "/etc/joinwright/agent/enrolment.key";
 pub const RENEWAL_SERVICE: &str = "/etc/systemd/system/joinwright-renew-certificate.service";
 /// The timer that starts `RENEWAL_SERVICE`.
 pub const RENEWAL_TIMER: &str = "/etc/systemd/system/joinwright-renew-certificate.timer";
+pub const RENEWAL_TIMER_UNIT: &str = "joinwright-renew-certificate.timer";
 /// The folder in which the agent keeps its state.
 pub const STATE_DIR: &str = "/var/lib/joinwright";
 

@@ -350,6 +350,21 @@ impl Plan {
         }
     }
 
+    /// Returns the node that has this address, which may be a peer or this node.
+    pub fn find_node_at(&self, address: IpAddr) -> Option<&ClusterNode> {
+        let mut nodes = self.peers.iter().chain([&self.node]);
+        nodes.find(|node| node.addresses.iter().any(|own| own == address))
+    }
+
+    /// Returns the lines of joinwright's block in /etc/hosts, without its markers.
+    pub fn hosts_lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for node in [&self.node].into_iter().chain(&self.peers) {
+            lines.extend(node.addresses.iter().map(|address| format!("{address} {}", node.name)));
+        }
+        lines
+    }
+
     /// Returns the name under which the bundle was rendered: the node's, or `pool-NAME`.
     pub fn bundle_name(&self) -> NodeName {
         match &self.own_pool {

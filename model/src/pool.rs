@@ -103,6 +103,13 @@ pub struct Pool {
     pub certificate_validity_seconds: u64,
 }
 
+/// Whether so many of `node_count` nodes are silent that the cause is more likely the network than their hosts.
+///
+/// That is so for more than a fifth of them, but never for a single node.
+pub fn are_too_many_silent(silent_count: usize, node_count: usize) -> bool {
+    silent_count > (node_count / 5).max(1)
+}
+
 /// The route on which `joinwright status` asks a control plane's agent for the enrolled hosts.
 ///
 /// Takes nothing, and returns a list of `ClusterNode`.

@@ -198,7 +198,11 @@ async fn post<T: DeserializeOwned>(
     request: &impl Serialize,
 ) -> Result<T> {
     let address = SocketAddr::new(node.addresses.primary(), port);
-    let mut response = client.post(format!("https://{address}{route}")).json(request).send().await?;
+    let mut response = client
+        .post(format!("https://{address}{route}"))
+        .json(request)
+        .send()
+        .await?;
 
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {

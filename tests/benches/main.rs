@@ -5,6 +5,7 @@ mod check;
 mod check_ins;
 mod cluster;
 mod cost;
+mod enrolments;
 mod failover;
 mod firewall;
 mod gallery;
@@ -25,10 +26,11 @@ enum Benchmark {
     InCluster(fn(&Cluster<'_>)),
 }
 
-const BENCHMARKS: [(&str, Benchmark); 10] = [
+const BENCHMARKS: [(&str, Benchmark); 11] = [
     ("render", Benchmark::Standalone(render::measure)),
     ("firewall", Benchmark::Standalone(firewall::measure)),
     ("check-ins", Benchmark::Standalone(check_ins::measure)),
+    ("enrolments", Benchmark::Standalone(enrolments::measure)),
     ("failover", Benchmark::Standalone(failover::measure)),
     ("upgrade", Benchmark::Standalone(upgrade::measure)),
     ("check", Benchmark::InCluster(check::measure)),

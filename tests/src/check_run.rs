@@ -24,6 +24,7 @@ pub const INCOMPLETE_CLUSTER_CHECKS: &[&str] = &["cluster.cni", "cluster.node", 
 /// not apply to this host's roles, or does not apply yet or any more.
 const DOES_NOT_APPLY: &[&str] = &[
     "this host runs no kubelet",
+    "this host is in no pool",
     "this host is not a control plane",
     "this host runs no etcd",
     "this host has no etcd to talk to",

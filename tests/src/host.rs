@@ -48,6 +48,11 @@ impl Host<'_> {
         self.lab_command("up");
     }
 
+    /// From its next boot on, the host has to ask a DHCP server for its address. [`Self::address`] is then wrong.
+    pub fn use_dhcp(&self) {
+        self.lab_command("use_dhcp");
+    }
+
     /// Cuts the power, and deletes the host's disk.
     pub fn wipe(&self) {
         self.lab_command("wipe");

@@ -26,6 +26,8 @@ mod host;
 mod lab;
 /// Sets up a pod network, and tests it with pods.
 mod pod_network;
+/// Simulates many hosts that enrol in a pool.
+pub mod simulated_pool;
 /// A cluster of the previous Kubernetes release, installed from packages.
 pub mod upgradable;
 /// Finds and moves the virtual address.

@@ -1,7 +1,6 @@
 //! Refuses a bundle that is for another host, cluster or node name, or that is older than the installed one.
 
 use anyhow::{Result, bail};
-use joinwright_model::join;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::KUBELET_KUBECONFIG;
 use joinwright_model::plan::Plan;
@@ -11,6 +10,7 @@ use super::options::ApplyOptions;
 use crate::bundle::Bundle;
 use crate::etcd::local::read_stored_ids_in;
 use crate::host::network::links::Links;
+use crate::pool::{describe_host_addresses, new_address_advice};
 
 /// Fails unless this host has the primary address of the bundle's node.
 ///
@@ -28,14 +28,12 @@ pub fn ensure_bundle_is_for_this_host(plan: &Plan) -> Result<()> {
         .iter()
         .find(|peer| links.find_address(peer.addresses.primary()).is_some());
     let advice = match matching_peer {
-        Some(peer) => format!("This host is {}: use that bundle.", peer.name),
-        None => format!("Check the address of {name} in the cluster file."),
+        _ if plan.own_pool.is_some() => format!("{}\n", new_address_advice()),
+        Some(peer) => format!("This host is {}: use that bundle. ", peer.name),
+        None => format!("Check the address of {name} in the cluster file. "),
     };
-    let mut host_addresses = join(links.describe_addresses(), ", ");
-    if host_addresses.is_empty() {
-        host_addresses = "no address".to_owned();
-    }
-    bail!("the bundle is for {name} at {address}, but this host has {host_addresses}. {advice} Nothing was changed.")
+    let host_addresses = describe_host_addresses(&links);
+    bail!("the bundle is for {name} at {address}, but this host has {host_addresses}. {advice}Nothing was changed.")
 }
 
 /// Returns the reasons why `bundle` does not fit what this host has joined or installed. `--force` overrides them.

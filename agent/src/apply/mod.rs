@@ -37,8 +37,8 @@ mod options;
 pub mod packages;
 /// Makes the planned changes.
 pub mod perform;
-/// Plans the systemd timer for etcd's snapshots.
-mod snapshot_timer;
+/// Plans the systemd timers for etcd's snapshots, and for renewing a pool node's certificate.
+mod timers;
 /// Plans a rollback from an undo log.
 mod undo;
 /// Records in the undo log how to undo a change.
@@ -88,8 +88,7 @@ pub fn apply(bundle: Bundle, options: ApplyOptions) -> Result<ChangeSet> {
         change_set.notes.push(note.to_owned());
     }
     firewall::plan(&facts, &undo_log, options.force, &mut change_set);
-    let wants_snapshots = facts.expected.etcd.snapshots.is_some();
-    snapshot_timer::plan(wants_snapshots, options, &mut change_set)?;
+    timers::plan(facts.expected.require_plan()?, options, &mut change_set)?;
     plan_missed_containerd_restart(&undo_log, &join_state, &mut change_set);
     change_set.finish_planning(undo_log.is_unfinished());
 
@@ -145,7 +144,7 @@ pub fn rollback(options: ApplyOptions) -> Result<ChangeSet> {
         let override_notes = immutable::refuse_unsafe_changes(&previous, installed.as_ref(), &join_state, options)?;
         change_set.notes.extend(override_notes);
     }
-    snapshot_timer::plan_start_or_stop(&mut change_set)?;
+    timers::plan_start_or_stop(&mut change_set)?;
     firewall::node_ports::plan_unit_action(&mut change_set)?;
     keepalived::plan_unit_action(undo_log.is_unfinished(), &mut change_set)?;
     change_set.finish_planning(undo_log.is_unfinished());

@@ -6,21 +6,26 @@ use anyhow::Result;
 use joinwright_common::files::read_if_present;
 use joinwright_common::sha256_hex;
 use joinwright_model::bundle::{FileKind, ManifestEntry};
-use joinwright_model::paths::{ADDONS, BOOTSTRAP_TOKEN, KUBEADM_PATCHES, PROXY_DROP_IN, PROXY_ENV, REGISTRY_MIRRORS};
+use joinwright_model::paths::{
+    ADDONS, AGENT_CERT, AGENT_KEY, BOOTSTRAP_TOKEN, KUBEADM_PATCHES, POOL_CA_CERT, POOL_CA_KEY, PROXY_DROP_IN,
+    PROXY_ENV, REGISTRY_MIRRORS,
+};
 use joinwright_model::plan::TlsFiles;
 
 use super::change::Change;
 use super::change_set::ChangeSet;
 use super::firewall::node_ports;
-use super::snapshot_timer;
+use super::timers;
 use crate::bundle::Bundle;
 use crate::facts::Facts;
 use crate::facts::unneeded_keys::RemovalSafety;
 use crate::host::file_state::FileState;
 
 /// Files and folders that a joined node does not need in order to keep running.
-const NON_ESSENTIAL_PATHS: [&str; 6] = [
+const NON_ESSENTIAL_PATHS: [&str; 8] = [
     ADDONS,
+    POOL_CA_CERT,
+    POOL_CA_KEY,
     BOOTSTRAP_TOKEN,
     KUBEADM_PATCHES,
     REGISTRY_MIRRORS,
@@ -33,7 +38,7 @@ pub fn is_non_essential(path: &str) -> bool {
     let is_listed = NON_ESSENTIAL_PATHS
         .iter()
         .any(|listed| Path::new(path).starts_with(listed));
-    is_listed || snapshot_timer::is_timer_file(path) || node_ports::is_filter_file(path)
+    is_listed || timers::is_timer_file(path) || node_ports::is_filter_file(path)
 }
 
 /// Plans to remove the files of the previous bundle, `installed`, that `bundle` does not use.
@@ -74,6 +79,10 @@ pub fn plan_removing_obsolete_files(
 /// without containing them.
 fn is_used_by(bundle: &Bundle, file: &ManifestEntry) -> bool {
     if bundle.manifest.file(file.path.as_str()).is_some() {
+        return true;
+    }
+    // A pool's node keeps its agent's certificate and key at the same paths as a listed node.
+    if bundle.manifest.plan.own_pool.is_some() && [AGENT_CERT, AGENT_KEY].contains(&file.path.as_str()) {
         return true;
     }
     let TlsFiles { ca, cert, key } = &bundle.manifest.plan.etcd.client;

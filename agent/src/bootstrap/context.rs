@@ -48,17 +48,27 @@ pub struct Bootstrap<'a> {
 impl<'a> Bootstrap<'a> {
     /// Prepares a run, and reads what an earlier run left unfinished.
     pub fn new(bundle: Bundle, options: Options, result: &'a mut BootstrapResult) -> Result<Self> {
-        result.node = Some(bundle.manifest.plan.node.name.to_string());
+        let plan = &bundle.manifest.plan;
+        // A pool's host has no name yet.
+        if plan.pool_without_node().is_none() {
+            result.node = Some(plan.node.name.to_string());
+        }
         ensure!(
             systemd::is_running(),
             "systemd is not running, and the kubelet and the agent need it"
         );
         Ok(Self {
-            unfinished_operations: InProgress::read(&bundle.manifest.plan)?,
+            unfinished_operations: InProgress::read(plan)?,
             bundle,
             options,
             result,
         })
+    }
+
+    /// Replaces a pool's bundle with that of this host's node.
+    pub(super) fn set_bundle(&mut self, bundle: Bundle) {
+        self.result.node = Some(bundle.manifest.plan.node.name.to_string());
+        self.bundle = bundle;
     }
 
     pub(super) fn plan(&self) -> &Plan {

@@ -10,6 +10,8 @@ mod after_restore;
 mod context;
 /// Watches for a component that crashes while kubeadm runs.
 mod crash_watch;
+/// Enrols this host, if the bundle is a pool's.
+mod enrol;
 /// Starts this host's etcd member, if it runs under systemd.
 mod etcd;
 /// Runs the checks that must pass before a stage goes on.

@@ -20,10 +20,14 @@ use crate::state::bootstrap::RESULT_PATH;
 pub enum Stage {
     /// Verifies the bundle.
     Bundle,
+    /// With a pool's bundle, gets a name from the control planes.
+    Name,
     /// Installs the packages that the host lacks.
     Packages,
     /// Makes the host's files and settings agree with the bundle.
     Apply,
+    /// With a pool's bundle, gets the node's certificate.
+    Enrol,
     /// Installs and starts the agent's service.
     Service,
     /// Runs the checks that need neither etcd nor the API server.
@@ -43,8 +47,10 @@ impl Stage {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Bundle => "bundle",
+            Self::Name => "name",
             Self::Packages => "packages",
             Self::Apply => "apply",
+            Self::Enrol => "enrol",
             Self::Service => "service",
             Self::Host => "host",
             Self::Etcd => "etcd",

@@ -9,7 +9,8 @@ use super::context::Bootstrap;
 use super::restore::RestorePlan;
 use super::result::Stage;
 use super::{
-    addons, after_restore, etcd, gate, init, join, kubeadm_files, labels, rehearsal, restored_control_plane, service,
+    addons, after_restore, enrol, etcd, gate, init, join, kubeadm_files, labels, rehearsal, restored_control_plane,
+    service,
 };
 use crate::apply::change_set::ChangeSet;
 use crate::apply::packages::{self, Installation};
@@ -34,6 +35,7 @@ pub struct DryRun {
 
 /// Runs every stage. A node that has already joined skips those that start etcd or run kubeadm.
 pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+    let enrolment = enrol::begin(bootstrap)?;
     if let Some(change) = interrupted::give_up_if_obsolete(&bootstrap.expected(Phase::PreJoin))? {
         bootstrap.record_change(change);
     }
@@ -43,6 +45,9 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     }
     install_bundle(bootstrap)?;
     let is_new_restore = restore.as_ref().map_or(Ok(false), RestorePlan::announce)?;
+    if let Some(enrolment) = enrolment {
+        enrolment.finish(bootstrap)?;
+    }
 
     bootstrap.enter_stage(Stage::Service)?;
     for change in service::plan_changes(bootstrap)? {
@@ -109,9 +114,11 @@ pub fn plan_installing_bundle(bootstrap: &Bootstrap<'_>) -> Result<(Vec<String>,
 }
 
 /// Lists what [`run`] would change, as far as that can be told without asking other hosts.
-pub fn dry_run(bootstrap: &Bootstrap<'_>) -> Result<DryRun> {
+pub fn dry_run(bootstrap: &mut Bootstrap<'_>) -> Result<DryRun> {
+    let enrolment = enrol::begin_dry_run(bootstrap)?;
     let restore = RestorePlan::make(bootstrap)?;
     let (mut changes, planned_apply) = plan_installing_bundle(bootstrap)?;
+    changes.extend(enrolment);
     for change in service::plan_changes(bootstrap)? {
         changes.push(change.describe());
     }

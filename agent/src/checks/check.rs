@@ -118,6 +118,7 @@ pub enum Precondition {
     HasPeers,
     HasVirtualIp,
     HasAddons,
+    IsPoolNode,
 }
 
 impl Precondition {
@@ -136,6 +137,7 @@ impl Precondition {
             Self::HasPeers => "in a cluster of several hosts",
             Self::HasVirtualIp => "with `kubernetes.virtualIP`",
             Self::HasAddons => "if `bootstrap` applies manifests",
+            Self::IsPoolNode => "on the nodes of a pool",
         }
     }
 
@@ -168,6 +170,7 @@ impl Precondition {
             Self::HasAddons if expected.plan_from_bundle().is_none_or(|plan| plan.addons.is_empty()) => {
                 Some("the bundle has no manifest")
             }
+            Self::IsPoolNode if !expected.is_pool_node() => Some("this host is in no pool"),
             _ => None,
         }
     }

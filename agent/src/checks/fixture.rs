@@ -85,6 +85,18 @@ pub fn first_control_plane() -> ExpectedState {
     expected_of_node("cp1")
 }
 
+/// The joined control plane cp1, in a cluster with the pool `web`. The pool shares the nodes' subnet, 192.0.2.0/24.
+pub fn control_plane_with_pool() -> ExpectedState {
+    let pool = json!({
+        "name": "web", "subnets": ["192.0.2.0/24"], "labels": {}, "taints": [], "maxNodes": 3,
+        "removeSilentAfterSeconds": 120, "certificateValiditySeconds": 3600,
+    });
+    with_plan(joined(first_control_plane()), |plan| {
+        plan.pools.push(serde_json::from_value(pool).unwrap());
+        plan.network.node_subnets.push("192.0.2.0/24".parse().unwrap());
+    })
+}
+
 /// The same node after it has joined.
 pub fn joined(expected: ExpectedState) -> ExpectedState {
     ExpectedState {
@@ -161,6 +173,7 @@ fn parse_address(text: &str) -> InterfaceAddress {
         net: cidr.parse().unwrap(),
         is_up: true,
         is_duplicate: false,
+        is_temporary: false,
     }
 }
 

@@ -8,7 +8,7 @@ use joinwright_common::output::OutputArgs;
 
 use super::change_report::print_change_set;
 use crate::apply::{self, ApplyOptions};
-use crate::bundle::Bundle;
+use crate::pool;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,7 +38,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     };
     super::logging::log_to_journal();
 
-    let change_set = apply::apply(Bundle::open(&arguments.bundle)?, options)?;
+    let change_set = apply::apply(pool::open_bundle(&arguments.bundle)?, options)?;
     let no_change_reason = "the host agrees with the bundle";
     print_change_set(&change_set, arguments.dry_run, arguments.output, no_change_reason)
 }

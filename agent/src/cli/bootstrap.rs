@@ -17,7 +17,7 @@ use crate::host::locks;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The node's bundle, such as out/nodes/NAME or out/archives/NAME.tar.gz
+    /// The node's bundle, such as out/nodes/NAME or out/archives/NAME.tar.gz, or its pool's
     bundle: PathBuf,
     /// Give up after this long; the next run resumes where this one stopped
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "20m")]
@@ -85,7 +85,7 @@ fn open_and_run(bundle_path: &Path, options: Options, result: &mut BootstrapResu
 fn print_dry_run(arguments: &Arguments, options: Options) -> Result<Exit> {
     let bundle = Bundle::open(&arguments.bundle)?;
     let mut unused_result = BootstrapResult::start();
-    let dry_run = bootstrap::dry_run(&Bootstrap::new(bundle, options, &mut unused_result)?)?;
+    let dry_run = bootstrap::dry_run(&mut Bootstrap::new(bundle, options, &mut unused_result)?)?;
     let no_change_reason = "this node already agrees with its bundle";
     change_report::print_changes(
         &dry_run.changes,

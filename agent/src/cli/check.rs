@@ -84,7 +84,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     if selected.is_empty() {
         return Err(bad_input("--only and --skip leave no check to run"));
     }
-    let given_bundle = arguments.bundle.as_deref().map(Bundle::open).transpose()?;
+    let given_bundle = arguments.bundle.as_deref().map(crate::pool::open_bundle).transpose()?;
 
     // The peer checks need an agent that replies on both hosts. With `--wait`, this command replies to the other nodes
     // itself, in place of the systemd service.

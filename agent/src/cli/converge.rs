@@ -81,7 +81,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
 
 fn open_bundle(arguments: &Arguments) -> Result<Bundle> {
     match &arguments.bundle {
-        Some(path) => Bundle::open(path),
+        Some(path) => crate::pool::open_bundle(path),
         None => Bundle::read_installed()?
             .ok_or_else(|| bad_input("no bundle is installed. Name one, such as out/archives/NAME.tar.gz"))?
             .with_host_files(),

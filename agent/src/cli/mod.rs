@@ -24,6 +24,8 @@ pub mod explain;
 pub mod leave;
 /// Sends log messages to the journal or the terminal.
 pub mod logging;
+/// The command `renew-certificate`.
+pub mod renew_certificate;
 /// The command `rollback`.
 pub mod rollback;
 /// The command `run`, which is the systemd service.
@@ -70,6 +72,8 @@ enum Command {
     Node(leave::NodeCommand),
     /// Undo this host's join, and clean up what the join left behind
     Reset(leave::ResetArguments),
+    /// On a pool's node, renew the agent's certificate if it is due; a timer runs this
+    RenewCertificate(renew_certificate::Arguments),
     /// Say why a check exists, and how to fix a failure
     Explain(explain::Arguments),
     /// Read a log, explain its messages, and name the checks that confirm each cause
@@ -99,6 +103,7 @@ fn run_command(command: Command) -> ExitCode {
         Command::Apply(arguments) => arguments.output.finish(apply::run(&arguments)),
         Command::Rollback(arguments) => arguments.output.finish(rollback::run(&arguments)),
         Command::Run(arguments) => OutputArgs::default().finish(run::run(&arguments)),
+        Command::RenewCertificate(arguments) => OutputArgs::default().finish(renew_certificate::run(&arguments)),
         Command::Etcd(command) => etcd::run(&command),
         Command::Manual(command) => OutputArgs::default().finish(command.run(Cli::command())),
         Command::Diagnose(arguments) => arguments.output.finish(diagnose::run(&arguments)),

@@ -1,6 +1,7 @@
 //! On a control plane, keeps approving the kubelets' requests for serving certificates.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use joinwright_common::output::escape_control_characters;
 use joinwright_model::names::Role;
 use joinwright_model::report::Phase;
 
-use crate::bundle::Bundle;
+use super::server::AgentServer;
 use crate::facts::Facts;
 use crate::facts::expected::ExpectedState;
 use crate::kube::serving_certificates::{approve, list_pending};
@@ -19,8 +20,8 @@ const PAUSE_FACTOR: u32 = 10;
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 /// Never returns. It does nothing unless the cluster file turns `serverTLSBootstrap` on.
-pub async fn run(bundle: Bundle) {
-    let plan = &bundle.manifest.plan;
+pub async fn run(server: Arc<AgentServer>) {
+    let plan = &server.bundle.manifest.plan;
     if !plan.node.roles.has(Role::ControlPlane) || !plan.kubernetes.approves_serving_certificates {
         return std::future::pending().await;
     }
@@ -28,8 +29,8 @@ pub async fn run(bundle: Bundle) {
     let mut logged = BTreeSet::new();
     loop {
         let started_at = Instant::now();
-        let bundle = bundle.clone();
-        match tokio::task::spawn_blocking(move || approve_pending(bundle)).await {
+        let server = server.clone();
+        match tokio::task::spawn_blocking(move || approve_pending(&server)).await {
             Ok(Ok(refusals)) => {
                 refusals
                     .difference(&logged)
@@ -47,14 +48,13 @@ pub async fn run(bundle: Bundle) {
 /// Approves what it may. Returns a line for each other request, which says why it is not approved.
 ///
 /// Those are not denied, so that an administrator can still approve them.
-fn approve_pending(bundle: Bundle) -> Result<BTreeSet<String>> {
-    let facts = Facts::new(ExpectedState::from_bundle(bundle, Some(Phase::PostJoin)));
-    let plan = facts.expected.require_plan()?;
+fn approve_pending(server: &AgentServer) -> Result<BTreeSet<String>> {
+    let facts = Facts::new(ExpectedState::from_bundle(server.bundle.clone(), Some(Phase::PostJoin)));
     facts
         .admin_client()?
         .request("cannot approve serving certificates", async |client| {
             let mut refusals = BTreeSet::new();
-            for request in list_pending(client, plan).await? {
+            for request in list_pending(client, &|name| server.find_node(name)).await? {
                 let subject = format!(
                     "the request {} of {} for a serving certificate",
                     request.name, request.user

@@ -80,7 +80,8 @@ pub async fn run(options: &Options) -> Result<()> {
         tokio::select! {
             () = server::serve(loaded.server.clone(), start_checks) => {}
             () = metrics::serve(manifest.plan.agent.metrics, &state.reports, manifest.generation) => {}
-            () = approver::run(loaded.bundle.clone()) => {}
+            () = approver::run(loaded.server.clone()) => {}
+            () = server::pools::cleanup::run(loaded.server.clone()) => {}
             () = wait_for_new_bundle(options, version) => log::info!("the bundle has changed"),
             _ = sighup.recv() => log::info!("reloading"),
             _ = sigterm.recv() => break Ok(()),
@@ -102,7 +103,7 @@ pub async fn run(options: &Options) -> Result<()> {
 /// Reads the bundle that the options name, or else the installed one, and sets up a server for it.
 fn load_bundle(options: &Options, state: &ServerState) -> Result<LoadedBundle> {
     let bundle = match &options.bundle_path {
-        Some(path) => Bundle::open(path)?,
+        Some(path) => crate::pool::open_bundle(path)?,
         None => Bundle::read_installed()?.ok_or_else(|| {
             bad_input("no bundle is installed. Run `joinwright-agent apply BUNDLE`, or name one with --bundle")
         })?,

@@ -13,8 +13,7 @@ use super::{FactResult, Facts};
 use crate::host::network::tcp;
 use crate::host::{block_on, files};
 use crate::peer::protocol;
-
-pub const MACHINE_ID: &str = "/etc/machine-id";
+use crate::pool::machine_id::{DBUS_MACHINE_ID, MACHINE_ID};
 
 /// The length of one clock tick, the unit of the times in /proc/PID/stat.
 const MS_PER_TICK: u64 = 10;
@@ -110,7 +109,7 @@ pub fn read_machine_ids(_: &Facts) -> FactResult<MachineIds> {
     Ok(MachineIds {
         id: files::read_value(MACHINE_ID)?,
         id_is_transient: mounts.contains(&format!(" {MACHINE_ID} tmpfs ")),
-        dbus_id: files::read_value("/var/lib/dbus/machine-id")?,
+        dbus_id: files::read_value(DBUS_MACHINE_ID)?,
         product_uuid: files::read_value("/sys/class/dmi/id/product_uuid").unwrap_or(None),
     })
 }

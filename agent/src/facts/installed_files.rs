@@ -1,6 +1,5 @@
 //! Finds the bundle's files that are missing or different on the host, and the files that an earlier join has left.
 
-use std::iter::once;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -76,10 +75,7 @@ fn hosts_block_drift(content: &[u8], plan: &Plan) -> Option<Drift> {
     let block = String::from_utf8_lossy(&content[range]);
     let actual_lines = block.lines().map(str::trim).filter(|line| !line.starts_with('#'));
 
-    let nodes = once(&plan.node).chain(&plan.peers);
-    let expected_lines = nodes.flat_map(|node| node.addresses.iter().map(|address| format!("{address} {}", node.name)));
-
-    if actual_lines.eq(expected_lines) {
+    if actual_lines.eq(plan.hosts_lines()) {
         None
     } else {
         Some(Drift::Content)

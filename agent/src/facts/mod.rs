@@ -12,6 +12,7 @@ mod cross_run;
 pub mod disks;
 pub mod dns;
 pub mod drift;
+mod enrolment;
 mod error;
 pub mod etcd;
 pub mod expected;
@@ -272,6 +273,12 @@ facts! {
     cni_load_error: Option<String> = |facts| Ok(facts.connect_to_runtime()?.cni_load_error()?),
     /// The names of all Nodes. Only a control plane can read this.
     node_names: Vec<String> = post_join::list_node_names,
+    /// Whether each Node is Ready. Only a control plane can read this.
+    node_summaries: Vec<api::nodes::NodeSummary> = |facts| {
+        facts.read_as_admin("the Nodes cannot be listed", api::nodes::list_summaries)
+    },
+    /// On a pool's node, the control plane's refusal if the node is not enrolled.
+    enrolment_refusal: Option<String> = enrolment::ask_control_plane,
     /// The Services that have no endpoints. Only a control plane can read this.
     service_scan: api::services::ServiceScan = post_join::scan_services,
     /// Which manifests have been applied to the cluster. Only a control plane can read this.

@@ -45,8 +45,8 @@ pub struct FilePermissions {
 
 /// Reads the expected certificates.
 ///
-/// A missing certificate is listed only if kubeadm should have created it. The check `drift.files` reports a missing
-/// certificate that is part of the bundle.
+/// A missing certificate is listed only if kubeadm or an enrolment should have created it. The check `drift.files`
+/// reports a missing certificate that is part of the bundle.
 pub fn read_certificates(facts: &Facts) -> FactResult<Vec<CertificateFile>> {
     let expected = &facts.expected;
     let mut certificates = Vec::new();
@@ -58,7 +58,7 @@ pub fn read_certificates(facts: &Facts) -> FactResult<Vec<CertificateFile>> {
                 chain: Certificate::all_from_pem(&pem).map_err(|error| error.to_string()),
                 spec,
             });
-        } else if kubeadm_should_have_created(expected, &spec) {
+        } else if spec.is_from_enrolment || kubeadm_should_have_created(expected, &spec) {
             certificates.push(CertificateFile {
                 spec,
                 chain: Err(NO_SUCH_FILE.to_owned()),

@@ -3,7 +3,7 @@
 use joinwright_common::x509::AltName;
 use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::net::Host;
-use joinwright_model::paths::{AGENT_PKI, CLUSTER_CA, ETCD_PKI, ETCD_USER, KUBERNETES_PKI};
+use joinwright_model::paths::{AGENT_PKI, CLUSTER_CA, ETCD_PKI, ETCD_USER, KUBERNETES_PKI, POOL_CA_CERT};
 
 use super::expected::ExpectedState;
 use crate::kube::kubeadm::KUBELET_CLIENT_CERT;
@@ -26,6 +26,8 @@ pub struct CertificateSpec {
     pub client_auth: bool,
     /// The user that must be able to read the key, besides root.
     pub key_reader: Option<&'static str>,
+    /// Whether a control plane has issued it to this node of a pool.
+    pub is_from_enrolment: bool,
 }
 
 /// In these constructors, a stem is a path without its `.crt` or `.key`.
@@ -106,11 +108,18 @@ pub fn expected_certificates(expected: &ExpectedState) -> Vec<CertificateSpec> {
 /// The certificates with which agents talk to each other, and the agent's copy of the cluster's CA.
 fn agent_certificates(expected: &ExpectedState) -> Vec<CertificateSpec> {
     let ca = format!("{AGENT_PKI}/ca");
-    vec![
+    let mut specs = vec![
         CertificateSpec::ca_without_key(&ca),
-        CertificateSpec::for_client_and_server(&format!("{AGENT_PKI}/node"), &ca, node_alt_names(expected)),
+        CertificateSpec {
+            is_from_enrolment: expected.is_pool_node(),
+            ..CertificateSpec::for_client_and_server(&format!("{AGENT_PKI}/node"), &ca, node_alt_names(expected))
+        },
         CertificateSpec::ca_without_key(CLUSTER_CA.trim_end_matches(".crt")),
-    ]
+    ];
+    if expected.plan_from_bundle().is_some_and(|plan| !plan.pools.is_empty()) {
+        specs.push(CertificateSpec::ca_with_key(POOL_CA_CERT.trim_end_matches(".crt")));
+    }
+    specs
 }
 
 /// The certificates of an etcd member that runs under systemd.

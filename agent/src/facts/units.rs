@@ -1,5 +1,7 @@
 //! Reads the state of the systemd units that the agent looks at, with one call of `systemctl`.
 
+use joinwright_model::paths::RENEWAL_TIMER_UNIT;
+
 use super::{FactResult, Facts};
 use crate::etcd::snapshot;
 use crate::host::systemd::{self, Unit};
@@ -17,6 +19,9 @@ const UNITS_ALWAYS_READ: &[&str] = &[
 
 /// The units that are read if the bundle configures etcd snapshots.
 const SNAPSHOT_UNITS: &[&str] = &[snapshot::SERVICE, snapshot::SNAPSHOT_TIMER_UNIT];
+
+/// The units that are read on a pool's node.
+const POOL_UNITS: &[&str] = &[RENEWAL_TIMER_UNIT];
 
 /// The units that are read on a control plane of a cluster with a virtual address.
 const VIRTUAL_IP_UNITS: &[&str] = &[keepalived::UNIT];
@@ -51,6 +56,7 @@ impl Units {
             [
                 UNITS_ALWAYS_READ,
                 SNAPSHOT_UNITS,
+                POOL_UNITS,
                 VIRTUAL_IP_UNITS,
                 UNITS_READ_IF_IN_USE
             ]
@@ -82,6 +88,9 @@ pub fn read_units(facts: &Facts) -> FactResult<Units> {
     let mut names = UNITS_ALWAYS_READ.to_vec();
     if facts.expected.etcd.snapshots.is_some() {
         names.extend(SNAPSHOT_UNITS);
+    }
+    if facts.expected.is_pool_node() {
+        names.extend(POOL_UNITS);
     }
     if facts.expected.is_control_plane() && facts.expected.virtual_ip().is_some() {
         names.extend(VIRTUAL_IP_UNITS);

@@ -25,21 +25,19 @@ pub fn issue(node_name: &str, public_key: &impl PublicKeyData) -> Result<String>
         alt_names: Default::default(),
         is_server: false,
     };
-    read_cluster_ca()?.sign_public_key(&subject, public_key, VALIDITY)
+    let cluster_ca = read_ca(&format!("{KUBERNETES_PKI}/ca.crt"), &format!("{KUBERNETES_PKI}/ca.key"))?;
+    cluster_ca.sign_public_key(&subject, public_key, VALIDITY)
 }
 
-fn read_cluster_ca() -> Result<CertificateAuthority> {
+/// Loads a CA from the files of its certificate and its key.
+pub fn read_ca(certificate_path: &str, key_path: &str) -> Result<CertificateAuthority> {
     let pair = PemPair {
-        public: files::read_required(&format!("{KUBERNETES_PKI}/ca.crt"))?
-            .text
-            .into_bytes(),
-        private: files::read_required(&format!("{KUBERNETES_PKI}/ca.key"))?
-            .text
-            .into_bytes(),
+        public: files::read_required(certificate_path)?.text.into_bytes(),
+        private: files::read_required(key_path)?.text.into_bytes(),
     };
     parse_private_key(&pair.private)
         .and_then(|key| CertificateAuthority::new(pair, key))
-        .with_context(|| format!("cannot use {KUBERNETES_PKI}/ca"))
+        .with_context(|| format!("cannot use the CA {certificate_path}"))
 }
 
 /// Returns the text of a kubeconfig that authenticates to `endpoint` with a join certificate and its key.

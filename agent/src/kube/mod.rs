@@ -12,6 +12,8 @@ pub mod config_diff;
 pub mod control_plane;
 /// Cordons, drains and uncordons a Node for `converge`.
 pub mod drain;
+/// The records of the hosts that are enrolled in pools.
+pub mod enrolments;
 /// The kubelet's thresholds for evicting pods.
 pub mod eviction;
 /// The short-lived certificate with which a node joins.

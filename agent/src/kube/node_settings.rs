@@ -44,10 +44,14 @@ fn taint_id(taint: &Json) -> String {
 impl NodeSettings {
     /// Returns what `plan` has for `node`. For another node, it lacks the labels that a kubelet may set itself.
     pub fn of(plan: &Plan, node: &ClusterNode) -> Self {
+        Self::new(plan.labels_of(node), plan.taints_of(node))
+    }
+
+    /// Leaves out the taints that only last until another component removes them.
+    pub fn new(labels: Labels, taints: &[Taint]) -> Self {
         Self {
-            labels: plan.labels_of(node),
-            taints: plan
-                .taints_of(node)
+            labels,
+            taints: taints
                 .iter()
                 .filter(|taint| !Taint::is_temporary(taint.key.as_str()))
                 .cloned()

@@ -1,12 +1,12 @@
 //! Approves a kubelet's request for its serving certificate, which Kubernetes never does by itself.
 //!
 //! Whoever has such a certificate can pose as any server that it names, the API server too. So a request is approved
-//! only for the name and the addresses that the bundle gives the node that sent it.
+//! only for the name and the addresses of the node that sent it, as the bundle or its agent's certificate has them.
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use joinwright_common::x509::{AltName, SigningRequest};
-use joinwright_model::plan::Plan;
+use joinwright_model::plan::ClusterNode;
 use serde_json::{Value as Json, json};
 
 use super::api::request::list_objects;
@@ -30,8 +30,11 @@ pub struct PendingRequest {
     pub objection: Option<String>,
 }
 
-/// Lists the pending requests, and judges each against `plan`.
-pub async fn list_pending(client: &HttpClient, plan: &Plan) -> Result<Vec<PendingRequest>, RequestError> {
+/// Lists the pending requests, and judges each. `find_node` returns the node with a name, if the cluster has one.
+pub async fn list_pending(
+    client: &HttpClient,
+    find_node: &impl Fn(&str) -> Option<ClusterNode>,
+) -> Result<Vec<PendingRequest>, RequestError> {
     let path = format!("{PATH}?fieldSelector=spec.signerName={SIGNER}&");
     list_objects(client, &path, |object| {
         let is_pending = elements(&object["status"]["conditions"]).next().is_none();
@@ -39,7 +42,7 @@ pub async fn list_pending(client: &HttpClient, plan: &Plan) -> Result<Vec<Pendin
             name: string_or_empty(&object["metadata"]["name"]),
             user: string_or_empty(&object["spec"]["username"]),
             resource_version: string_or_empty(&object["metadata"]["resourceVersion"]),
-            objection: check_request(&object["spec"], plan)
+            objection: check_request(&object["spec"], find_node)
                 .err()
                 .map(|error| format!("{error:#}")),
         })
@@ -55,7 +58,7 @@ pub async fn approve(client: &HttpClient, request: &PendingRequest) -> Result<bo
             "type": "Approved",
             "status": "True",
             "reason": "JoinwrightApproved",
-            "message": "It asks only for the name and the addresses that the cluster file gives this node.",
+            "message": "It asks only for the name and the addresses of this node.",
         }]},
     });
     let name = percent_encoding::utf8_percent_encode(&request.name, percent_encoding::NON_ALPHANUMERIC);
@@ -66,14 +69,14 @@ pub async fn approve(client: &HttpClient, request: &PendingRequest) -> Result<bo
     reply.json::<Json>().map(|_| true)
 }
 
-fn check_request(spec: &Json, plan: &Plan) -> Result<()> {
+fn check_request(spec: &Json, find_node: &impl Fn(&str) -> Option<ClusterNode>) -> Result<()> {
     ensure!(spec["signerName"] == SIGNER, "it is for another signer");
     let user = string_or_empty(&spec["username"]);
     let is_in_nodes_group = elements(&spec["groups"]).any(|group| group == NODES_GROUP);
     let node_name = user.strip_prefix(NODE_USER_PREFIX).filter(|_| is_in_nodes_group);
     let node_name = node_name.context("it does not come from a kubelet")?;
-    let node = plan.find_node(node_name).filter(|node| node.roles.runs_kubelet());
-    let node = node.context("this control plane's bundle has no such node")?;
+    let node = find_node(node_name).filter(|node| node.roles.runs_kubelet());
+    let node = node.context("this control plane's bundle has no such node, and no such agent has checked in")?;
 
     let is_allowed = |usage: &Json| ALLOWED_USAGES.iter().any(|allowed| usage == allowed);
     ensure!(elements(&spec["usages"]).all(is_allowed), "it is not only for a server");
@@ -118,7 +121,7 @@ mod tests {
 
         let request = params.serialize_request(&KeyPair::generate().unwrap()).unwrap();
         spec["request"] = BASE64_STANDARD.encode(request.pem().unwrap()).into();
-        let result = check_request(&spec, control_plane().require_plan().unwrap());
+        let result = check_request(&spec, &|name| control_plane().find_node(name).cloned());
         result.err().map(|error| error.to_string()).unwrap_or_default()
     }
 

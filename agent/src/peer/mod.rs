@@ -1,5 +1,7 @@
 //! The protocol that agents use with each other, and its client side. The server is in `daemon`.
 
+/// The call back to a host that enrols in a pool.
+pub mod callback;
 /// The client for one other node's agent.
 pub mod client;
 /// Reads from the API server what a node needs to know before it joins.
@@ -8,6 +10,8 @@ mod cluster_view;
 pub mod connection;
 /// Sends a request to all the control planes' agents.
 pub mod control_planes;
+/// The routes with which a host enrols in a pool.
+pub mod enrolment;
 /// The node that an agent's certificate identifies.
 pub mod identity;
 /// Decides, from the other nodes' replies, whether a new cluster may be initialised.

@@ -25,7 +25,17 @@ pub struct AgentTls {
 impl AgentTls {
     /// Loads the settings from the bundle's files. An error never quotes the content of a file.
     pub fn load(bundle: &Bundle) -> Result<Self> {
-        let pki = AgentPki::read(bundle)?;
+        Self::load_with(bundle, "node")
+    }
+
+    /// Like [`Self::load`], but presents the credential in a pool's bundle.
+    pub fn load_pool_credential(pool_bundle: &Bundle) -> Result<Self> {
+        Self::load_with(pool_bundle, "enrolment")
+    }
+
+    /// `stem` is the name of the certificate's and the key's files, without their extensions.
+    fn load_with(bundle: &Bundle, stem: &'static str) -> Result<Self> {
+        let pki = AgentPki::read(bundle, stem)?;
         let provider = Arc::new(aws_lc_rs::default_provider());
         Ok(Self {
             server: Arc::new(pki.server_config(provider.clone())?),
@@ -36,21 +46,23 @@ impl AgentTls {
 
 /// The parsed files of the agent's PKI folder.
 struct AgentPki {
+    stem: &'static str,
     key: PrivateKeyDer<'static>,
     certificate_chain: Vec<CertificateDer<'static>>,
     trusted_cas: Arc<RootCertStore>,
 }
 
 impl AgentPki {
-    fn read(bundle: &Bundle) -> Result<Self> {
-        let key = PrivateKeyDer::from_pem_slice(&read_pki_file(bundle, "node.key")?)
+    fn read(bundle: &Bundle, stem: &'static str) -> Result<Self> {
+        let key = PrivateKeyDer::from_pem_slice(&read_pki_file(bundle, &format!("{stem}.key"))?)
             // The parser's error is dropped, because it may quote the file.
             .ok()
-            .with_context(|| format!("{AGENT_PKI}/node.key holds no key"))?;
-        let certificate_chain = read_certificates(bundle, "node.crt")?;
+            .with_context(|| format!("{AGENT_PKI}/{stem}.key holds no key"))?;
+        let certificate_chain = read_certificates(bundle, &format!("{stem}.crt"))?;
         let mut trusted_cas = RootCertStore::empty();
         trusted_cas.add_parsable_certificates(read_certificates(bundle, "ca.crt")?);
         Ok(Self {
+            stem,
             key,
             certificate_chain,
             trusted_cas: Arc::new(trusted_cas),
@@ -64,7 +76,7 @@ impl AgentPki {
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(verifier)
             .with_single_cert(self.certificate_chain.clone(), self.key.clone_key())
-            .with_context(unusable_key_message)?;
+            .with_context(|| self.unusable_key_message())?;
         // Session resumption is off, because a client that resumes does not present its certificate again.
         config.send_tls13_tickets = 0;
         Ok(config)
@@ -75,12 +87,12 @@ impl AgentPki {
             .with_protocol_versions(&[&TLS13])?
             .with_root_certificates(self.trusted_cas.clone())
             .with_client_auth_cert(self.certificate_chain.clone(), self.key.clone_key())
-            .with_context(unusable_key_message)
+            .with_context(|| self.unusable_key_message())
     }
-}
 
-fn unusable_key_message() -> String {
-    format!("cannot use {AGENT_PKI}/node.key")
+    fn unusable_key_message(&self) -> String {
+        format!("cannot use {AGENT_PKI}/{}.key", self.stem)
+    }
 }
 
 fn read_pki_file(bundle: &Bundle, name: &str) -> Result<Vec<u8>> {

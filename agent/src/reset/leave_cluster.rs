@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use joinwright_common::exit::Exit;
 use joinwright_model::numbered_steps;
+use joinwright_model::paths::AGENT_CERT;
 
 use super::cleanup::has_managed_etcd_member;
 use super::plan::{ChangeOutcome, RemovalPlan};
@@ -13,8 +14,9 @@ use crate::etcd::membership::ManagedCluster;
 use crate::etcd::parse_urls;
 use crate::etcd::wal::StoredIds;
 use crate::facts::Facts;
-use crate::host::exec;
+use crate::host::{exec, files};
 use crate::kube::kubeconfig::Kubeconfig;
+use crate::peer::enrolment::LEAVE_POOL_ROUTE;
 use crate::peer::lease_observer::LeaseObserver;
 use crate::peer::protocol::DELETE_NODE_ROUTE;
 use crate::retry::{Retry, RetryError};
@@ -46,10 +48,22 @@ pub fn plan_leaving(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
         }
     }
 
-    let Some(kubelet_node_name) = kubelet_node_name else {
-        return Ok(());
-    };
-    if expected.has_bundle() && expected.has_joined() && kubelet_node_name == *name {
+    if let Some(kubelet_node_name) = kubelet_node_name {
+        plan_node_deletion(facts, &kubelet_node_name, plan);
+    }
+    if expected.is_pool_node() && files::exists(AGENT_CERT)? {
+        let facts = facts.clone();
+        plan.add_skippable(format!("free the place of {name} in its pool"), move || {
+            leave_pool(&facts)
+        });
+    }
+    Ok(())
+}
+
+fn plan_node_deletion(facts: &Facts, kubelet_node_name: &str, plan: &mut RemovalPlan) {
+    let expected = &facts.expected;
+    let name = &expected.name;
+    if expected.has_bundle() && expected.has_joined() && kubelet_node_name == name {
         let facts = facts.clone();
         let description = format!("delete the Node {name}, unless it belongs to another host");
         plan.add_skippable(description, move || delete_node(&facts));
@@ -59,7 +73,22 @@ pub fn plan_leaving(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
              `joinwright-agent node remove {kubelet_node_name}` on a control plane."
         ));
     }
-    Ok(())
+}
+
+/// Asks a control plane to end this node's enrolment. If none does, that happens once the node has been silent for long.
+fn leave_pool(facts: &Facts) -> Result<ChangeOutcome> {
+    let result = match facts.expected.control_plane_agents() {
+        Ok(control_planes) => control_planes.request_any(LEAVE_POOL_ROUTE, &()),
+        Err(error) => Err(error.into()),
+    };
+    let reason = match result {
+        Ok(()) => return Ok(ChangeOutcome::Done),
+        Err(RetryError::Fatal(error)) => format!("{error:#}"),
+        Err(RetryError::Transient(reason)) => reason,
+    };
+    Ok(ChangeOutcome::Skipped(format!(
+        "No place in the pool was freed: {reason}"
+    )))
 }
 
 /// Adds the removal of this host's etcd member to `plan`, if etcd lists one.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use joinwright_common::exit::{Exit, bad_input};
 use joinwright_model::names::{EtcdMode, NodeName};
+use joinwright_model::pool::PoolName;
 use joinwright_model::{closest_match, did_you_mean_or, join, pluralise};
 
 use super::plan::{ChangeOutcome, RemovalPlan};
@@ -14,6 +15,7 @@ use crate::etcd::cluster_status::{ClusterStatus, MemberStatus};
 use crate::etcd::{Member, parse_urls};
 use crate::facts::Facts;
 use crate::kube::api::{nodes, pods};
+use crate::kube::enrolments::Enrolment;
 use crate::kube::objects::{Node, Pod};
 use crate::retry::{Retry, RetryError};
 
@@ -50,7 +52,10 @@ pub fn build_plan(facts: &Facts, name: &NodeName, drain_timeout: Option<Duration
     }
     add_notes_on_lost_pods(&pods, &mut plan);
 
-    plan_member_removal(facts, name, node.as_ref(), &mut plan)?;
+    let is_pool_node = expected.find_node(name.as_str()).is_none() && PoolName::from_node_name(name.as_str()).is_some();
+    if !is_pool_node {
+        plan_member_removal(facts, name, node.as_ref(), &mut plan)?;
+    }
 
     if let Some(node) = node {
         let description = format!("delete the Node {name}, at {}", join(&node.addresses, " and "));
@@ -58,8 +63,16 @@ pub fn build_plan(facts: &Facts, name: &NodeName, drain_timeout: Option<Duration
         plan.add(description, move || facts.admin_client()?.delete_node(&node));
     }
 
+    if is_pool_node {
+        plan_ending_enrolment(facts, name, &mut plan)?;
+    }
+
     if plan.changes.is_empty() {
         ensure_node_is_in_bundle(facts, name)?;
+    } else if is_pool_node {
+        plan.notes.push(format!(
+            "If {name} is still running, run `joinwright-agent reset` on it."
+        ));
     } else {
         plan.notes.push(format!(
             "If {name} is still running, run `joinwright-agent reset` on it. Unless it will join again, remove it from \
@@ -67,6 +80,23 @@ pub fn build_plan(facts: &Facts, name: &NodeName, drain_timeout: Option<Duration
         ));
     }
     Ok(plan)
+}
+
+/// Adds the removal of a pool node's record to `plan`, if it has one.
+fn plan_ending_enrolment(facts: &Facts, name: &NodeName, plan: &mut RemovalPlan) -> Result<()> {
+    let api = facts.admin_client()?;
+    let find = async |client: &_| Enrolment::find(client, name.as_str()).await;
+    if let Some(enrolment) = api.request("its enrolment cannot be read", find)? {
+        plan.add(
+            format!("free the place of {name} in the pool {}", enrolment.pool),
+            move || {
+                api.request("its enrolment cannot be removed", async |client| {
+                    enrolment.remove(client).await
+                })
+            },
+        );
+    }
+    Ok(())
 }
 
 /// Reads the Node, and the pods on it that a drain evicts. Static pods and those of a DaemonSet are not evicted.

@@ -6,7 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use joinwright_common::durable;
 use joinwright_model::bundle::FileMode;
 use joinwright_model::names::{EtcdMode, Role};
-use joinwright_model::paths::{BOOT_SCRIPT, BOOT_SCRIPT_DONE_MARKER, ETCD_JOIN_CONF, ETCD_JOIN_DROP_IN};
+use joinwright_model::paths::{
+    AGENT_CERT, AGENT_KEY, BOOT_SCRIPT, BOOT_SCRIPT_DONE_MARKER, ETCD_JOIN_CONF, ETCD_JOIN_DROP_IN,
+};
 
 use super::plan::RemovalPlan;
 use super::{cleanup, leave_cluster, network};
@@ -78,6 +80,10 @@ pub fn build_plan(expected: ExpectedState, cleans_host_only: bool) -> Result<Rem
     for path in BOOTSTRAP_STATE_FILES {
         plan.add_file_deletion(path)?;
     }
+    if expected.is_pool_node() {
+        plan.add_file_deletion(AGENT_CERT)?;
+        plan.add_file_deletion(AGENT_KEY)?;
+    }
     Ok(plan)
 }
 
@@ -87,7 +93,7 @@ fn plan_disabling_boot_script(expected: &ExpectedState, plan: &mut RemovalPlan) 
     if !expected.has_bundle() || !files::exists(BOOT_SCRIPT)? {
         return Ok(());
     }
-    let done_marker = format!("{}\n", expected.name);
+    let done_marker = format!("{}\n", expected.require_plan()?.bundle_name());
     if files::read_text(BOOT_SCRIPT_DONE_MARKER)?.is_some_and(|file| file.text == done_marker) {
         return Ok(());
     }

@@ -70,20 +70,15 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         let results = verify::run(&cluster, &kubeconfig, &options, &mut interruption).await?;
 
         let agent_ca = secrets.authority(Ca::Agent)?;
-        let nodes = interruption.unless_interrupted(nodes_to_ask(&cluster, &results, agent_ca)).await??;
+        let nodes = interruption
+            .unless_interrupted(nodes_to_ask(&cluster, &results, agent_ca))
+            .await??;
         if !nodes.is_empty() {
             print_stderr(&format!("== running the agents' checks on {}", list_names(&nodes)));
         }
         let port = cluster.agent.port;
         let request = ReportRequest { fresh: true };
-        let reports = node_status::fetch(
-            &nodes,
-            &lock,
-            &cluster,
-            agent_ca,
-            AGENT_TIMEOUT,
-            &request,
-        );
+        let reports = node_status::fetch(&nodes, &lock, &cluster, agent_ca, AGENT_TIMEOUT, &request);
         let mut statuses = interruption.unless_interrupted(reports).await??;
         // An earlier report may blame a fault that is gone.
         for status in statuses
@@ -108,7 +103,11 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
 }
 
 /// Returns the nodes that are on the most failed paths.
-async fn nodes_to_ask(cluster: &Cluster, results: &[TestResult], agent_ca: &CertificateAuthority) -> Result<Vec<ClusterNode>> {
+async fn nodes_to_ask(
+    cluster: &Cluster,
+    results: &[TestResult],
+    agent_ca: &CertificateAuthority,
+) -> Result<Vec<ClusterNode>> {
     let mut counts = BTreeMap::<&NodeName, usize>::new();
     for node in results
         .iter()
@@ -124,7 +123,11 @@ async fn nodes_to_ask(cluster: &Cluster, results: &[TestResult], agent_ca: &Cert
     let mut nodes: Vec<_> = cluster.nodes.iter().map(|node| node.identity.clone()).collect();
     if names.iter().any(|name| cluster.is_pool_node(name)) {
         // The tests have failed already. If no control plane answers, only the agents' explanations are missing.
-        nodes.extend(fetch_pool_nodes(cluster, agent_ca, AGENT_TIMEOUT).await?.unwrap_or_default());
+        nodes.extend(
+            fetch_pool_nodes(cluster, agent_ca, AGENT_TIMEOUT)
+                .await?
+                .unwrap_or_default(),
+        );
     }
     nodes.retain(|node| names.contains(&&node.name));
     Ok(nodes)

@@ -25,7 +25,9 @@ pub async fn list(cluster: &Cluster, api: &ApiServer) -> Result<Vec<ClusterNode>
     let node_api = Api::<Node>::all(api.client.clone());
     let mut parameters = ListParams::default().limit(NODES_PER_PAGE);
     loop {
-        let page = call(node_api.list(&parameters)).await.context("cannot list the Nodes")?;
+        let page = call(node_api.list(&parameters))
+            .await
+            .context("cannot list the Nodes")?;
         let workers = page.items.into_iter().filter_map(to_worker);
         nodes.extend(workers.filter(|node| cluster.is_pool_node(&node.name)));
 

@@ -215,13 +215,6 @@ fn cloud_init_forms_grows_and_shrinks_a_cluster() {
     assert_eq!(node_names(&workstation), "cp1 cp2 w1 w2");
 }
 
-/// Waits until cloud-init has finished, and asserts that it has succeeded.
-#[track_caller]
-fn wait_for_cloud_init(host: &Host<'_>) {
-    host.wait_until("test -e /run/cloud-init/result.json");
-    host.sh("cloud-init status --wait --long || { tail -n 60 /var/log/cloud-init-output.log; exit 1; }");
-}
-
 /// Reboots a joined host with a new instance id and hostname in its seed. It must keep its name and stay healthy.
 fn a_new_instance_id_does_not_repeat_the_bootstrap(host: &Host<'_>, expected_warnings: &[&str]) {
     let first_result = host.bootstrap_result();

@@ -9,9 +9,13 @@ mod cloud_init;
 mod clusters;
 /// How `bootstrap` installs containerd, Kubernetes and etcd with apt and dnf.
 mod packages;
+/// A pool of cloned hosts, with DHCP and cloud-init.
+#[cfg(feature = "full")]
+mod pools;
 /// joinwright's own packages and archives.
 mod release;
-/// The servers that a bare host needs, and the helpers that the tests share.
+/// The playbooks that fetch and restore a snapshot.
 #[cfg(feature = "full")]
 mod restore;
+/// The servers that a bare host needs, and the helpers that the tests share.
 mod site;

@@ -161,3 +161,11 @@ pub fn reboot_with_edited_seed(host: &Host<'_>, edit_script: &str) {
     ));
     host.reboot();
 }
+
+/// Waits until cloud-init has finished, and asserts that it has succeeded.
+#[cfg(feature = "full")]
+#[track_caller]
+pub fn wait_for_cloud_init(host: &Host<'_>) {
+    host.wait_until("test -e /run/cloud-init/result.json");
+    host.sh("cloud-init status --wait --long || { tail -n 60 /var/log/cloud-init-output.log; exit 1; }");
+}

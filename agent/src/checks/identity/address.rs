@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 
 use crate::checks::prelude::*;
+use crate::facts::expected::ExpectedState;
 use crate::host::network::links::Links;
+use crate::pool::new_address_advice;
 
 pub const CHECK: Check = Check {
     id: "identity.address",
@@ -14,7 +16,8 @@ pub const CHECK: Check = Check {
           address. If the host lacks that address, it may have been given another node's bundle (the files that \
           `joinwright render` makes for one node), so the agent also skips the checks that send packets.",
     fix: "Give the host that address, or correct the address in the cluster file (the YAML file that describes the \
-          cluster) and run `joinwright render` again. The agent never changes a host's addresses.",
+          cluster) and run `joinwright render` again. A pool's host can instead enrol again: run `joinwright-agent \
+          reset`, and then `bootstrap`. The agent never changes a host's addresses.",
     preconditions: &[],
     evaluate,
 };
@@ -32,7 +35,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let mut problems = Vec::new();
     for &address in &expected.addresses {
         let Some(assigned) = links.find_address(address) else {
-            problems.push(address_is_missing(&expected.name, address, links));
+            problems.push(address_is_missing(expected, address, links));
             continue;
         };
         let interface = &assigned.interface;
@@ -49,9 +52,15 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     Ok(Verdict::pass(locations.join(", and ")).or_worst_of(problems))
 }
 
-fn address_is_missing(name: &str, address: IpAddr, links: &Links) -> Verdict {
-    let summary = format!("this host does not have {name}'s address, {address}");
-    let advice = "Check that this is the right host. If it is, correct its address or the cluster's configuration.";
+fn address_is_missing(expected: &ExpectedState, address: IpAddr, links: &Links) -> Verdict {
+    let name = &expected.name;
+    let mut summary = format!("this host does not have {name}'s address, {address}");
+    let mut advice =
+        "Check that this is the right host. If it is, correct its address or the cluster's configuration.".to_owned();
+    if expected.is_pool_node() {
+        summary = format!("this host's address has changed: it enrolled as {name} at {address}");
+        advice = new_address_advice();
+    }
     let host_addresses = links.describe_addresses();
     Verdict::fail(summary, advice)
         .with_evidence_lines(host_addresses.iter().map(|assigned| format!("it has {assigned}")))

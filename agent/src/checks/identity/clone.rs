@@ -1,10 +1,10 @@
 //! Checks, before the join, that no other Node has this host's machine-id or product UUID.
 
-use super::common::new_machine_id_advice;
 use crate::checks::cluster::before_init::skip_before_init;
 use crate::checks::prelude::*;
 use crate::facts::identity::MachineIds;
 use crate::kube::objects::Node;
+use crate::pool::machine_id::replacement_advice;
 
 pub const CHECK: Check = Check {
     id: "identity.clone",
@@ -49,7 +49,7 @@ fn compare_ids(name: &str, host_ids: &MachineIds, node: &Node) -> Option<Verdict
     let both_hosts = format!("{name} and {} ({})", node.name, join(&node.addresses, ", "));
     if is_same_id(host_ids.id.as_deref(), &node.machine_id) {
         let summary = format!("{both_hosts} have the same machine-id: one is a clone of the other");
-        return Some(Verdict::fail(summary, new_machine_id_advice(name)));
+        return Some(Verdict::fail(summary, replacement_advice(name)));
     }
     // This is only a warning, because all mainboards of some models have the same UUID, and Kubernetes runs on them.
     if is_same_id(host_ids.product_uuid.as_deref(), &node.system_uuid) {

@@ -1,8 +1,7 @@
 //! Checks that /etc/machine-id is valid, and will survive a reboot.
 
-use super::common::new_machine_id_advice;
 use crate::checks::prelude::*;
-use crate::facts::identity::MACHINE_ID;
+use crate::pool::machine_id::{MACHINE_ID, replacement_advice};
 
 pub const CHECK: Check = Check {
     id: "identity.machine-id",
@@ -24,7 +23,7 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let id = match validate(host_ids.id.as_deref()) {
         Ok(id) => id,
         Err(problem) => {
-            let advice = new_machine_id_advice(&facts.expected.name);
+            let advice = replacement_advice(&facts.expected.name);
             let mut verdict = Verdict::fail(format!("{MACHINE_ID} {problem}"), advice);
             if host_ids.dbus_id.is_some() && host_ids.dbus_id != host_ids.id {
                 verdict =

@@ -1,7 +1,5 @@
 //! Checks that this host's name, addresses and machine-id are correct, and that no other host shares them.
 
-mod common;
-
 // Declares each module, and lists its check in `CHECKS`.
 checks! {
     hostname,
@@ -12,4 +10,5 @@ checks! {
     unique,
     lease,
     clone,
+    enrolment,
 }

@@ -71,7 +71,7 @@ fn check_control_plane_agents(facts: &Facts) -> FactResult<Verdict> {
             "a control plane's agent knows this node, so `bootstrap` needs no token",
         ));
     };
-    let summary = "the bundle has no token, and no control plane that answers has this node in its bundle";
+    let summary = "the bundle has no token, and no control plane that answers accepts this node";
     let advice = "On the control planes, run `joinwright-agent bootstrap` with the latest bundle. To run `kubeadm join` by \
                   hand instead, set `kubernetes.bootstrapToken: true` in the cluster file.";
     Ok(Verdict::problem(Status::Unknown, summary, advice).with_evidence(error.reason))

@@ -66,6 +66,12 @@ pub fn reissue_advice(file: &CertificateFile) -> String {
     if is_kubelet_certificate(file) {
         return "Reset the node, and join it again.".to_owned();
     }
+    if file.spec.is_from_enrolment {
+        return format!(
+            "Run `joinwright-agent renew-certificate --force`, which works until the certificate expires. If that fails: {}",
+            crate::pool::bootstrap_again_advice()
+        );
+    }
     numbered_steps(
         "To renew the bundle's certificates:",
         [

@@ -7,17 +7,18 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use joinwright_model::plan::{ClusterNode, Plan};
 
+use super::callers::accept_node;
 use super::refusal::Refusal;
 use super::state::ServerState;
 use crate::bundle::Bundle;
 use crate::facts::expected::ExpectedState;
 use crate::facts::{FactResult, Facts};
-use crate::peer::identity::PeerIdentity;
+use crate::peer::identity::{PeerIdentity, PeerKind};
 use crate::peer::tls::AgentTls;
 
 /// The server for one bundle. A new bundle gets a new server, which takes over the same [`ServerState`].
 pub struct AgentServer {
-    pub(super) bundle: Bundle,
+    pub bundle: Bundle,
     pub(super) tls: AgentTls,
     pub(super) state: ServerState,
     /// Held while the firewall's rules are read. They may be large, so only one task reads them at a time.
@@ -55,6 +56,16 @@ impl AgentServer {
         self.plan().find_node(node_name).is_some()
     }
 
+    /// Returns the node with this name: from the bundle, or else from the certificate of an agent that has checked in.
+    pub fn find_node(&self, name: &str) -> Option<ClusterNode> {
+        if let Some(listed) = self.plan().find_node(name) {
+            return Some(listed.clone());
+        }
+        let state = self.state.lock();
+        let mut hosts = state.registry.hosts_named(name).iter();
+        hosts.find_map(|host| accept_node(self.plan(), &host.identity, host.address).ok())
+    }
+
     /// Stores the fingerprints of the agents' TLS keys that the bundle of the node `source` revokes. Hosts that use
     /// those keys are removed from the registry, which lists the hosts that have identified themselves to this agent.
     ///
@@ -78,14 +89,28 @@ impl AgentServer {
             .values()
             .any(|keys| keys.contains(&caller.key_fingerprint))
         {
-            return Err(Refusal::forbidden("this certificate has been revoked"));
+            return Err(Refusal::forbidden(match &caller.kind {
+                PeerKind::PoolCredential(pool) => format!(
+                    "this credential of the pool {pool} has been revoked. Unless the pool is closed or gone, use its \
+                     latest bundle or seed"
+                ),
+                _ => "this certificate has been revoked".to_owned(),
+            }));
         }
-        if revocation_lists.is_empty() && !caller.is_operator && !self.is_in_bundle(&caller.name) {
+        if revocation_lists.is_empty() && caller.kind != PeerKind::Operator && !self.is_in_bundle(&caller.name) {
             return Err(Refusal::unavailable(
                 "this worker has not heard from a control plane yet, so it only answers the nodes in its own bundle",
             ));
         }
         Ok(())
+    }
+
+    /// Like [`Self::read_host_facts`], for a handler that refuses a request by itself.
+    pub(super) async fn run_blocking<T: Send + 'static>(
+        &self,
+        handler: impl FnOnce(&Facts) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        self.read_host_facts(|facts| Ok(handler(facts))).await?
     }
 
     /// Calls `read` with fresh `Facts` about this host, on a blocking thread so that other requests are still served.

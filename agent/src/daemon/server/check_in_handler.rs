@@ -15,7 +15,7 @@ use super::agent::AgentServer;
 use super::refusal::Refusal;
 use super::registry::{PeerRegistry, RegisteredHost};
 use super::state::{LocalHostSnapshot, ServerMode};
-use crate::peer::identity::PeerIdentity;
+use crate::peer::identity::{PeerIdentity, PeerKind};
 use crate::peer::protocol::{BlockedTraffic, CheckInReply, CheckInRequest, NodesNotCheckedIn};
 
 /// How long this host's own ids are cached for periodic check-ins, of which hundreds may arrive in a second.
@@ -43,8 +43,8 @@ pub async fn answer(
     let is_from_this_host = request.host_ids.boot_id == local_host.boot_id;
     // If this host's bundle lacks a node that the caller knows, the bundle is outdated. This host then cannot tell
     // reliably which nodes have not checked in.
-    let knows_callers_nodes =
-        request.probed_nodes.iter().all(|name| server.is_in_bundle(name)) && server.is_in_bundle(&caller.name);
+    let knows_caller = server.is_in_bundle(&caller.name) || plan.pool_of(&caller.name).is_some();
+    let knows_callers_nodes = knows_caller && request.probed_nodes.iter().all(|name| server.is_in_bundle(name));
 
     let mut state = server.state.lock();
     let registration = state.registry.check_in(RegisteredHost {
@@ -107,7 +107,7 @@ async fn register_local_host(server: &AgentServer) -> Result<LocalHostSnapshot, 
         addresses: node.addresses.iter().collect(),
         roles: node.roles.clone(),
         key_fingerprint: String::new(),
-        is_operator: false,
+        kind: PeerKind::ListedNode,
     };
 
     let mut state = server.state.lock();

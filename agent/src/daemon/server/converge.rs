@@ -1,18 +1,19 @@
 //! What a control plane does for a node's `converge`, because that node's own credentials are not enough.
 //!
-//! `peer` is the calling node, as this host's bundle describes it.
+//! `peer` is the calling node, which `callers` has authorised.
 
 use joinwright_model::names::Role;
 use joinwright_model::plan::{ClusterNode, Plan};
 use serde_json::Value as Json;
 
-use super::control_plane::{API_REQUEST_FAILED, admin_client, has_address_of};
+use super::callers::Caller;
+use super::control_plane::{admin_client, has_address_of, request};
 use super::refusal::Refusal;
 use crate::facts::Facts;
 use crate::facts::drift::node::get_node_state;
 use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
-use crate::kube::api::nodes::node_path;
+use crate::kube::api::nodes::{list_names, node_path};
 use crate::kube::api::pods;
 use crate::kube::api::request::get_object;
 use crate::kube::drain::{self, DrainProgress};
@@ -24,11 +25,6 @@ use crate::peer::protocol::{NodeState, NodeUpdate};
 
 /// The search for a worker that is in service looks at no more Nodes than this.
 const MAX_WORKERS_READ: usize = 200;
-
-fn request<T>(facts: &Facts, requests: impl AsyncFnOnce(&HttpClient) -> Result<T, RequestError>) -> Result<T, Refusal> {
-    let result = admin_client(facts)?.request(API_REQUEST_FAILED, requests);
-    result.map_err(Refusal::unavailable)
-}
 
 fn own_plan(facts: &Facts) -> Result<&Plan, Refusal> {
     facts.expected.require_plan().map_err(Refusal::unavailable)
@@ -52,16 +48,17 @@ pub fn read_node_state(facts: &Facts, peer: &ClusterNode) -> Result<NodeState, R
     Ok(state)
 }
 
-pub fn update_node(facts: &Facts, peer: &ClusterNode, update: &NodeUpdate) -> Result<DrainProgress, Refusal> {
+pub fn update_node(facts: &Facts, caller: &Caller, update: &NodeUpdate) -> Result<DrainProgress, Refusal> {
+    let peer = &caller.node;
     let node = read_node(facts, peer)?;
     match update {
-        NodeUpdate::ValidateSettings(settings) => require_same_settings(facts, peer, settings)?,
+        NodeUpdate::ValidateSettings(settings) => require_same_settings(caller, settings)?,
         NodeUpdate::RecordSettings(settings) => {
-            require_same_settings(facts, peer, settings)?;
+            require_same_settings(caller, settings)?;
             request(facts, async |client| settings.record(client, &node).await)?;
         }
         NodeUpdate::ApplySettings(settings) => {
-            require_same_settings(facts, peer, settings)?;
+            require_same_settings(caller, settings)?;
             request(facts, async |client| settings.apply(client, &node).await)?;
             log::info!("updated the labels and taints of {}", peer.name);
         }
@@ -100,11 +97,11 @@ fn read_node(facts: &Facts, peer: &ClusterNode) -> Result<Json, Refusal> {
 }
 
 /// Keeps a node from choosing its own taints, or the labels that its kubelet is not allowed to set.
-fn require_same_settings(facts: &Facts, peer: &ClusterNode, requested: &NodeSettings) -> Result<(), Refusal> {
-    if NodeSettings::of(own_plan(facts)?, peer).restricted() != requested.restricted() {
+fn require_same_settings(caller: &Caller, requested: &NodeSettings) -> Result<(), Refusal> {
+    if caller.settings.restricted() != requested.restricted() {
         return Err(Refusal::unavailable(format!(
             "its bundle has other labels or taints for {}. Run `converge` with the latest bundles on both",
-            peer.name
+            caller.node.name
         )));
     }
     Ok(())
@@ -126,8 +123,15 @@ async fn find_reason_not_to_drain(
     }
 
     let nodes = plan.peers.iter().chain([&plan.node]);
-    let other_workers = nodes.filter(|node| node.roles.has(Role::Worker) && node.name != peer.name);
-    for name in other_workers.take(MAX_WORKERS_READ).map(|worker| worker.name.as_str()) {
+    let listed_workers = nodes.filter(|node| node.roles.has(Role::Worker));
+    let mut workers: Vec<_> = listed_workers.map(|node| node.name.to_string()).collect();
+    if !plan.pools.is_empty() {
+        let names = list_names(client).await?;
+        workers.extend(names.into_iter().filter(|name| plan.pool_of(name).is_some()));
+    }
+    workers.retain(|name| name != peer.name.as_str());
+
+    for name in workers.iter().take(MAX_WORKERS_READ) {
         let Some(other) = get_object(client, &node_path(name)).await? else {
             continue;
         };

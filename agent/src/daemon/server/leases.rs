@@ -15,9 +15,7 @@ struct LastRenewal {
     first_seen_at: Instant,
 }
 
-/// The last renewal of each node's lease, by node name. Clones share the same data.
-///
-/// The map stays small, because only the nodes in the bundle are looked up.
+/// The last renewal of each lease that was looked up, by node name. Clones share the same data.
 #[derive(Clone, Default)]
 pub struct LeaseTracker(Arc<Mutex<BTreeMap<String, LastRenewal>>>);
 
@@ -45,6 +43,11 @@ impl LeaseTracker {
         };
         renewals.insert(node_name.to_owned(), renewal);
         Duration::ZERO
+    }
+
+    /// Forgets the nodes for which `keep` returns false. The names of a pool's nodes are never used again.
+    pub fn retain(&self, keep: impl Fn(&str) -> bool) {
+        self.lock().retain(|name, _| keep(name));
     }
 
     /// Forgets a node's last renewal, so that the time without a renewal counts from zero again.

@@ -16,7 +16,7 @@ use super::agent::AgentServer;
 use super::routes::Connection;
 use crate::host::network::accept::{self, ConnectionLimits, ConnectionProgress};
 use crate::host::network::links::Links;
-use crate::peer::identity::PeerIdentity;
+use crate::peer::identity::{PeerIdentity, SignedSettings};
 
 const BIND_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -94,7 +94,8 @@ async fn serve_connection(
         return;
     };
 
-    let connection = Connection::new(server, caller, caller_address);
+    let signed_settings = SignedSettings::from_connection(tls_session);
+    let connection = Connection::new(server, caller, signed_settings, caller_address);
     progress.set_authenticated();
 
     let service =

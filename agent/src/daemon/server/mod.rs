@@ -4,6 +4,8 @@
 
 /// The server for one bundle, and who may use it.
 mod agent;
+/// Decides which nodes a control plane serves.
+mod callers;
 /// Answers another agent's check-in, in which it sends its host's ids, such as its machine-id.
 mod check_in_handler;
 /// Regularly checks in with the other agents.
@@ -16,6 +18,8 @@ mod converge;
 mod leases;
 /// Binds the port, and accepts TLS connections.
 mod listener;
+/// Enrols hosts in pools, and removes the pools' silent nodes.
+pub mod pools;
 /// The error with which a request is refused.
 mod refusal;
 /// The hosts that have checked in, and which of them are clones.

@@ -5,7 +5,7 @@
 //! own earlier check-in.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -72,9 +72,8 @@ impl RegisteredHost {
             }
         }
 
-        let hasher = BuildHasherDefault::<DefaultHasher>::new();
-        let mut hashes: Vec<_> = ids.iter().map(|id| hasher.hash_one(id.to_ascii_lowercase())).collect();
-        hashes.extend(self.identity.addresses.iter().map(|address| hasher.hash_one(address)));
+        let mut hashes: Vec<_> = ids.iter().map(|id| hash_id(id.to_ascii_lowercase())).collect();
+        hashes.extend(self.identity.addresses.iter().map(hash_id));
         hashes
     }
 
@@ -126,6 +125,10 @@ impl RegisteredHost {
         }
         shared
     }
+}
+
+fn hash_id(id: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(id)
 }
 
 /// Whether two ids are equal, ignoring case. An id that is missing or empty equals nothing.
@@ -185,8 +188,38 @@ impl PeerRegistry {
         self.hosts_by_name.contains_key(node_name)
     }
 
-    fn hosts_named(&self, node_name: &str) -> &[RegisteredHost] {
+    /// Returns the hosts that have recently checked in under this node name, the latest first.
+    pub fn hosts_named(&self, node_name: &str) -> &[RegisteredHost] {
         self.hosts_by_name.get(node_name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Yields a few of the hosts that have this machine-id.
+    pub fn hosts_with_machine_id<'a>(&'a self, id: &'a str) -> impl Iterator<Item = &'a RegisteredHost> {
+        let hosts = self.hosts_with_hash(hash_id(id.to_ascii_lowercase()));
+        hosts.filter(|host| {
+            host.host_ids
+                .machine_id
+                .as_ref()
+                .is_some_and(|own| own.eq_ignore_ascii_case(id))
+        })
+    }
+
+    /// Yields a few of the hosts whose certificates have this address.
+    pub fn hosts_at(&self, address: IpAddr) -> impl Iterator<Item = &RegisteredHost> {
+        let hosts = self.hosts_with_hash(hash_id(address));
+        hosts.filter(move |host| host.identity.addresses.contains(&address))
+    }
+
+    fn hosts_with_hash(&self, hash: u64) -> impl Iterator<Item = &RegisteredHost> {
+        self.names_with_hash(hash).flat_map(|name| self.hosts_named(name))
+    }
+
+    /// Yields the names of the nodes that have an id with this hash, up to a limit.
+    fn names_with_hash(&self, hash: u64) -> impl Iterator<Item = &Arc<str>> {
+        // The empty name sorts first, so the range starts at the first pair with this hash.
+        let pairs = self.id_index.range((hash, Arc::from(""))..);
+        let pairs_with_hash = pairs.take_while(move |(other_hash, _)| *other_hash == hash);
+        pairs_with_hash.take(MAX_CANDIDATES_PER_ID).map(|(_, name)| name)
     }
 
     /// Returns whether the host was reinstalled. That is remembered for as long as its current boot lasts.
@@ -212,16 +245,8 @@ impl PeerRegistry {
 
     /// Returns the names of the nodes that may share an id with `host`, up to a limit for each id.
     fn names_sharing_an_id(&self, host: &RegisteredHost) -> BTreeSet<Arc<str>> {
-        let mut names = BTreeSet::new();
-        for hash in host.id_hashes() {
-            // The empty name sorts first, so the range starts at the first pair with this hash.
-            let pairs = self.id_index.range((hash, Arc::from(""))..);
-            let pairs_with_hash = pairs.take_while(|(other_hash, _)| *other_hash == hash);
-            for (_, name) in pairs_with_hash.take(MAX_CANDIDATES_PER_ID) {
-                names.insert(name.clone());
-            }
-        }
-        names
+        let hashes = host.id_hashes().into_iter();
+        hashes.flat_map(|hash| self.names_with_hash(hash)).cloned().collect()
     }
 
     /// Compares `host` with the hosts that are registered under these names.
@@ -286,7 +311,7 @@ mod tests {
             addresses: vec![address],
             roles: [].into_iter().collect(),
             key_fingerprint: String::new(),
-            is_operator: false,
+            kind: crate::peer::identity::PeerKind::ListedNode,
         };
         RegisteredHost {
             identity,

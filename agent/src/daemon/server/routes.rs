@@ -9,18 +9,20 @@ use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use joinwright_model::names::{Role, Roles};
-use joinwright_model::plan::ClusterNode;
+use joinwright_model::pool::POOL_NODES_ROUTE;
 use joinwright_model::report;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
 use super::agent::AgentServer;
+use super::callers::{self, Caller};
 use super::refusal::Refusal;
-use super::{check_in_handler, control_plane, converge};
+use super::{check_in_handler, control_plane, converge, pools};
 use crate::facts::Facts;
 use crate::facts::etcd::data_search::search_for_etcd_data;
-use crate::peer::identity::PeerIdentity;
+use crate::peer::enrolment;
+use crate::peer::identity::{PeerIdentity, PeerKind, SignedSettings};
 use crate::peer::init_decision::InitTarget;
 use crate::peer::membership_query;
 use crate::peer::packets::PacketWatcher;
@@ -49,6 +51,7 @@ pub struct Connection {
     server: Arc<AgentServer>,
     /// Who the caller is, according to its certificate.
     caller: PeerIdentity,
+    signed_settings: SignedSettings,
     caller_address: IpAddr,
     /// The captures of the caller's probes, which are test packets for one port each. They end with the connection.
     probe_watchers: Mutex<Vec<PacketWatcher>>,
@@ -58,10 +61,16 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(server: Arc<AgentServer>, caller: PeerIdentity, caller_address: IpAddr) -> Self {
+    pub fn new(
+        server: Arc<AgentServer>,
+        caller: PeerIdentity,
+        signed_settings: SignedSettings,
+        caller_address: IpAddr,
+    ) -> Self {
         Self {
             server,
             caller,
+            signed_settings,
             caller_address,
             probe_watchers: Mutex::default(),
             is_caller_fully_served: AtomicBool::new(false),
@@ -96,10 +105,16 @@ impl Connection {
 
     /// Refuses a route that this kind of caller may not use.
     fn authorise_route(&self, route: &str) -> Result<(), Refusal> {
-        let is_report_route = route == report::ROUTE;
-        if self.caller.is_operator != is_report_route {
+        let is_operator_route = matches!(route, report::ROUTE | POOL_NODES_ROUTE);
+        if (self.caller.kind == PeerKind::Operator) != is_operator_route {
             return Err(Refusal::forbidden(
                 "only `joinwright status` may ask for the report, and it may ask for nothing else",
+            ));
+        }
+        let is_enrolment_route = matches!(route, enrolment::OFFER_ROUTE | enrolment::ENROL_ROUTE);
+        if matches!(self.caller.kind, PeerKind::PoolCredential(_)) != is_enrolment_route {
+            return Err(Refusal::forbidden(
+                "only a pool's credential may ask to enrol a host, and it may ask for nothing else",
             ));
         }
         if matches!(route, protocol::ETCD_DATA_ROUTE | protocol::MEMBERSHIP_ROUTE) && self.caller.roles.is_worker_only()
@@ -128,41 +143,70 @@ impl Connection {
             protocol::BLOCKED_TRAFFIC_ROUTE => to_json(&self.traffic_blocked_for_caller().await?),
             protocol::MEMBERSHIP_ROUTE => to_json(&self.membership_state(parse(body)?).await?),
             protocol::ETCD_DATA_ROUTE => to_json(&self.server.read_host_facts(search_for_etcd_data).await?),
+            POOL_NODES_ROUTE => to_json(&self.server.run_blocking(pools::list_nodes).await?),
+            enrolment::OFFER_ROUTE => to_json(&self.applicant(body)?.offer().await?),
+            enrolment::ENROL_ROUTE => to_json(&self.applicant(body)?.enrol().await?),
+            _ => self.dispatch_to_control_plane(route, body).await,
+        }
+    }
+
+    /// Handles the routes with which a node asks a control plane to act for it.
+    async fn dispatch_to_control_plane(&self, route: &str, body: &[u8]) -> Result<Vec<u8>, Refusal> {
+        let leases = self.server.state.leases.clone();
+        match route {
             protocol::JOIN_CERTIFICATE_ROUTE => {
                 let public_key: String = parse(body)?;
-                let leases = self.server.state.leases.clone();
-                self.serve_as_control_plane(move |facts, peer| {
-                    control_plane::issue_join_certificate(facts, peer, &public_key, &leases)
+                self.serve_as_control_plane(move |facts, caller| {
+                    control_plane::issue_join_certificate(facts, &caller.node, &public_key, &leases)
                 })
                 .await
             }
             protocol::NODES_ROUTE => {
                 let names = parse(body)?;
-                self.serve_as_control_plane(move |facts, _| control_plane::read_nodes(facts, names))
+                self.serve_as_control_plane(move |facts, caller| control_plane::read_nodes(facts, &caller.node, names))
                     .await
             }
             protocol::LABEL_NODE_ROUTE => self.serve_as_control_plane(control_plane::label_node).await,
             protocol::DELETE_NODE_ROUTE => {
                 let machine_id: String = parse(body)?;
-                let leases = self.server.state.leases.clone();
-                self.serve_as_control_plane(move |facts, peer| {
-                    control_plane::delete_node(facts, peer, &machine_id, &leases)
+                self.serve_as_control_plane(move |facts, caller| {
+                    control_plane::delete_node(facts, &caller.node, &machine_id, &leases)
                 })
                 .await
             }
             protocol::TURN_ROUTE => {
                 let request = parse(body)?;
-                self.serve_as_control_plane(move |facts, peer| converge::handle_turn(facts, peer, &request))
+                self.serve_as_control_plane(move |facts, caller| converge::handle_turn(facts, &caller.node, &request))
                     .await
             }
-            protocol::NODE_STATE_ROUTE => self.serve_as_control_plane(converge::read_node_state).await,
+            protocol::NODE_STATE_ROUTE => {
+                self.serve_as_control_plane(|facts, caller| converge::read_node_state(facts, &caller.node))
+                    .await
+            }
             protocol::UPDATE_NODE_ROUTE => {
                 let update = parse(body)?;
-                self.serve_as_control_plane(move |facts, peer| converge::update_node(facts, peer, &update))
+                self.serve_as_control_plane(move |facts, caller| converge::update_node(facts, caller, &update))
                     .await
             }
+            // Authorising a pool's node includes finding its enrolment.
+            enrolment::IS_ENROLLED_ROUTE => self.serve_as_control_plane(|_, _| Ok(())).await,
+            enrolment::RENEW_ROUTE => {
+                let public_key: String = parse(body)?;
+                self.serve_as_control_plane(move |facts, caller| pools::renew(facts, caller, &public_key))
+                    .await
+            }
+            enrolment::LEAVE_POOL_ROUTE => self.serve_as_control_plane(pools::leave).await,
             _ => Err(Refusal::new(StatusCode::NOT_FOUND, "there is no such route")),
         }
+    }
+
+    fn applicant(&self, body: &[u8]) -> Result<pools::Applicant, Refusal> {
+        pools::Applicant::validate(
+            self.server.clone(),
+            &self.caller.kind,
+            self.caller_address,
+            parse(body)?,
+        )
     }
 
     /// Returns the latest report of the checks, and starts a run of every check if the request asks for fresh results.
@@ -260,23 +304,17 @@ impl Connection {
         Ok(state)
     }
 
-    /// Runs `handler` with the caller's node from this host's bundle, if the caller may use a control plane's routes.
+    /// Runs `handler`, if the caller may use a control plane's routes.
     async fn serve_as_control_plane<Reply: Serialize + Send + 'static>(
         &self,
-        handler: impl FnOnce(&Facts, &ClusterNode) -> Result<Reply, Refusal> + Send + 'static,
+        handler: impl FnOnce(&Facts, &Caller) -> Result<Reply, Refusal> + Send + 'static,
     ) -> Result<Vec<u8>, Refusal> {
-        let caller = self.caller.clone();
-        let caller_address = self.caller_address;
-        let authorise_and_handle = move |facts: &Facts| {
-            let peer = control_plane::authorise(facts, &caller, caller_address)?;
-            handler(facts, peer)
-        };
-
-        let handler_result = self
-            .server
-            .read_host_facts(|facts| Ok(authorise_and_handle(facts)))
-            .await?;
-        to_json(&handler_result?)
+        let identity = self.caller.clone();
+        let signed_settings = self.signed_settings.clone();
+        let source = self.caller_address;
+        let authorise_and_handle =
+            move |facts: &Facts| handler(facts, &callers::authorise(facts, &identity, signed_settings, source)?);
+        to_json(&self.server.run_blocking(authorise_and_handle).await?)
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::leases::LeaseTracker;
+use super::pools::PoolState;
 use super::registry::PeerRegistry;
 use crate::daemon::checker::ReportCache;
 
@@ -29,6 +30,8 @@ pub struct ServerState {
     pub(super) started_at: Instant,
     /// When each Node's lease was last seen to be renewed.
     pub(super) leases: LeaseTracker,
+    /// Held while a request to enrol is handled. Each takes a thread and a connection, so they take turns.
+    pub(super) enrolment_lock: Arc<tokio::sync::Mutex<()>>,
     /// The latest report of the checks.
     pub reports: ReportCache,
     mutable: Arc<Mutex<MutableState>>,
@@ -43,6 +46,7 @@ pub struct MutableState {
     /// The revoked agent keys, by the name of the node whose bundle lists them. An agent key identifies an agent to the
     /// others. A worker's bundle has no such list, so a worker learns them from the control planes.
     pub revoked_keys_by_source: BTreeMap<String, BTreeSet<String>>,
+    pub pools: PoolState,
     pub local_host: Option<LocalHostSnapshot>,
     /// Whether the server has bound its port.
     pub is_listening: bool,
@@ -66,6 +70,7 @@ impl ServerState {
             mode,
             started_at: Instant::now(),
             leases: LeaseTracker::default(),
+            enrolment_lock: Arc::default(),
             reports: ReportCache::default(),
             mutable: Arc::default(),
         }

@@ -129,6 +129,11 @@ impl ExpectedState {
         self.roles.has(Role::ControlPlane)
     }
 
+    /// Whether the node belongs to a pool.
+    pub fn is_pool_node(&self) -> bool {
+        self.plan_from_bundle().is_some_and(|plan| plan.own_pool.is_some())
+    }
+
     /// Returns the cluster's virtual address, if the bundle has one.
     pub fn virtual_ip(&self) -> Option<IpAddr> {
         self.plan_from_bundle()?.kubernetes.virtual_ip

@@ -11,7 +11,7 @@ use joinwright_model::plan::Etcd;
 
 use super::description::{ExpectedOrigin, ExpectedState};
 use super::discover_etcd::{find_kubeadm_client_files, find_local_member, with_settings_of_member};
-use crate::bundle::Bundle;
+use crate::pool;
 
 /// How the `etcd` commands find their cluster.
 #[derive(Debug, Default, clap::Args)]
@@ -41,7 +41,7 @@ impl EtcdConnectionArgs {
         // Without an override, the host's files decide whether the node has joined.
         let phase_override = None;
         let mut expected = match &self.bundle {
-            Some(path) => ExpectedState::from_bundle(Bundle::open(path)?, phase_override),
+            Some(path) => ExpectedState::from_bundle(pool::open_bundle(path)?, phase_override),
             None => ExpectedState::of_this_host()?,
         };
         if !expected.has_bundle() && expected.etcd.endpoints.is_empty() {

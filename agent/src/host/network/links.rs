@@ -18,6 +18,7 @@ use crate::host::files;
 const RTF_REJECT: u32 = 0x200;
 const RTF_ADDRCONF: u32 = 0x4_0000;
 const RTF_LOCAL_OR_ANYCAST: u32 = 0x8010_0000;
+const IFA_F_TEMPORARY: u32 = 0x1;
 const IFA_F_DADFAILED: u32 = 0x8;
 
 const MAX_DESCRIBED_ADDRESSES: usize = 20;
@@ -45,6 +46,8 @@ pub struct InterfaceAddress {
     pub is_up: bool,
     /// Whether IPv6 duplicate address detection found that another host uses the address.
     pub is_duplicate: bool,
+    /// Whether this is an IPv6 privacy address, which is replaced after some hours.
+    pub is_temporary: bool,
 }
 
 /// An entry of the kernel's routing table.
@@ -74,11 +77,11 @@ impl fmt::Display for Route {
 impl Links {
     /// Reads the current state from the kernel.
     pub fn read() -> Result<Self> {
-        let duplicate_addresses = read_proc_table("/proc/net/if_inet6", parse_duplicate_address)?;
+        let ipv6_flags = BTreeMap::from_iter(read_proc_table("/proc/net/if_inet6", parse_ipv6_flags)?);
 
         let mut links = Self::default();
         for entry in getifaddrs().context("cannot list the network interfaces")? {
-            links.add_entry(&entry, &duplicate_addresses);
+            links.add_entry(&entry, &ipv6_flags);
         }
         links.interfaces.sort();
         links.interfaces.dedup();
@@ -96,16 +99,18 @@ impl Links {
     }
 
     /// Adds one entry from `getifaddrs`, which has one IP address or the MAC address of an interface.
-    fn add_entry(&mut self, entry: &ifaddrs::InterfaceAddress, duplicate_addresses: &[IpAddr]) {
+    fn add_entry(&mut self, entry: &ifaddrs::InterfaceAddress, ipv6_flags: &BTreeMap<IpAddr, u32>) {
         // For an IPv4 address, the name may include a label, as in `eth0:1`.
         let interface = entry.interface_name.split(':').next().unwrap_or_default();
 
         if let Some(net) = address_with_prefix(entry) {
+            let flags = ipv6_flags.get(&net.addr()).copied().unwrap_or_default();
             self.addresses.push(InterfaceAddress {
                 interface: interface.to_owned(),
                 net,
                 is_up: entry.flags.contains(InterfaceFlags::IFF_UP),
-                is_duplicate: duplicate_addresses.contains(&net.addr()),
+                is_duplicate: flags & IFA_F_DADFAILED != 0,
+                is_temporary: flags & IFA_F_TEMPORARY != 0,
             });
         }
         if let Some(mac) = mac_address(entry) {
@@ -179,16 +184,13 @@ fn read_proc_table<T>(path: &str, parse_line: fn(&str) -> Option<T>) -> Result<V
     Ok(file.text.lines().filter_map(parse_line).collect())
 }
 
-/// Parses a line of /proc/net/if_inet6, and returns its address if duplicate address detection has failed for it.
-fn parse_duplicate_address(line: &str) -> Option<IpAddr> {
+/// Parses a line of /proc/net/if_inet6, and returns its address and flags.
+fn parse_ipv6_flags(line: &str) -> Option<(IpAddr, u32)> {
     let fields: Vec<_> = line.split_whitespace().collect();
     let &[address, _, _, _, flags, ..] = fields.as_slice() else {
         return None;
     };
-    if parse_hex(flags)? & IFA_F_DADFAILED == 0 {
-        return None;
-    }
-    parse_hex_ipv6(address).map(IpAddr::from)
+    Some((parse_hex_ipv6(address)?.into(), parse_hex(flags)?))
 }
 
 /// Parses a line of /proc/net/route.

@@ -1,12 +1,17 @@
 //! Reads Nodes and their Leases.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
 use joinwright_model::versions::Version;
 
-use super::request::{get_object, list_table_rows};
+use super::request::{get_object, list_objects, list_table_rows};
 use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
 use crate::kube::json::string_or_empty;
 use crate::kube::objects::{Lease, Node};
+
+const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
 /// The URL path of the Node `name`.
 pub fn node_path(name: &str) -> String {
@@ -46,9 +51,40 @@ pub async fn list_rows(client: &HttpClient) -> Result<Vec<NodeRow>, RequestError
     list_table_rows(client, "/api/v1/nodes?includeObject=None&", parse).await
 }
 
+/// A Node's name, state and primary address.
+#[derive(Debug, Clone)]
+pub struct NodeSummary {
+    pub name: String,
+    pub is_ready: bool,
+    pub address: Option<IpAddr>,
+}
+
+/// Lists a summary of each Node, from the same table.
+pub async fn list_summaries(client: &HttpClient) -> Result<Vec<NodeSummary>, RequestError> {
+    let parse = |row: &serde_json::Value| {
+        let cell = |index: usize| string_or_empty(&row["cells"][index]);
+        Some(NodeSummary {
+            name: cell(0),
+            is_ready: cell(1).starts_with("Ready"),
+            address: cell(5).parse().ok(),
+        })
+    };
+    list_table_rows(client, "/api/v1/nodes?includeObject=None&", parse).await
+}
+
+/// Lists the Leases of all Nodes, by the Nodes' names.
+pub async fn list_leases(client: &HttpClient) -> Result<BTreeMap<String, Lease>, RequestError> {
+    let parse = |object: &serde_json::Value| {
+        let name = string_or_empty(&object["metadata"]["name"]);
+        Some((name, Lease::from_json(object)))
+    };
+    let leases = list_objects(client, &format!("{NODE_LEASES}?"), parse).await?;
+    Ok(leases.into_iter().collect())
+}
+
 /// Gets the Lease of the Node `name`. Returns `None` if it does not exist.
 pub async fn get_lease(client: &HttpClient, name: &str) -> Result<Option<Lease>, RequestError> {
-    let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}");
+    let path = format!("{NODE_LEASES}/{name}");
     let object = get_object(client, &path).await?;
     Ok(object.as_ref().map(Lease::from_json))
 }

@@ -13,6 +13,7 @@ use crate::host::network::request_error::RequestError;
 use crate::kube::api::nodes::node_path;
 use crate::kube::api::request::get_object;
 use crate::kube::drain::is_cordoned_by_converge;
+use crate::kube::enrolments::PoolSize;
 use crate::kube::objects::Node;
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
@@ -29,6 +30,11 @@ pub async fn handle_request(
     request: &TurnRequest,
 ) -> Result<TurnReply, RequestError> {
     let path = format!("{LEASES}/{NAME}");
+    let mut pool_node_count = 0;
+    for pool in &plan.pools {
+        pool_node_count += PoolSize::get(client, &pool.identity.name).await?.hosts;
+    }
+
     for _ in 0..MAX_CONFLICTS {
         let lease = get_object(client, &path).await?;
         let stored = lease.as_ref().map_or(Ok(Rollout::default()), parse)?;
@@ -39,7 +45,7 @@ pub async fn handle_request(
         }
 
         let mut rollout = stored.clone();
-        let reply = rollout.handle(plan, caller, request, &health, now);
+        let reply = rollout.handle(plan, pool_node_count, caller, request, &health, now);
         if rollout == stored {
             return Ok(reply);
         }

@@ -110,6 +110,7 @@ impl Rollout {
     pub fn handle(
         &mut self,
         plan: &Plan,
+        pool_node_count: usize,
         caller: &ClusterNode,
         request: &TurnRequest,
         health: &BTreeMap<String, NodeHealth>,
@@ -122,7 +123,7 @@ impl Rollout {
             TurnRequest::Look => {}
             TurnRequest::Take => {
                 self.forget_absent_nodes(health, now);
-                match self.reason_to_wait(plan, caller, health, now) {
+                match self.reason_to_wait(plan, pool_node_count, caller, health, now) {
                     None => self.grant(name, is_worker, now),
                     Some(found) => reason = found,
                 }
@@ -162,7 +163,7 @@ impl Rollout {
             reason,
             failure: self.failure_that_stops(name, health).cloned(),
             settings_generation: self.settings_generation,
-            pause_seconds: (plan.peers.len() / REQUESTS_PER_SECOND) as u64,
+            pause_seconds: ((plan.peers.len() + pool_node_count) / REQUESTS_PER_SECOND) as u64,
         }
     }
 
@@ -192,6 +193,7 @@ impl Rollout {
     fn reason_to_wait(
         &self,
         plan: &Plan,
+        pool_node_count: usize,
         caller: &ClusterNode,
         health: &BTreeMap<String, NodeHealth>,
         now: i64,
@@ -207,7 +209,8 @@ impl Rollout {
         let is_worker = caller.roles.is_worker_only();
         // One worker is left to take the others' pods.
         let workers = plan.peers.iter().chain([&plan.node]);
-        let spare_workers = workers.filter(|node| node.roles.has(Role::Worker)).skip(1).count();
+        let listed_workers = workers.filter(|node| node.roles.has(Role::Worker)).count();
+        let spare_workers = (listed_workers + pool_node_count).saturating_sub(1);
         let batch_size = usize::from(plan.converge.worker_batch_size.unwrap_or(1)).min(spare_workers);
         let fits_in_batch =
             is_worker && self.turns.len() < batch_size && self.turns.values().all(|turn| turn.is_worker);
@@ -311,7 +314,7 @@ mod tests {
             let needed = self.rollout.nodes_to_look_at(self.now);
             health.retain(|name, _| needed.contains(name));
             let caller = self.plan.find_node(name).unwrap();
-            self.rollout.handle(&self.plan, caller, &request, &health, self.now)
+            self.rollout.handle(&self.plan, 0, caller, &request, &health, self.now)
         }
 
         fn takes(&mut self, name: &str) -> bool {

@@ -54,7 +54,11 @@ pub fn add_unlisted_pools(problems: &mut Vec<SharedProblem>, cluster: &Cluster, 
             &format!("no control plane's agent can list the pools' nodes: {reason}"),
             "Check that the control planes have joined, have their latest bundles, and run joinwright-agent.",
         ),
-        nodes: cluster.pools.iter().map(|pool| pool.identity.name.bundle_name()).collect(),
+        nodes: cluster
+            .pools
+            .iter()
+            .map(|pool| pool.identity.name.bundle_name())
+            .collect(),
     });
     problems.sort_by_key(|problem| Reverse(problem.finding.status));
 }

@@ -63,7 +63,10 @@ fn node_identity(entry: &NodeEntry<'_>, network: Option<&Network>) -> Option<Clu
 }
 
 /// Returns the labels of a node or a pool.
-pub fn validate_labels(field: &Field<Map<parsed::NodeLabelValue>>, problems: &mut Problems) -> BTreeMap<LabelKey, LabelValue> {
+pub fn validate_labels(
+    field: &Field<Map<parsed::NodeLabelValue>>,
+    problems: &mut Problems,
+) -> BTreeMap<LabelKey, LabelValue> {
     let mut labels = BTreeMap::new();
     for (key, value) in field.entries() {
         let Some(key) = problems.ok_or_report(&value.location, key.parse::<LabelKey>()) else {

@@ -135,7 +135,11 @@ fn check_subnet(subnet: &Located<IpNet>, network: &Network, has_node_subnets: bo
         }
     }
     if let Some(address_type) = describe_unusable_address(subnet.addr()) {
-        problems.add_error(&subnet.location, format!("this subnet starts with {address_type}"), advice);
+        problems.add_error(
+            &subnet.location,
+            format!("this subnet starts with {address_type}"),
+            advice,
+        );
         return;
     }
 

@@ -52,7 +52,9 @@ impl SecretLoader<'_> {
             let generate = || agent_ca.generate_intermediate(Ca::Pool.common_name());
             let authority = self.load_or_generate_ca(Ca::Pool, generate)?;
             if !authority.certificate.is_issued_by(&agent_ca.certificate) {
-                return Err(self.store.file_error(&format!("{stem}.crt"), "agent-ca has not signed it"));
+                return Err(self
+                    .store
+                    .file_error(&format!("{stem}.crt"), "agent-ca has not signed it"));
             }
             pool_ca = Some(authority);
         }
@@ -163,7 +165,8 @@ impl SecretLoader<'_> {
                 path.display()
             );
         }
-        let is_used_only_by_joinwright = file == TOKEN_FILE || [Ca::Agent, Ca::Pool].iter().any(|ca| file.starts_with(ca.file_stem()));
+        let is_used_only_by_joinwright =
+            file == TOKEN_FILE || [Ca::Agent, Ca::Pool].iter().any(|ca| file.starts_with(ca.file_stem()));
         if self.cluster.is_adopted && !is_used_only_by_joinwright {
             bail!(
                 "{} is missing, and an adopted cluster has its own. Copy these from /etc/kubernetes/pki on a control \

@@ -178,9 +178,7 @@ impl Secrets {
             bail!(
                 "{} is older than the certificate that was last rendered, from {}, so these secrets are an old copy. \
                  Get the current ones, or run `joinwright secrets renew`.",
-                self.store
-                    .path(&purpose.file(node.as_str()))
-                    .display(),
+                self.store.path(&purpose.file(node.as_str())).display(),
                 record.issued
             );
         }
@@ -217,13 +215,7 @@ impl Secrets {
     }
 
     /// Issues and stores one certificate for `key`.
-    fn issue(
-        &mut self,
-        node: &Node,
-        purpose: CertificatePurpose,
-        key: &KeyPair,
-        cluster: &Cluster,
-    ) -> Result<()> {
+    fn issue(&mut self, node: &Node, purpose: CertificatePurpose, key: &KeyPair, cluster: &Cluster) -> Result<()> {
         let issuer = self.authority(purpose.issuer())?;
         let files = issuer.issue(&purpose.subject(node, cluster), key, cluster.certificate_validity)?;
         let content = [files.public.as_slice(), &files.private].concat();

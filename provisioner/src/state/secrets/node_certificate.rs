@@ -31,7 +31,13 @@ pub enum CertificatePurpose {
 }
 
 impl CertificatePurpose {
-    pub(super) const ALL: [Self; 5] = [Self::Agent, Self::Enrolment, Self::EtcdClient, Self::EtcdServer, Self::EtcdPeer];
+    pub(super) const ALL: [Self; 5] = [
+        Self::Agent,
+        Self::Enrolment,
+        Self::EtcdClient,
+        Self::EtcdServer,
+        Self::EtcdPeer,
+    ];
 
     /// The certificate's name in messages and in the secrets folder.
     pub fn name(self) -> &'static str {

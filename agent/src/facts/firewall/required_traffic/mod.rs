@@ -40,6 +40,7 @@ pub fn list_required_traffic(facts: &Facts) -> FactResult<Vec<RequiredTraffic>> 
     builder.add_standard_ports(&api_addresses);
     builder.add_connections_to(&api_addresses, "API endpoint");
     builder.add_connections_to(&external_etcd.addresses, "etcd clients");
+    builder.add_call_back();
     builder.add_admin_access();
     builder.add_extra_ports();
     if expected.roles.runs_kubelet() {

@@ -93,6 +93,21 @@ impl FlowBuilder<'_> {
         }
     }
 
+    /// On a pool's dual-stack node, adds the control planes' call back to its second address. The table has the agent's
+    /// port only for the primary one.
+    pub(super) fn add_call_back(&mut self) {
+        let Some(plan) = self.expected.plan_from_bundle().filter(|plan| plan.own_pool.is_some()) else {
+            return;
+        };
+        let port = ClusterPort {
+            is_optional: true,
+            ..ClusterPort::custom(Traffic::Tcp(plan.agent.port), "joinwright agent")
+        };
+        for family in plan.node.addresses.families().into_iter().skip(1) {
+            self.add_port(Direction::In, &port, family, self.hosts_in(HostGroup::ControlPlanes));
+        }
+    }
+
     /// Adds the connections from `network.adminSubnets` to the agent and, on a control plane, to the API server.
     pub(super) fn add_admin_access(&mut self) {
         let Some(plan) = self.expected.plan_from_bundle() else {

@@ -1,0 +1,233 @@
+//! On a control plane, keeps reading the pools' nodes. It removes silent ones, and corrects each pool's stored size.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use joinwright_common::output::escape_control_characters;
+use joinwright_model::pool::PoolName;
+
+use super::silence::Sighting;
+use crate::daemon::server::agent::AgentServer;
+use crate::daemon::server::callers::require_joined;
+use crate::daemon::server::control_plane::{admin_client, request};
+use crate::daemon::server::refusal::Refusal;
+use crate::facts::Facts;
+use crate::kube::api::nodes::{self, NodeSummary};
+use crate::kube::enrolments::{Enrolment, PoolSize};
+use crate::kube::objects::Lease;
+
+const MIN_PAUSE: Duration = Duration::from_secs(20);
+/// The pause is this many times as long as a round took, so that a large cluster's long lists are read less often.
+const PAUSE_FACTOR: u32 = 30;
+const MAX_PAUSE: Duration = Duration::from_secs(300);
+/// No host can enrol until a round has succeeded, so one that fails is soon tried again.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(3);
+/// A pool's size is corrected only if it has been wrong in the same way for this long, which no enrolment takes.
+const MISCOUNT_DELAY: Duration = Duration::from_secs(60);
+
+/// A stored size that differs from the number of records.
+struct Miscount {
+    stored: PoolSize,
+    counted: usize,
+    since: Instant,
+}
+
+/// What one round passes on to the next.
+struct Cleanup {
+    server: Arc<AgentServer>,
+    miscounts: BTreeMap<PoolName, Miscount>,
+    /// What the last round logged, which is not repeated.
+    last_message: Option<String>,
+}
+
+/// Never returns. It does nothing unless this is a control plane of a cluster with pools.
+pub async fn run(server: Arc<AgentServer>) {
+    if server.plan().pools.is_empty() {
+        return std::future::pending().await;
+    }
+
+    let cleanup = Arc::new(tokio::sync::Mutex::new(Cleanup {
+        server: server.clone(),
+        miscounts: BTreeMap::new(),
+        last_message: None,
+    }));
+    loop {
+        let started_at = Instant::now();
+        let mut round = cleanup.clone().lock_owned().await;
+        let pause = match server.run_blocking(move |facts| round.run_and_log(facts)).await {
+            Ok(()) => (started_at.elapsed() * PAUSE_FACTOR).clamp(MIN_PAUSE, MAX_PAUSE),
+            Err(_) => PAUSE_AFTER_ERROR.max(started_at.elapsed()),
+        };
+        tokio::time::sleep(pause).await;
+    }
+}
+
+impl Cleanup {
+    fn run_and_log(&mut self, facts: &Facts) -> Result<(), Refusal> {
+        let result = self.run_round(facts);
+        let (level, message) = match &result {
+            Ok(None) => (log::Level::Info, None),
+            Ok(Some(reason)) => (
+                log::Level::Warn,
+                Some(format!("removing no silent Node, because {reason}")),
+            ),
+            // It is no warning, because this is usual before the join, and the checks report an API server that is down.
+            Err(refusal) => (
+                log::Level::Info,
+                Some(format!("cannot look after the pools: {}", refusal.reason)),
+            ),
+        };
+        if message != self.last_message
+            && let Some(message) = &message
+        {
+            log::log!(level, "{}", escape_control_characters(message));
+        }
+        self.last_message = message;
+        result.map(drop)
+    }
+
+    /// Returns why a silent node is kept, if one is.
+    fn run_round(&mut self, facts: &Facts) -> Result<Option<String>, Refusal> {
+        let server = self.server.clone();
+        let (enrolments, sightings) = self
+            .read_cluster(facts)
+            .inspect_err(|_| server.state.lock().pools.silences.forget())?;
+
+        let decision = {
+            let silences = &mut server.state.lock().pools.silences;
+            silences.decide(server.plan(), &sightings, Instant::now())
+        };
+        for name in &decision.remove {
+            if let Some(sighting) = sightings.iter().find(|sighting| sighting.name == *name) {
+                let enrolment = enrolments.iter().find(|enrolment| enrolment.node.name.as_str() == name);
+                remove_if_still_silent(facts, sighting, enrolment)?;
+            }
+        }
+        Ok(decision.reason_to_wait)
+    }
+
+    /// Reads the records and the Nodes, and brings the index and the pools' sizes up to date with them.
+    fn read_cluster(&mut self, facts: &Facts) -> Result<(Vec<Enrolment>, Vec<Sighting>), Refusal> {
+        require_joined(facts, self.server.plan())?;
+        let (enrolments, nodes, leases) = request(facts, async |client| {
+            let enrolments = Enrolment::list(client, |enrolment| enrolment).await?;
+            Ok((
+                enrolments,
+                nodes::list_summaries(client).await?,
+                nodes::list_leases(client).await?,
+            ))
+        })?;
+        self.update_index(&enrolments, &nodes);
+        self.correct_sizes(facts, &enrolments)?;
+        let sightings = self.make_sightings(&enrolments, nodes, leases);
+        Ok((enrolments, sightings))
+    }
+
+    fn update_index(&self, enrolments: &[Enrolment], nodes: &[NodeSummary]) {
+        let enrolled: BTreeSet<_> = enrolments
+            .iter()
+            .map(|enrolment| enrolment.node.name.as_str())
+            .collect();
+        let mut unknown_nodes = BTreeMap::new();
+        for node in nodes {
+            if let Some(address) = node.address
+                && !enrolled.contains(node.name.as_str())
+                && !self.server.is_in_bundle(&node.name)
+            {
+                unknown_nodes.insert(address, node.name.clone());
+            }
+        }
+        let node_names: BTreeSet<_> = nodes.iter().map(|node| node.name.as_str()).collect();
+        self.server.state.leases.retain(|name| node_names.contains(name));
+
+        let now = Instant::now();
+        let index = &mut self.server.state.lock().pools.index;
+        index.unknown_nodes = Some(unknown_nodes);
+        index.remove_old_claims(now);
+        for enrolment in enrolments {
+            if let Some(hash) = &enrolment.machine_id_hash {
+                index.claim_machine_id(hash, enrolment.node.addresses.primary(), now);
+            }
+        }
+    }
+
+    /// Returns a sighting for each name that belongs to a pool, and has a record or a Node.
+    fn make_sightings(
+        &self,
+        enrolments: &[Enrolment],
+        nodes: Vec<NodeSummary>,
+        mut leases: BTreeMap<String, Lease>,
+    ) -> Vec<Sighting> {
+        let mut readiness_by_name = BTreeMap::new();
+        readiness_by_name.extend(
+            enrolments
+                .iter()
+                .map(|enrolment| (enrolment.node.name.to_string(), None)),
+        );
+        readiness_by_name.extend(nodes.into_iter().map(|node| (node.name, Some(node.is_ready))));
+        readiness_by_name.retain(|name, _| self.server.plan().pool_of(name).is_some());
+
+        let started_at = self.server.state.started_at;
+        let state = self.server.state.lock();
+        let to_sighting = |(name, readiness): (String, Option<bool>)| Sighting {
+            has_node: readiness.is_some(),
+            is_ready: readiness == Some(true),
+            lease: leases.remove(&name).unwrap_or_default(),
+            last_check_in_at: state
+                .registry
+                .hosts_named(&name)
+                .first()
+                .map(|host| started_at + host.checked_in_at),
+            name,
+        };
+        readiness_by_name.into_iter().map(to_sighting).collect()
+    }
+
+    /// Corrects a size that is wrong because an agent was interrupted, or because someone has deleted a record.
+    fn correct_sizes(&mut self, facts: &Facts, enrolments: &[Enrolment]) -> Result<(), Refusal> {
+        let mut earlier = std::mem::take(&mut self.miscounts);
+        request(facts, async |client| {
+            for pool in self.server.plan().pools.iter().map(|pool| &pool.identity.name) {
+                let stored = PoolSize::get(client, pool).await?;
+                let counted = enrolments.iter().filter(|enrolment| enrolment.pool == *pool).count();
+                if stored.hosts == counted {
+                    continue;
+                }
+                let since = match earlier.remove(pool) {
+                    Some(miscount) if miscount.stored == stored && miscount.counted == counted => miscount.since,
+                    _ => Instant::now(),
+                };
+                if since.elapsed() >= MISCOUNT_DELAY && stored.replace(client, pool, counted).await? {
+                    log::info!(
+                        "corrected the size of the pool {pool} from {} to {counted}",
+                        stored.hosts
+                    );
+                }
+                self.miscounts.insert(pool.clone(), Miscount { stored, counted, since });
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Deletes a node's Node and its record, unless its kubelet has shown itself since the sighting.
+fn remove_if_still_silent(facts: &Facts, sighting: &Sighting, enrolment: Option<&Enrolment>) -> Result<(), Refusal> {
+    let name = &sighting.name;
+    let (node, lease) = request(facts, async |client| {
+        let lease = nodes::get_lease(client, name).await?.unwrap_or_default();
+        Ok((nodes::get_node(client, name).await?, lease))
+    })?;
+    if let Some(node) = node {
+        if !sighting.has_node || lease.renew_time != sighting.lease.renew_time {
+            return Ok(());
+        }
+        admin_client(facts)?.delete_node(&node).map_err(Refusal::unavailable)?;
+        log::info!("deleted the Node {name}, which was silent for longer than its pool allows");
+    }
+    if let Some(enrolment) = enrolment {
+        request(facts, async |client| enrolment.remove(client).await)?;
+        log::info!("removed the silent node {name} from the pool {}", enrolment.pool);
+    }
+    Ok(())
+}
