@@ -20,6 +20,9 @@ const SUFFIX_DIGITS: usize = 12;
 const MAX_POOL_NAME_LENGTH: usize = 63 - 1 - SUFFIX_DIGITS;
 const BUNDLE_PREFIX: &str = "pool-";
 
+/// The common name of the intermediate CA that signs the certificates of the pools' agents.
+pub const POOL_CA_NAME: &str = "joinwright-pool-ca";
+
 validated_string! {
     /// The name of a pool, with which the names of its nodes begin.
     pub struct PoolName(String);

@@ -9,7 +9,7 @@ use joinwright_model::names::{
 };
 use joinwright_model::net::PerFamily;
 use joinwright_model::plan::{ClusterNode, Labels, Plan};
-use joinwright_model::pool::PoolName;
+use joinwright_model::pool::{POOL_CA_NAME, PoolName};
 use rustls::CommonState;
 
 /// Who is at the other end of a connection, according to a certificate that the agents' CA has signed.
@@ -40,10 +40,12 @@ pub enum PeerKind {
 impl PeerIdentity {
     /// Returns the identity of the other end of a verified TLS connection, or `None` if it has no usable certificate.
     pub fn from_connection(connection: &CommonState) -> Option<Self> {
-        let has_intermediate_ca = connection.peer_certificates()?.len() > 1;
         let identity = Self::from_certificate(&peer_certificate(connection)?);
-        if has_intermediate_ca {
-            return identity.into_pool_node();
+        // Only the root is trusted, so a certificate from the pools' CA has come together with that CA's.
+        for der in connection.peer_certificates()?.iter().skip(1) {
+            if Certificate::from_der(der.to_vec()).ok()?.common_name == POOL_CA_NAME {
+                return identity.into_pool_node();
+            }
         }
         Some(identity)
     }
@@ -73,8 +75,7 @@ impl PeerIdentity {
         }
     }
 
-    /// The only intermediate CA is the pools', whose key the control planes hold. It may vouch for a pool's worker, and
-    /// for nothing else.
+    /// The control planes hold the key of the pools' CA. It may vouch for a pool's worker, and for nothing else.
     fn into_pool_node(self) -> Option<Self> {
         let is_worker = self.kind == PeerKind::ListedNode && self.roles == Roles::from_iter([Role::Worker]);
         (is_worker && PoolName::from_node_name(&self.name).is_some()).then_some(Self {

@@ -22,6 +22,8 @@ mod interrupted;
 mod lock;
 /// The manifests of the CNI plugin and of `addons`.
 mod manifests;
+/// The key `pools`.
+mod pools;
 /// The helper that runs joinwright in a temporary folder.
 mod project;
 /// `joinwright render`.

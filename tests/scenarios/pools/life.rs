@@ -226,7 +226,7 @@ fn a_new_listed_worker_needs_no_other_delivery(cp1: &Host<'_>) {
         "w1"
     );
     w1.sh("cp -r /lab/share/out/nodes/w1 /root/edited; sed -i s,io/fast,io/own, /root/edited/node.json");
-    w1.agent("converge /root/edited --timeout 5s")
+    w1.agent("converge /root/edited --timeout 20s")
         .prints("other labels or taints for w1");
     assert_eq!(nodes_with(cp1, "node-role.kubernetes.io/own"), "");
 

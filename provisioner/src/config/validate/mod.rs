@@ -66,7 +66,13 @@ pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> 
     let mut files = files::validate(&file.files, problems);
     let kubeadm = kubeadm::validate(file.kubeadm.get(), version, etcd_mode, &entries, &mut files, problems);
     let (cni_manifests, addons) = manifests::validate(file, problems);
-    let mut network = network::validate(&file.network, &entries, &kubeadm.cluster_configuration, problems);
+    let mut network = network::validate(
+        &file.network,
+        &entries,
+        pools::sum_max_nodes(file),
+        &kubeadm.cluster_configuration,
+        problems,
+    );
     if let Some(network) = &mut network {
         network.installs_cni = !cni_manifests.is_empty();
     }

@@ -60,6 +60,12 @@ pub fn validate(
     pools
 }
 
+/// Adds up the pools' `maxNodes`. A pool without that limit counts as empty.
+pub fn sum_max_nodes(file: &ClusterFile) -> usize {
+    let limits = file.pools.items().iter().filter_map(|item| item.max_nodes.get());
+    limits.map(|count| count.0).sum()
+}
+
 /// Checks that each pool has its own name, and that no listed node has the name of a pool's bundle or of its nodes.
 fn check_names(items: &[Located<parsed::Pool>], entries: &NodeEntries<'_>, problems: &mut Problems) {
     let names: Vec<_> = items.iter().filter_map(|item| item.name.located()).collect();

@@ -38,7 +38,7 @@ impl Ca {
             Self::FrontProxy => "front-proxy-ca",
             Self::Etcd => "etcd-ca",
             Self::Agent => "joinwright-agent-ca",
-            Self::Pool => "joinwright-pool-ca",
+            Self::Pool => joinwright_model::pool::POOL_CA_NAME,
         }
     }
 }

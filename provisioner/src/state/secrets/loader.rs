@@ -51,10 +51,11 @@ impl SecretLoader<'_> {
         if self.lock.is_some() || !self.cluster.pools.is_empty() {
             let generate = || agent_ca.generate_intermediate(Ca::Pool.common_name());
             let authority = self.load_or_generate_ca(Ca::Pool, generate)?;
-            if !authority.certificate.is_issued_by(&agent_ca.certificate) {
-                return Err(self
-                    .store
-                    .file_error(&format!("{stem}.crt"), "agent-ca has not signed it"));
+            let certificate = &authority.certificate;
+            // The agents recognise this CA by its name.
+            if !certificate.is_issued_by(&agent_ca.certificate) || certificate.common_name != Ca::Pool.common_name() {
+                let problem = "it is not the CA that joinwright has made below agent-ca";
+                return Err(self.store.file_error(&format!("{stem}.crt"), problem));
             }
             pool_ca = Some(authority);
         }

@@ -33,10 +33,11 @@ const DEFAULT_SERVICE_SUBNETS: DefaultSubnets = DefaultSubnets {
 };
 
 /// Returns the cluster's network. `cluster_configuration` is the user's ClusterConfiguration, which may change the size
-/// of each node's pod subnet.
+/// of each node's pod subnet. The pod subnet must also have room for `pool_node_count` nodes of pools.
 pub fn validate(
     field: &Field<parsed::Network>,
     nodes: &NodeEntries<'_>,
+    pool_node_count: usize,
     cluster_configuration: &Mapping,
     problems: &mut Problems,
 ) -> Option<Network> {
@@ -60,7 +61,14 @@ pub fn validate(
 
     let is_dual_stack = families.len() == 2;
     for subnet in &pod_subnets {
-        subnets::check_pod_subnet_size(subnet, is_dual_stack, nodes, cluster_configuration, problems);
+        subnets::check_pod_subnet_size(
+            subnet,
+            is_dual_stack,
+            nodes,
+            pool_node_count,
+            cluster_configuration,
+            problems,
+        );
     }
     for subnet in &service_subnets {
         subnets::check_service_subnet_size(subnet, problems);

@@ -54,6 +54,7 @@ pub fn check_pod_subnet_size(
     subnet: &Located<IpNet>,
     is_dual_stack: bool,
     nodes: &NodeEntries<'_>,
+    pool_node_count: usize,
     cluster_configuration: &Mapping,
     problems: &mut Problems,
 ) {
@@ -82,11 +83,12 @@ pub fn check_pod_subnet_size(
     };
 
     // A node whose roles are invalid probably runs a kubelet.
-    let kubelet_count = nodes
+    let listed_count = nodes
         .all
         .iter()
         .filter(|node| node.roles.as_ref().is_none_or(|roles| roles.runs_kubelet()))
         .count();
+    let kubelet_count = listed_count + pool_node_count;
     if block_count < kubelet_count {
         let needed_block_bits = kubelet_count.next_power_of_two().ilog2();
         let needed_prefix_len = u32::from(mask_size).saturating_sub(needed_block_bits);
