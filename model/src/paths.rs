@@ -121,7 +121,8 @@ pub const STATE_DIR: &str = "/var/lib/joinwright";
 /// The script that cloud-init runs at every boot to bootstrap the node. Unlike `runcmd`, it runs again after a power
 /// cut, and it leaves the `runcmd` key free for the user.
 pub const BOOT_SCRIPT: &str = "/var/lib/cloud/scripts/per-boot/joinwright";
-/// Marks that `BOOT_SCRIPT` has nothing more to do. It contains the name of the script's bundle.
+/// Marks that `BOOT_SCRIPT` has nothing more to do. It contains the name of the script's bundle and, for a
+/// pool, the machine's product UUID.
 pub const BOOT_SCRIPT_DONE_MARKER: &str = "/var/lib/joinwright/cloud-init-done";
 
 validated_string! {

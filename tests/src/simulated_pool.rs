@@ -15,8 +15,8 @@ const AGENT_PKI: &str = "/lab/share/out/nodes/pool-crowd/files/etc/joinwright/ag
 /// The lab host on which the hosts are simulated.
 pub struct SimulatedPool<'a> {
     pub host: Host<'a>,
-    /// The key, as hex-encoded DER.
-    public_key: String,
+    /// A certificate signing request for the key, as hex-encoded DER.
+    signing_request: String,
 }
 
 /// One request of a simulated host.
@@ -39,20 +39,20 @@ impl<'a> SimulatedPool<'a> {
     /// Boots the lab host, and routes the pool's subnet to it from each control plane.
     pub fn boot(lab: &'a Lab, control_planes: &[&Host<'_>]) -> Self {
         let host = lab.boot("crowd", 50);
-        let public_key = host.sh(&format!(
+        let signing_request = host.sh(&format!(
             r"cd /root
               ip route add local {SUBNET} dev lo
               openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj / -keyout key -out crt 2>log
               cat crt key >pem
               printf 'listen callback\n timeout client 5s\n bind :10290 ssl crt /root/pem\n' >haproxy.cfg
               systemd-run -q haproxy -f /root/haproxy.cfg
-              openssl pkey -in key -pubout -outform DER | od -An -vtx1 | tr -d ' \n'"
+              openssl req -new -key key -subj / -outform DER | od -An -vtx1 | tr -d ' \n'"
         ));
         host.wait_until("ss -Hltn sport = 10290 | grep .");
         for control_plane in control_planes {
             control_plane.sh(&format!("ip route add {SUBNET} via {}", host.address()));
         }
-        Self { host, public_key }
+        Self { host, signing_request }
     }
 
     /// Sends the requests with the pool's credential, `concurrency` at a time, and returns the replies in their order.
@@ -63,7 +63,7 @@ impl<'a> SimulatedPool<'a> {
         self.run_curl(requests, concurrency, |host_index| {
             let machine_id = format!("{host_index:032}");
             let body =
-                json!({"addresses": [address(host_index)], "publicKey": self.public_key, "machineId": machine_id});
+                json!({"addresses": [address(host_index)], "signingRequest": self.signing_request, "machineId": machine_id});
             (credential.clone(), body)
         })
     }

@@ -28,7 +28,7 @@ pub fn ensure_bundle_is_for_this_host(plan: &Plan) -> Result<()> {
         .iter()
         .find(|peer| links.find_address(peer.addresses.primary()).is_some());
     let advice = match matching_peer {
-        _ if plan.own_pool.is_some() => format!("{}\n", new_address_advice()),
+        _ if plan.own_pool.is_some() => format!("{}\n", new_address_advice(name.as_str())),
         Some(peer) => format!("This host is {}: use that bundle. ", peer.name),
         None => format!("Check the address of {name} in the cluster file. "),
     };

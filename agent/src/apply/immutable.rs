@@ -1,5 +1,5 @@
 //! Refuses a bundle that a joined node cannot take: one that changes an immutable setting, or that drops a running etcd
-//! member or control plane.
+//! member, a control plane or a pool's node.
 //!
 //! A setting is *immutable* if it cannot simply be changed once the node has joined, such as the cluster's DNS domain.
 //! `joinwright_model::immutable` lists them. A `Plan` is the node's desired state, as a bundle describes it.
@@ -11,7 +11,7 @@ use joinwright_model::plan::Plan;
 
 use super::join_state::LocalJoinState;
 use super::options::ApplyOptions;
-use super::{dropped_servers, effective_values};
+use super::{dropped_pool_nodes, dropped_servers, effective_values};
 use crate::bundle::Bundle;
 use crate::etcd::local::read_stored_ids_in;
 use crate::etcd::wal::StoredIds;
@@ -79,6 +79,7 @@ fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>, join_state: &Local
         && (is_kubelet_in_cluster || join_state.holds_etcd_data)
     {
         refusals.extend(dropped_servers::find_refusals(plan, old_plan, &facts)?);
+        refusals.extend(dropped_pool_nodes::find_refusal(plan, old_plan, &facts));
     }
     Ok(refusals)
 }

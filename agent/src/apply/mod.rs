@@ -11,6 +11,8 @@ mod certificates;
 pub mod change;
 /// The changes and notes that planning collects.
 pub mod change_set;
+/// Finds the pools' nodes that a new bundle would shut out.
+mod dropped_pool_nodes;
 /// Finds the running etcd members and control planes that a new bundle leaves out.
 mod dropped_servers;
 /// Reads the host's current values of the settings that are fixed once it has joined.

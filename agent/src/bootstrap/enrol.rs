@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use joinwright_common::exit::bad_input;
+use joinwright_common::output::print_stderr;
 use joinwright_common::x509::{Certificate, format_timestamp};
 use joinwright_model::net::PerFamily;
 use joinwright_model::paths::ENROLMENT_CERT;
 use joinwright_model::plan::{ClusterNode, Plan};
 use joinwright_model::pool::PoolIdentity;
-use rcgen::{KeyPair, PublicKeyData};
+use rcgen::{CertificateParams, KeyPair};
 use time::OffsetDateTime;
 
 use super::context::Bootstrap;
@@ -36,11 +37,14 @@ const ADDRESS_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A host's enrolment, from its first step to its second.
 pub struct Enrolment {
+    /// The bundle that the command was given, which has the credential.
     pool_bundle: Bundle,
+    /// The bundle to install. It is the same, unless the host has a newer one of this pool.
+    settings: Bundle,
     pool: PoolIdentity,
     addresses: PerFamily<IpAddr>,
     key: KeyPair,
-    /// Whether the host has a certificate from an earlier run that has not expired.
+    /// Whether the host has a certificate from an earlier run that has not expired, and that no control plane has refused.
     has_valid_certificate: bool,
     /// The lease's `renewTime` in the first reply that found the address in use.
     first_renew_time: Option<String>,
@@ -53,18 +57,25 @@ pub fn begin(bootstrap: &mut Bootstrap<'_>) -> Result<Option<Enrolment>> {
     let Some((mut enrolment, earlier_node)) = Enrolment::prepare(bootstrap)? else {
         return Ok(None);
     };
-    let node = match earlier_node {
-        Some(node) => node,
-        None => {
-            bootstrap.enter_stage(Stage::Name)?;
-            let offer = bootstrap.retry(|_| enrolment.request_offer())?;
-            if let Some(other_host) = offer.same_machine_id_at {
-                enrolment.replace_machine_id(bootstrap, other_host)?;
-            }
-            ClusterNode::worker(offer.name, enrolment.addresses.clone())
+    if let Some(node) = earlier_node {
+        bootstrap.set_bundle(pool::bundle_for_node(&enrolment.settings, node)?);
+        // If no control plane answers now, the second step asks again. The bundle may be what lets them answer.
+        if matches!(is_still_enrolled(bootstrap), Ok(false)) {
+            enrolment.has_valid_certificate = false;
         }
-    };
-    bootstrap.set_bundle(pool::bundle_for_node(&enrolment.pool_bundle, node)?);
+        if enrolment.has_valid_certificate {
+            return Ok(Some(enrolment));
+        }
+    }
+
+    bootstrap.enter_stage(Stage::Name)?;
+    let offer = bootstrap.retry(|_| enrolment.request_offer())?;
+    let has_joined = Kubeconfig::read_for_kubelet()?.is_some();
+    if let Some(other_host) = offer.same_machine_id_at.filter(|_| !has_joined) {
+        enrolment.replace_machine_id(bootstrap, other_host)?;
+    }
+    let node = ClusterNode::worker(offer.name, enrolment.addresses.clone());
+    bootstrap.set_bundle(pool::bundle_for_node(&enrolment.settings, node)?);
     Ok(Some(enrolment))
 }
 
@@ -83,7 +94,7 @@ pub fn begin_dry_run(bootstrap: &mut Bootstrap<'_>) -> Result<Option<String>> {
             node
         }
     };
-    bootstrap.set_bundle(pool::bundle_for_node(&enrolment.pool_bundle, node)?);
+    bootstrap.set_bundle(pool::bundle_for_node(&enrolment.settings, node)?);
     Ok((!enrolment.has_valid_certificate).then_some(change))
 }
 
@@ -109,6 +120,7 @@ impl Enrolment {
             _ => (KeyPair::generate()?, None, false),
         };
         let enrolment = Self {
+            settings: newer_installed_bundle(&pool_bundle)?.unwrap_or_else(|| pool_bundle.clone()),
             pool_bundle,
             pool,
             addresses,
@@ -127,9 +139,21 @@ impl Enrolment {
         }
 
         // The call back needs the agent's port. The next stage starts the service again, with the new certificate.
-        if systemd::show_units(&[AGENT_UNIT])?.iter().any(|unit| unit.exists()) {
+        let is_service_running = systemd::show_units(&[AGENT_UNIT])?
+            .iter()
+            .any(|unit| unit.is_active() || unit.active_state == "activating");
+        if is_service_running {
             exec::run("systemctl", &["stop", AGENT_UNIT])?;
         }
+        let result = self.enrol(bootstrap);
+        if result.is_err() && is_service_running {
+            exec::run("systemctl", &["start", "--no-block", AGENT_UNIT])?;
+        }
+        result
+    }
+
+    /// Answers the call back, and stores the certificate.
+    fn enrol(&mut self, bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         let port = bootstrap.plan().agent.port;
         let sockets: Vec<_> = self
             .addresses
@@ -159,7 +183,7 @@ impl Enrolment {
 
     /// Asks every control plane, so that one of them is enough to refuse the host, or to notice a clone.
     fn request_offer(&mut self) -> Result<Offer, RetryError> {
-        let mut plan = self.pool_bundle.manifest.plan.clone();
+        let mut plan = self.settings.manifest.plan.clone();
         plan.node = self.placeholder_node();
         let replies = self.client(&plan)?.request(OFFER_ROUTE, &self.request()?)?;
 
@@ -179,7 +203,7 @@ impl Enrolment {
     fn request(&self) -> Result<EnrolmentRequest> {
         Ok(EnrolmentRequest {
             addresses: self.addresses.clone(),
-            public_key: hex::encode(self.key.subject_public_key_info()),
+            signing_request: hex::encode(CertificateParams::default().serialize_request(&self.key)?.der()),
             machine_id: files::read_value(machine_id::MACHINE_ID)?,
         })
     }
@@ -236,11 +260,31 @@ impl Enrolment {
         ensure!(
             bootstrap.plan().agent.waive.contains_key("peer.unique"),
             "{problem}. It is not replaced, because {reason}.\n{}\nTo keep this from happening again, empty \
-             /etc/machine-id in the template.",
+             /etc/machine-id in the template. If {other_host} was this host's own address, run `joinwright-agent node \
+             remove` for its old Node instead.",
             machine_id::replacement_advice("this host")
         );
         Ok(())
     }
+}
+
+/// Returns the installed bundle, if it is a later one of the same pool. A seed keeps the bundle that it was made with,
+/// and enrolling again from there must not undo a `converge`.
+fn newer_installed_bundle(pool_bundle: &Bundle) -> Result<Option<Bundle>> {
+    let given = &pool_bundle.manifest;
+    let is_newer = |installed: &Bundle| {
+        let installed = &installed.manifest;
+        let is_same_cluster = installed.plan.kubernetes.ca_hash == given.plan.kubernetes.ca_hash;
+        let is_same_pool = installed.plan.bundle_name() == given.plan.bundle_name();
+        is_same_cluster && is_same_pool && installed.generation > given.generation
+    };
+    // An installed bundle that cannot be read is replaced.
+    let Some(installed) = Bundle::read_installed().ok().flatten().filter(is_newer) else {
+        return Ok(None);
+    };
+    print_stderr("note: the installed bundle is newer than this one, and is kept.");
+    let bundle = installed.with_host_files();
+    bundle.map(Some).context("this host needs the pool's latest bundle")
 }
 
 /// Returns the addresses at which the host has enrolled before, if it still has them, and otherwise its addresses in the
@@ -281,7 +325,7 @@ fn refuse_if_joined_as_another_node(
             "nothing was changed, because this host has joined as {} at {}, and its address has changed to {addresses}.\n{}",
             node.name,
             node.addresses,
-            pool::new_address_advice()
+            pool::new_address_advice(node.name.as_str())
         ),
         None => bail!(
             "nothing was changed, because this host has joined the cluster at {}, and has no certificate of the pool {}. \

@@ -1,10 +1,13 @@
-//! Asks a control plane whether this node of a pool is still enrolled.
+//! Finds out which nodes are enrolled in pools.
+
+use std::collections::BTreeSet;
 
 use super::{FactError, FactResult, Facts};
+use crate::kube::enrolments::Enrolment;
 use crate::peer::enrolment::IS_ENROLLED_ROUTE;
 use crate::retry::RetryError;
 
-/// Returns the control plane's refusal, or `None` if the node is enrolled.
+/// Returns the control plane's refusal, or `None` if this node is enrolled.
 pub fn ask_control_plane(facts: &Facts) -> FactResult<Option<String>> {
     facts.ensure_host_has_bundle_address()?;
     let control_planes = facts
@@ -20,4 +23,11 @@ pub fn ask_control_plane(facts: &Facts) -> FactResult<Option<String>> {
             reason.replace("\n  -", ";"),
         )),
     }
+}
+
+pub fn list_enrolled_names(facts: &Facts) -> FactResult<BTreeSet<String>> {
+    let names = facts.read_as_admin("the pools' nodes cannot be listed", async |client| {
+        Enrolment::list(client, |enrolment| enrolment.node.name.to_string()).await
+    })?;
+    Ok(names.into_iter().collect())
 }

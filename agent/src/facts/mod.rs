@@ -277,6 +277,8 @@ facts! {
     node_summaries: Vec<api::nodes::NodeSummary> = |facts| {
         facts.read_as_admin("the Nodes cannot be listed", api::nodes::list_summaries)
     },
+    /// The names of the nodes that are enrolled in pools. Only a control plane can read this.
+    enrolled_names: std::collections::BTreeSet<String> = enrolment::list_enrolled_names,
     /// On a pool's node, the control plane's refusal if the node is not enrolled.
     enrolment_refusal: Option<String> = enrolment::ask_control_plane,
     /// The Services that have no endpoints. Only a control plane can read this.

@@ -154,14 +154,18 @@ impl PoolSize {
             Ok(hosts) => hosts as usize,
             // The pool is new, or someone has deleted or edited the ConfigMap.
             Err(_) => {
-                let is_in_pool = Enrolment::list(client, |enrolment| enrolment.pool == *pool).await?;
-                is_in_pool.into_iter().filter(|is_in_pool| *is_in_pool).count()
+                let path = format!("{CONFIG_MAPS}?labelSelector={POOL_LABEL}%3D{pool}&");
+                list_objects(client, &path, |_| Some(())).await?.len()
             }
         };
         Ok(Self {
             hosts,
             resource_version: config_map["metadata"]["resourceVersion"].as_str().map(str::to_owned),
         })
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.resource_version.is_some()
     }
 
     /// Stores another number. Returns false if the stored one has changed since it was read.
@@ -180,7 +184,7 @@ impl PoolSize {
 
     async fn lower(client: &HttpClient, pool: &PoolName) -> Result<(), RequestError> {
         // Without a ConfigMap, the size is counted anew anyway.
-        if Self::get(client, pool).await?.resource_version.is_some() {
+        if Self::get(client, pool).await?.is_stored() {
             Self::change(client, pool, |size| size.checked_sub(1)).await?;
         }
         Ok(())

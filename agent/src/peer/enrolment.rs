@@ -36,8 +36,8 @@ pub const LEAVE_POOL_ROUTE: &str = "/v1/leave-pool";
 pub struct EnrolmentRequest {
     /// The host's addresses in the pool's subnets. The request has to come from the first.
     pub addresses: PerFamily<IpAddr>,
-    /// The key for the node's certificate, as hex-encoded DER.
-    pub public_key: String,
+    /// A certificate signing request, as hex-encoded DER. It proves that the caller has the key, and only that is used.
+    pub signing_request: String,
     pub machine_id: Option<String>,
 }
 

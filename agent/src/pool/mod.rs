@@ -15,7 +15,7 @@ use std::path::Path;
 use anyhow::Result;
 use joinwright_common::exit::bad_input;
 use joinwright_model::numbered_steps;
-use joinwright_model::paths::{BOOT_SCRIPT, BOOT_SCRIPT_DONE_MARKER};
+use joinwright_model::paths::BOOT_SCRIPT;
 
 use crate::bundle::Bundle;
 use crate::host::network::links::Links;
@@ -42,18 +42,22 @@ pub fn open_bundle(path: &Path) -> Result<Bundle> {
 /// How to run `bootstrap` again on a pool's host, which may have the bundle only in its cloud-init seed.
 pub fn bootstrap_again_advice() -> String {
     format!(
-        "Run `joinwright-agent bootstrap` with the pool's bundle. If cloud-init set the host up, you can instead run \
-         `rm {BOOT_SCRIPT_DONE_MARKER}; {BOOT_SCRIPT}`."
+        "Run `joinwright-agent bootstrap --repair` with the pool's bundle. If cloud-init set the host up, you can \
+         instead run `{BOOT_SCRIPT} --again`."
     )
 }
 
-/// The steps for a joined host of a pool whose address has changed.
-pub fn new_address_advice() -> String {
+/// The steps for a host that has joined as the pool's node `name`, and no longer has that node's address.
+pub fn new_address_advice(name: &str) -> String {
     numbered_steps(
-        "Give the host its old address again. Or, to enrol it again under a new name, on this host:",
+        "To enrol this host again, under a new name:",
         [
-            "Run `joinwright-agent reset`, which stops its pods.".to_owned(),
-            bootstrap_again_advice(),
+            "On this host, run `joinwright-agent reset`, which stops its pods.".to_owned(),
+            format!(
+                "Unless this host is a clone of {name}, run `joinwright-agent node remove {name} --no-drain` on a \
+                 control plane."
+            ),
+            format!("On this host: {}", bootstrap_again_advice()),
         ],
     )
 }

@@ -48,7 +48,7 @@ pub fn build_plan(expected: ExpectedState, cleans_host_only: bool) -> Result<Rem
     }
 
     let mut plan = RemovalPlan::default();
-    plan_disabling_boot_script(expected, &mut plan)?;
+    plan_disabling_boot_script(&facts, &mut plan)?;
     // The address moves on before this API server stops working. But the only control plane needs it in order to leave.
     let has_other_control_plane = expected.peers().iter().any(|peer| peer.roles.has(Role::ControlPlane));
     if has_other_control_plane {
@@ -89,11 +89,19 @@ pub fn build_plan(expected: ExpectedState, cleans_host_only: bool) -> Result<Rem
 
 /// Plans to mark cloud-init's boot script as done. Otherwise the script would run `bootstrap` at the next boot, and
 /// join the host again.
-fn plan_disabling_boot_script(expected: &ExpectedState, plan: &mut RemovalPlan) -> Result<()> {
+fn plan_disabling_boot_script(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
+    let expected = &facts.expected;
     if !expected.has_bundle() || !files::exists(BOOT_SCRIPT)? {
         return Ok(());
     }
-    let done_marker = format!("{}\n", expected.require_plan()?.bundle_name());
+    let bundle_name = expected.require_plan()?.bundle_name();
+    let done_marker = if expected.is_pool_node() {
+        // All hosts of a pool have the same script, and a clone of this host must still run it.
+        let product_uuid = facts.machine_ids()?.product_uuid.as_deref().unwrap_or_default();
+        format!("{bundle_name} {product_uuid}\n")
+    } else {
+        format!("{bundle_name}\n")
+    };
     if files::read_text(BOOT_SCRIPT_DONE_MARKER)?.is_some_and(|file| file.text == done_marker) {
         return Ok(());
     }

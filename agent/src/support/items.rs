@@ -73,13 +73,14 @@ const COMMANDS: [(&str, &str); 31] = [
 ];
 
 /// The journal's entries, by the name of their file and journalctl's filter.
-const JOURNALS: [(&str, &str); 9] = [
+const JOURNALS: [(&str, &str); 10] = [
     ("kubelet", "--unit=kubelet"),
     ("containerd", "--unit=containerd"),
     ("crio", "--unit=crio"),
     ("etcd", "--unit=etcd"),
     ("keepalived", "--unit=keepalived"),
     ("joinwright-etcd-snapshot", "--unit=joinwright-etcd-snapshot"),
+    ("joinwright-renew-certificate", "--unit=joinwright-renew-certificate"),
     ("joinwright-agent-service", "--unit=joinwright-agent"),
     ("joinwright-agent", "--identifier=joinwright-agent"),
     ("kernel", "_TRANSPORT=kernel"),
@@ -117,7 +118,13 @@ const CONFIG_PATTERNS: [&str; 30] = [
     "/etc/sysctl.conf",
     "/etc/sysctl.d/*.conf",
 ];
-const UNITS: [&str; 4] = ["kubelet", "containerd", "etcd", "joinwright-agent"];
+const UNITS: [&str; 5] = [
+    "kubelet",
+    "containerd",
+    "etcd",
+    "joinwright-agent",
+    "joinwright-renew-certificate",
+];
 
 #[derive(Clone)]
 pub struct Item {

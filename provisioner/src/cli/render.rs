@@ -434,8 +434,7 @@ impl RenderResult<'_> {
         if !pools.is_empty() {
             let pools = node_list::abbreviate(pools.into_iter());
             text += &format!(
-                "Give new hosts the new bundle or seed, and run `joinwright-agent converge` on any that have joined: \
-                 {pools}\n"
+                "New bundle and seed for: {pools}. `joinwright status` shows whether their nodes need `converge`.\n"
             );
         }
         text

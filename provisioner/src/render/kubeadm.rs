@@ -123,7 +123,7 @@ impl KubeadmDocuments<'_> {
         }
 
         let mut text = document(self.api.as_str(), "JoinConfiguration", fields, &Mapping::new())?;
-        if self.token.is_none() {
+        if self.token.is_none() && self.plan.own_pool.is_none() {
             text.insert_str(0, NO_TOKEN_COMMENT);
         }
         Ok(text)

@@ -92,7 +92,13 @@ fn a_render_replaces_or_revokes_the_credential() {
     assert_eq!(credential_key(), last_key);
 
     project.write("cluster.yaml", CLUSTER);
-    assert_eq!(project.render()["removed"], json!(["pool-web"]));
+    let result = project.render();
+    assert_eq!(result["removed"], json!(["pool-web"]));
+    assert!(
+        result["notes"]
+            .to_string()
+            .contains("pool-web is no longer in the cluster file")
+    );
     assert!(
         project.read_plan("cp1")["revokedAgentKeys"]
             .to_string()
@@ -104,21 +110,8 @@ fn a_render_replaces_or_revokes_the_credential() {
 #[test]
 fn a_pool_can_be_added_to_a_cluster_of_the_last_release_and_its_ca_is_then_locked() {
     let project = Project::from_earlier_release();
-    let subnet = project
-        .read("cluster.lock")
-        .split(" at ")
-        .nth(1)
-        .unwrap()
-        .lines()
-        .next()
-        .unwrap()
-        .to_owned();
-    let address = subnet.trim_matches('"').split(',').next().unwrap();
-    let file = project.read("cluster.yaml");
-    project.write(
-        "cluster.yaml",
-        format!("{file}pools: [{{name: web, subnet: {address}/32}}]\n"),
-    );
+    let pools = "pools: [{name: web, subnet: [198.51.100.0/24, '2001:db8::/64']}]";
+    project.write("cluster.yaml", project.read("cluster.yaml") + pools);
     project.render();
 
     for name in ["crt", "key"] {
@@ -147,6 +140,13 @@ fn without_node_subnets_the_firewalls_are_opened_to_the_pool() {
     let project = Project::rendered(&with_pool("").replace("  nodeSubnets: [198.51.100.0/24]\n", ""));
     let subnets = project.read_plan("w1")["network"]["nodeSubnets"].to_string();
     assert!(subnets.contains("198.51.100.128/25"), "{subnets}");
+
+    project.write("cluster.yaml", project.read("cluster.yaml").replace("128/25", "192/26"));
+    assert!(
+        project
+            .render_notes()
+            .contains("The old subnet of pool-web, 198.51.100.128/25, is no longer in")
+    );
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn a_listed_workers_certificate_states_its_restricted_settings_and_keeps_its_key
     let before = certificate(&project, "w1", "node");
     let settings = "roles: [worker], labels: {disk: ssd, node-role.kubernetes.io/gpu: ''}, taints: [gpu:NoSchedule]";
     project.write("cluster.yaml", CLUSTER.replace("roles: [worker]", settings));
-    assert_eq!(project.render_notes(), "");
+    assert!(!project.render_notes().contains("w1"));
 
     let after = certificate(&project, "w1", "node");
     assert_eq!(after.public_key, before.public_key);
@@ -208,6 +208,6 @@ fn each_mistake_in_a_pool_is_named() {
             "a pool's bundle must not hold",
         ),
     ] {
-        Project::new(file).assert_refused("validate cluster.yaml", BAD_INPUT, message);
+        Project::new(file).assert_refused("render cluster.yaml", BAD_INPUT, message);
     }
 }

@@ -44,6 +44,8 @@ fn three_clones_join_from_one_seed_and_a_fourth_takes_over_an_address() {
     assert_eq!(clones[0].sh("hostname"), names[0]);
     assert_eq!(clones[0].bootstrap_result(), first_result);
 
+    the_seed_enrols_a_removed_host_again_and_keeps_its_newer_bundle(&site, &workstation, &cp1, &clones[1]);
+
     // One host is destroyed, and the pool is full. Its successor gets its address, its place, and a name of its own.
     let old_address = dhcp_address(&clones[2]);
     let successor = clone_template(&site, "d", 34, TEMPLATE_MACHINE_ID, "mac");
@@ -58,12 +60,36 @@ fn three_clones_join_from_one_seed_and_a_fourth_takes_over_an_address() {
     a_machine_id_that_the_address_depends_on_is_named_and_kept(&site, &workstation, &cp1, &successor);
 }
 
+fn the_seed_enrols_a_removed_host_again_and_keeps_its_newer_bundle(
+    site: &Site,
+    workstation: &Host<'_>,
+    cp1: &Host<'_>,
+    host: &Host<'_>,
+) {
+    let old_file = std::fs::read_to_string(site.lab.share().join("cluster.yaml")).unwrap();
+    site.lab
+        .render(&old_file.replace("maxNodes: 3", "maxNodes: 3, labels: {edition: second}"));
+    host.agent("converge /lab/share/out/archives/pool-web.tar.gz").exits(0);
+
+    let name = host.sh("hostname");
+    cp1.agent(&format!("node remove {name} --yes --no-drain")).exits(0);
+    let script = "/var/lib/cloud/scripts/per-boot/joinwright";
+    host.run(script).exits(0).prints("To enrol it again, run");
+    host.run(&format!("{script} --again"))
+        .exits(0)
+        .prints(&format!("enrolled in the pool web as {name}"));
+    assert_eq!(
+        workstation.sh("kubectl get nodes -l edition=second -o name"),
+        format!("node/{name}")
+    );
+}
+
 /// Starts dnsmasq with exactly three addresses to hand out.
 fn start_dnsmasq(workstation: &Host<'_>) {
     workstation.sh("folder=/lab/programs/dnsmasq
          systemd-run -q -u dnsmasq --collect -E LD_LIBRARY_PATH=$(echo $folder/usr/lib/*-linux-gnu) \
-           $folder/usr/sbin/dnsmasq --no-daemon --port 0 --interface eth0 --dhcp-authoritative --no-ping \
-           --dhcp-leasefile /root/leases --dhcp-range 10.77.0.101,10.77.0.103,1h --dhcp-option 3,10.77.0.254");
+           $folder/usr/sbin/dnsmasq --no-daemon --port=0 --interface=eth0 --dhcp-authoritative --no-ping \
+           --dhcp-leasefile=/root/leases --dhcp-range=10.77.0.101,10.77.0.103,1h --dhcp-option=3,10.77.0.254");
     workstation.wait_until("ss -Hlun sport = 67 | grep .");
 }
 
@@ -140,6 +166,11 @@ fn a_machine_id_that_the_address_depends_on_is_named_and_kept(
     leaving.reboot();
     wait_for_cloud_init(leaving);
     leaving.sh("test ! -e /etc/kubernetes/kubelet.conf");
+    // A clone of that host has another product UUID than the one that `reset` has noted, and so enrols.
+    leaving.sh("echo pool-web another-uuid >/var/lib/joinwright/cloud-init-done");
+    leaving.reboot();
+    wait_for_cloud_init(leaving);
+    leaving.agent("reset --yes").exits(0).prints("delete the Node web-");
     leaving.wipe();
     release(workstation, &address);
 

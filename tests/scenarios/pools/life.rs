@@ -39,7 +39,8 @@ fn a_pools_node_is_an_ordinary_worker() {
     the_timer_renews_its_certificate(&cp1, &host);
     an_expired_certificate_is_replaced_by_enrolling_again(&cp1, &host, &name);
     at_a_new_address_it_says_so_and_enrols_again(&cp1, &host, &name);
-    reset_and_node_remove_free_its_place(&cp1, &host, &name);
+    a_removed_node_is_shut_out_and_a_refusal_leaves_it_as_it_is(&cp1, &host);
+    its_pool_cannot_leave_the_bundle_before_it_has(&cp1, &host);
     a_new_listed_worker_needs_no_other_delivery(&cp1);
 }
 
@@ -75,7 +76,7 @@ fn a_pod_with_the_credential_gets_no_certificate(cp1: &Host<'_>, host: &Host<'_>
     let pid = host.wait_until("pgrep -f '^/bin/busybox httpd'");
     let key = host.sh(
         r"openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out /root/key
-          openssl pkey -in /root/key -pubout -outform DER | od -An -vtx1 | tr -d ' \n'",
+          openssl req -new -key /root/key -subj / -outform DER | od -An -vtx1 | tr -d ' \n'",
     );
     let ask = |route: &str, body: &str| {
         host.run(&format!(
@@ -85,11 +86,18 @@ fn a_pod_with_the_credential_gets_no_certificate(cp1: &Host<'_>, host: &Host<'_>
         ))
         .exits(0)
     };
-    let for_address = |number: u8| format!(r#"{{"addresses": ["10.77.0.{number}"], "publicKey": "{key}"}}"#);
+    let for_address = |number: u8| format!(r#"{{"addresses": ["10.77.0.{number}"], "signingRequest": "{key}"}}"#);
 
     ask("enrolment-offer", &for_address(101)).prints("addressInUse");
     ask("enrol", &for_address(101)).prints("another agent answers the call back");
     ask("enrol", &for_address(102)).prints("comes from 10.77.0.101");
+    // It can read its node's public key from a handshake, but cannot sign for that key.
+    let node_key = host.sh(&format!(
+        r"openssl pkey -in {AGENT_PKI}/node.key -pubout -outform DER | od -An -vtx1 | tr -d ' \n'"
+    ));
+    let key_start = key.find(&node_key[..32]).unwrap();
+    let own_key = &key[key_start..key_start + node_key.len()];
+    ask("enrol", &for_address(101).replace(own_key, &node_key)).prints("no valid certificate signing request");
     for route in ["pass", "renew", "hello", "leave-pool"] {
         ask(route, &format!("\"{key}\"")).prints("it may ask for nothing else");
     }
@@ -187,8 +195,12 @@ fn at_a_new_address_it_says_so_and_enrols_again(cp1: &Host<'_>, host: &Host<'_>,
     );
     newcomer.wipe();
 
+    // The host is not taken for a clone of itself.
+    let machine_id = host.sh("cat /etc/machine-id");
     host.agent("reset --yes").exits(0);
+    cp1.agent(&format!("node remove {old_name} --yes --no-drain")).exits(0);
     let new_name = join_pool(host);
+    assert_eq!(host.sh("cat /etc/machine-id"), machine_id);
     assert_ne!(new_name, old_name);
     let address = cp1.sh(&format!(
         "kubectl get node {new_name} -o 'jsonpath={{.status.addresses[0].address}}'"
@@ -196,9 +208,27 @@ fn at_a_new_address_it_says_so_and_enrols_again(cp1: &Host<'_>, host: &Host<'_>,
     assert_eq!(address, "10.77.0.102");
 }
 
-fn reset_and_node_remove_free_its_place(cp1: &Host<'_>, host: &Host<'_>, old_name: &str) {
-    assert_eq!(stored_size(cp1, "web"), "2");
-    cp1.agent(&format!("node remove {old_name} --yes --no-drain")).exits(0);
+fn a_removed_node_is_shut_out_and_a_refusal_leaves_it_as_it_is(cp1: &Host<'_>, host: &Host<'_>) {
+    let name = host.sh("hostname");
+    cp1.agent(&format!("node remove {name} --yes --no-drain")).exits(0);
+    host.wait_until("{ joinwright-agent check --only peer.agents || true; } | grep 'is no longer enrolled'");
+
+    cp1.lab
+        .render(&file(&[CP1], "second").replace("name: web,", "name: web, closed: true,"));
+    assert_refused(host, POOL_BUNDLE, "the pool web is closed");
+    assert_eq!(host.state_of_unit("joinwright-agent"), "active");
+
+    cp1.lab.render(&file(&[CP1], "second"));
+    host.agent(&format!("bootstrap {POOL_BUNDLE} --repair")).exits(0);
+    assert_eq!(nodes_with(cp1, "node-restriction.kubernetes.io/tier"), name);
+}
+
+fn its_pool_cannot_leave_the_bundle_before_it_has(cp1: &Host<'_>, host: &Host<'_>) {
+    cp1.lab.render(&file(&[CP1], "second").replace("pools:", "x-pools:"));
+    cp1.agent(&format!("apply {}", cp1.bundle()))
+        .exits(1)
+        .prints(&format!("which shuts out {}", host.sh("hostname")));
+
     assert_eq!(stored_size(cp1, "web"), "1");
     host.agent("reset --yes").exits(0);
     assert_eq!(stored_size(cp1, "web"), "0");
@@ -206,6 +236,8 @@ fn reset_and_node_remove_free_its_place(cp1: &Host<'_>, host: &Host<'_>, old_nam
     assert_eq!(nodes_with(cp1, "node-role.kubernetes.io/worker"), "");
     assert_eq!(host.sh(&format!("ls {AGENT_PKI}")), "ca.crt");
     host.wipe();
+    cp1.apply();
+    assert_eq!(cp1.sh(&format!("cd {AGENT_PKI}; echo *.key")), "node.key");
 }
 
 fn a_new_listed_worker_needs_no_other_delivery(cp1: &Host<'_>) {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use joinwright_model::pool::{Pool, PoolName, are_too_many_silent};
+use joinwright_model::plan::Plan;
+use joinwright_model::pool::{PoolName, are_too_many_silent};
 
 use crate::checks::prelude::*;
 use crate::facts::expected::ExpectedState;
@@ -18,7 +19,7 @@ pub const CHECK: Check = Check {
           the cluster), and warns of any that only one side has. If a Node is not in the cluster file, joinwright's \
           firewall rules do not let it through, and nothing checks whether it is a clone. Such a Node may also be a \
           host that joined under the wrong name. A pool's Nodes are expected. The check warns if a pool has more than \
-          its `maxNodes`, or if over a fifth of its Nodes, and at least two, are not Ready.",
+          its `maxNodes`, if one is not enrolled, or if over a fifth of them, and at least two, are not Ready.",
     fix: "On each host that has not joined, run `joinwright-agent bootstrap BUNDLE`. If a Node is not in the cluster \
           file, add it there, or remove it by running `joinwright-agent node remove NAME` on a control plane.",
     preconditions: &[
@@ -57,45 +58,64 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
     let mut summary = format!("{}, as in the cluster file", pluralise(in_cluster.len(), "Node"));
     if !in_pools.is_empty() {
         summary += &format!(": {} of them in pools", in_pools.len());
-        for pool in &plan.pools {
-            problems.extend(check_pool(pool, facts.node_summaries()?));
-        }
+        problems.extend(check_pools(facts, plan)?);
     }
     Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
-/// Warns if the pool has more Nodes than it should, or so many that are not Ready that none would be removed.
-fn check_pool(pool: &Pool, nodes: &[NodeSummary]) -> Vec<Verdict> {
-    let pool_name = &pool.identity.name;
-    let is_member = |node: &&NodeSummary| PoolName::from_node_name(&node.name).as_ref() == Some(pool_name);
-    let members: Vec<_> = nodes.iter().filter(is_member).collect();
-    let not_ready: Vec<_> = members
-        .iter()
-        .filter(|node| !node.is_ready)
-        .map(|node| node.name.as_str())
-        .collect();
+/// Warns of a pool that has more Nodes than it should, of Nodes that are not enrolled, and of so many Nodes that are not
+/// Ready that none would be removed.
+fn check_pools(facts: &Facts, plan: &Plan) -> FactResult<Vec<Verdict>> {
+    let mut members: Vec<_> = facts.node_summaries()?.iter().collect();
+    members.retain(|node| plan.pool_of(&node.name).is_some());
+    // These are read after the Nodes, because a host enrols before it has one.
+    let enrolled = facts.enrolled_names()?;
 
     let mut problems = Vec::new();
-    if let Some(max_nodes) = pool.max_nodes.filter(|max_nodes| members.len() > *max_nodes) {
+    let mut not_ready_problems = Vec::new();
+    for pool in &plan.pools {
+        let name = &pool.identity.name;
+        let mut own = members.clone();
+        own.retain(|node| PoolName::from_node_name(&node.name).as_ref() == Some(name));
+        if let Some(max_nodes) = pool.max_nodes.filter(|max_nodes| own.len() > *max_nodes) {
+            problems.push(Verdict::warn(
+                format!(
+                    "the pool {name} has {} Nodes, and its maxNodes is {max_nodes}",
+                    own.len()
+                ),
+                "Raise `maxNodes`, or run `joinwright-agent node remove NAME` for some of them.",
+            ));
+        }
+        not_ready_problems.extend(check_readiness(&own, &format!("the pool {name}")));
+    }
+    if not_ready_problems.is_empty() {
+        not_ready_problems.extend(check_readiness(&members, "all pools"));
+    }
+    problems.append(&mut not_ready_problems);
+
+    let names = members.iter().map(|node| node.name.as_str());
+    let not_enrolled: Vec<_> = names.filter(|name| !enrolled.contains(*name)).collect();
+    if !not_enrolled.is_empty() {
         problems.push(Verdict::warn(
-            format!(
-                "the pool {pool_name} has {} Nodes, and its maxNodes is {max_nodes}",
-                members.len()
-            ),
-            "Raise `maxNodes`, or run `joinwright-agent node remove NAME` for some of them.",
+            describe_nodes(&not_enrolled, "of a pool, but not enrolled"),
+            "On each such host, `joinwright-agent check` says how to enrol it again. If you do not know the host, someone \
+             else has a kubelet's certificate for this cluster.",
         ));
     }
-    if are_too_many_silent(not_ready.len(), members.len()) {
-        problems.push(Verdict::warn(
-            describe_nodes(
-                &not_ready,
-                &format!("of {} in the pool {pool_name} are not Ready", members.len()),
-            ),
-            "Look for a cause that they share, such as the network. While so many are silent, none is removed. Run \
-             `joinwright-agent node remove NAME` for each that is gone for good.",
-        ));
+    Ok(problems)
+}
+
+fn check_readiness(nodes: &[&NodeSummary], group: &str) -> Option<Verdict> {
+    let not_ready = nodes.iter().filter(|node| !node.is_ready);
+    let not_ready: Vec<_> = not_ready.map(|node| node.name.as_str()).collect();
+    if !are_too_many_silent(not_ready.len(), nodes.len()) {
+        return None;
     }
-    problems
+    Some(Verdict::warn(
+        describe_nodes(&not_ready, &format!("of {} in {group} are not Ready", nodes.len())),
+        "Look for a cause that they share, such as the network. While so many are silent, none is removed. Run \
+         `joinwright-agent node remove NAME` for each that is gone for good.",
+    ))
 }
 
 /// The names of the bundle's nodes that run a kubelet, including this one.
@@ -128,26 +148,46 @@ mod tests {
         evaluate(&given!(joined(first_control_plane()); node_names = names))
     }
 
-    #[test]
-    fn a_pools_nodes_are_expected_up_to_its_limit() {
-        let check = |readiness: &[bool]| {
-            let summary = |(number, is_ready): (usize, &bool)| NodeSummary {
-                name: format!("web-{number:012}"),
-                is_ready: *is_ready,
-                address: None,
-            };
-            let summaries: Vec<_> = readiness.iter().enumerate().map(summary).collect();
-            let mut names = ["cp1", "cp2", "w1"].map(String::from).to_vec();
-            names.extend(summaries.iter().map(|node| node.name.clone()));
-            evaluate(&given!(control_plane_with_pool(); node_names = names, node_summaries = summaries))
+    /// Checks a cluster with the pools `web` and `db`. Each of their Nodes is a pool's name, and whether it is Ready. The
+    /// first `enrolled_count` are enrolled.
+    fn check_with_pools(nodes: &[(&str, bool)], enrolled_count: usize) -> FactResult<Verdict> {
+        let summary = |(number, (pool, is_ready)): (usize, &(&str, bool))| NodeSummary {
+            name: format!("{pool}-{number:012}"),
+            is_ready: *is_ready,
+            address: None,
         };
-        assert_verdict(check(&[true, true, false]), Pass, "3 of them in pools");
+        let summaries: Vec<_> = nodes.iter().enumerate().map(summary).collect();
+        let mut names: Vec<_> = summaries.iter().map(|node| node.name.clone()).collect();
+        let enrolled = names.iter().take(enrolled_count).cloned().collect();
+        names.extend(["cp1", "cp2", "w1"].map(String::from));
+
+        let expected = with_plan(control_plane_with_pool(), |plan| {
+            plan.pools.push(plan.pools[0].clone());
+            plan.pools[1].identity.name = "db".parse().unwrap();
+        });
+        evaluate(&given!(expected; node_names = names, node_summaries = summaries, enrolled_names = enrolled))
+    }
+
+    #[test]
+    fn a_pools_nodes_are_expected_if_they_are_enrolled_and_within_its_limit() {
+        let [up, down] = [("web", true), ("web", false)];
+        assert_verdict(check_with_pools(&[up, up, down], 3), Pass, "3 of them in pools");
+        assert_verdict(check_with_pools(&[up, up], 1), Warn, "not enrolled: web-000000000001");
         assert_verdict(
-            check(&[true, false, false]),
+            check_with_pools(&[up; 4], 4),
+            Warn,
+            "has 4 Nodes, and its maxNodes is 3",
+        );
+        assert_verdict(
+            check_with_pools(&[up, down, down], 3),
             Warn,
             "2 Nodes of 3 in the pool web are not Ready",
         );
-        assert_verdict(check(&[true; 4]), Warn, "has 4 Nodes, and its maxNodes is 3");
+        assert_verdict(
+            check_with_pools(&[up, down, ("db", false)], 3),
+            Warn,
+            "2 Nodes of 3 in all pools",
+        );
     }
 
     #[test]

@@ -59,7 +59,7 @@ fn address_is_missing(expected: &ExpectedState, address: IpAddr, links: &Links) 
         "Check that this is the right host. If it is, correct its address or the cluster's configuration.".to_owned();
     if expected.is_pool_node() {
         summary = format!("this host's address has changed: it enrolled as {name} at {address}");
-        advice = new_address_advice();
+        advice = new_address_advice(name);
     }
     let host_addresses = links.describe_addresses();
     Verdict::fail(summary, advice)

@@ -14,8 +14,8 @@ pub const CHECK: Check = Check {
     why: "The control planes end a node's enrolment when it has been silent for too long, or is removed. If its host \
           then starts again, the kubelet registers a Node that lacks some of the pool's labels, and does not count \
           towards `maxNodes`. The control planes no longer renew its agent's certificate, or help it to converge.",
-    fix: "To keep the host, run `joinwright-agent bootstrap` with the pool's bundle, which enrols it again under the \
-          same name. Otherwise run `joinwright-agent reset`.",
+    fix: "To keep the host, run `joinwright-agent bootstrap --repair` with the pool's bundle, which enrols it again \
+          under the same name. Otherwise run `joinwright-agent reset`.",
     preconditions: &[Precondition::IsPoolNode],
     evaluate,
 };

@@ -13,7 +13,7 @@ use crate::facts::Facts;
 use crate::facts::drift::node::get_node_state;
 use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
-use crate::kube::api::nodes::{list_names, node_path};
+use crate::kube::api::nodes::{list_some_workers, node_path};
 use crate::kube::api::pods;
 use crate::kube::api::request::get_object;
 use crate::kube::drain::{self, DrainProgress};
@@ -30,10 +30,15 @@ fn own_plan(facts: &Facts) -> Result<&Plan, Refusal> {
     facts.expected.require_plan().map_err(Refusal::unavailable)
 }
 
-pub fn handle_turn(facts: &Facts, peer: &ClusterNode, turn_request: &TurnRequest) -> Result<TurnReply, Refusal> {
+pub fn handle_turn(
+    facts: &Facts,
+    peer: &ClusterNode,
+    turn_request: &TurnRequest,
+    pool_node_count: usize,
+) -> Result<TurnReply, Refusal> {
     let plan = own_plan(facts)?;
     request(facts, async |client| {
-        rollout::handle_request(client, plan, peer, turn_request).await
+        rollout::handle_request(client, plan, pool_node_count, peer, turn_request).await
     })
 }
 
@@ -73,7 +78,9 @@ pub fn update_node(facts: &Facts, caller: &Caller, update: &NodeUpdate) -> Resul
             });
         }
         NodeUpdate::Drain(remaining_pods) => {
-            if !handle_turn(facts, peer, &TurnRequest::Renew)?.has_turn {
+            // The number only matters for granting a turn.
+            let pool_node_count = 0;
+            if !handle_turn(facts, peer, &TurnRequest::Renew, pool_node_count)?.has_turn {
                 return Err(Refusal::forbidden(format!("it is not the turn of {}", peer.name)));
             }
             let settings = own_plan(facts)?.converge;
@@ -126,7 +133,7 @@ async fn find_reason_not_to_drain(
     let listed_workers = nodes.filter(|node| node.roles.has(Role::Worker));
     let mut workers: Vec<_> = listed_workers.map(|node| node.name.to_string()).collect();
     if !plan.pools.is_empty() {
-        let names = list_names(client).await?;
+        let names = list_some_workers(client, MAX_WORKERS_READ).await?;
         workers.extend(names.into_iter().filter(|name| plan.pool_of(name).is_some()));
     }
     workers.retain(|name| name != peer.name.as_str());

@@ -100,6 +100,7 @@ impl Connection {
         }
 
         self.authorise_route(route)?;
+        pools::refuse_removed_node(&self.server, &self.caller).await?;
         self.dispatch(route, &body).await
     }
 
@@ -176,8 +177,11 @@ impl Connection {
             }
             protocol::TURN_ROUTE => {
                 let request = parse(body)?;
-                self.serve_as_control_plane(move |facts, caller| converge::handle_turn(facts, &caller.node, &request))
-                    .await
+                let pool_node_count = self.server.state.lock().pools.node_count();
+                self.serve_as_control_plane(move |facts, caller| {
+                    converge::handle_turn(facts, &caller.node, &request, pool_node_count)
+                })
+                .await
             }
             protocol::NODE_STATE_ROUTE => {
                 self.serve_as_control_plane(|facts, caller| converge::read_node_state(facts, &caller.node))

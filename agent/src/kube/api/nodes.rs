@@ -5,10 +5,10 @@ use std::net::IpAddr;
 
 use joinwright_model::versions::Version;
 
-use super::request::{get_object, list_objects, list_table_rows};
+use super::request::{TABLE_MEDIA_TYPE, get_object, list_objects, list_table_rows};
 use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
-use crate::kube::json::string_or_empty;
+use crate::kube::json::{elements, string_or_empty};
 use crate::kube::objects::{Lease, Node};
 
 const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
@@ -29,6 +29,15 @@ pub async fn list_names(client: &HttpClient) -> Result<Vec<String>, RequestError
     // The paging parameters are appended after the `&`.
     let path = "/api/v1/nodes?includeObject=None&";
     list_table_rows(client, path, |row| Some(string_or_empty(&row["cells"][0]))).await
+}
+
+/// Lists the names of at most `limit` Nodes that have the role worker.
+pub async fn list_some_workers(client: &HttpClient, limit: usize) -> Result<Vec<String>, RequestError> {
+    let path = format!("/api/v1/nodes?includeObject=None&labelSelector=node-role.kubernetes.io/worker&limit={limit}");
+    let table: serde_json::Value = client.get_with_accept(TABLE_MEDIA_TYPE, &path).await?.json()?;
+    Ok(elements(&table["rows"])
+        .map(|row| string_or_empty(&row["cells"][0]))
+        .collect())
 }
 
 /// A row of `kubectl get nodes`.

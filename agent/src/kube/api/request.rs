@@ -9,6 +9,7 @@ use crate::kube::json::{elements, string_or_empty};
 /// Pages are small, so that listing a large cluster costs time rather than memory.
 const OBJECTS_PER_PAGE: usize = 50;
 const TABLE_ROWS_PER_PAGE: usize = 10 * OBJECTS_PER_PAGE;
+pub const TABLE_MEDIA_TYPE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 
 /// Gets the object at `path`. Returns `None` if it does not exist.
 pub async fn get_object(client: &HttpClient, path: &str) -> Result<Option<Json>, RequestError> {
@@ -35,8 +36,7 @@ pub async fn list_table_rows<T>(
     path: &str,
     parse: impl Fn(&Json) -> Option<T>,
 ) -> Result<Vec<T>, RequestError> {
-    let media_type = "application/json;as=Table;v=v1;g=meta.k8s.io";
-    list_all_pages(client, media_type, TABLE_ROWS_PER_PAGE, path, parse).await
+    list_all_pages(client, TABLE_MEDIA_TYPE, TABLE_ROWS_PER_PAGE, path, parse).await
 }
 
 async fn list_all_pages<T>(

@@ -13,7 +13,6 @@ use crate::host::network::request_error::RequestError;
 use crate::kube::api::nodes::node_path;
 use crate::kube::api::request::get_object;
 use crate::kube::drain::is_cordoned_by_converge;
-use crate::kube::enrolments::PoolSize;
 use crate::kube::objects::Node;
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
@@ -26,15 +25,11 @@ const MAX_CONFLICTS: usize = 10;
 pub async fn handle_request(
     client: &HttpClient,
     plan: &Plan,
+    pool_node_count: usize,
     caller: &ClusterNode,
     request: &TurnRequest,
 ) -> Result<TurnReply, RequestError> {
     let path = format!("{LEASES}/{NAME}");
-    let mut pool_node_count = 0;
-    for pool in &plan.pools {
-        pool_node_count += PoolSize::get(client, &pool.identity.name).await?.hosts;
-    }
-
     for _ in 0..MAX_CONFLICTS {
         let lease = get_object(client, &path).await?;
         let stored = lease.as_ref().map_or(Ok(Rollout::default()), parse)?;

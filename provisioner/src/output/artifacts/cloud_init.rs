@@ -80,6 +80,8 @@ fn render_boot_script(
 
     let values = json!({
         "node": plan.node.name,
+        "pool": plan.own_pool.as_ref().map(|pool| &pool.name),
+        "repairs": settings.repair,
         "done": BOOT_SCRIPT_DONE_MARKER,
         "sources": cluster.agent_sources,
         "proxy": proxy_variables(plan, cluster),

@@ -81,6 +81,14 @@ impl FileComparison<'_> {
             changes.add_setting(key);
             return true;
         }
+        // A worker's certificate states its labels and taints, whose change the module `plan` explains.
+        if path == paths::AGENT_CERT {
+            let [old, new] = [&self.old.plan, &self.new.plan];
+            let has_same_key = self.old.file(paths::AGENT_KEY) == self.new.file(paths::AGENT_KEY);
+            return has_same_key
+                && new.node.roles.is_worker_only()
+                && (old.labels != new.labels || old.taints != new.taints);
+        }
         if path == paths::PROXY_ENV {
             return self.explain_proxy(change, changes);
         }

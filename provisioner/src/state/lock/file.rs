@@ -89,6 +89,9 @@ pub struct NodeRecord {
     /// The node's immutable settings, where they differ from [`LockFile::settings`].
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) settings: ImmutableValues,
+    /// For a pool, its subnets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) subnets: Vec<IpNet>,
 }
 
 impl NodeRecord {

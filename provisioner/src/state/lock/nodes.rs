@@ -1,5 +1,6 @@
 //! Updates each node's record in `cluster.lock`, the lock file, which keeps state from one render to the next.
 
+use ipnet::IpNet;
 use joinwright_model::names::NodeName;
 
 use super::etcd_members::RECREATE_LOCK_ADVICE;
@@ -26,6 +27,8 @@ impl LockFile {
             ));
         }
 
+        self.note_dropped_pool_subnets(cluster, notes);
+
         let mut old_records = std::mem::take(&mut self.nodes);
         for node in cluster.nodes_and_pool_templates() {
             let mut record = old_records.remove(&node.identity.name).unwrap_or_default();
@@ -38,10 +41,29 @@ impl LockFile {
                 self.revoked_agent_keys.append(&mut record.agent_keys);
                 record.identity = identity;
             }
+            let pool = cluster.pool_with_bundle(&node.identity.name);
+            record.subnets = pool.iter().flat_map(|pool| pool.identity.subnets.iter()).collect();
             self.nodes.insert(node.identity.name.clone(), record);
         }
         for removed in old_records.into_values() {
             self.revoked_agent_keys.extend(removed.agent_keys);
+        }
+    }
+
+    /// Adds a note for each pool that is removed, or whose hosts the firewalls would no longer let in.
+    fn note_dropped_pool_subnets(&self, cluster: &Cluster, notes: &mut Vec<String>) {
+        let node_subnets = IpNet::aggregate(&cluster.network.node_subnets);
+        let is_open = |subnet: &IpNet| node_subnets.iter().any(|outer| outer.contains(subnet));
+        for (name, record) in self.nodes.iter().filter(|(_, record)| !record.subnets.is_empty()) {
+            let problem = match record.subnets.iter().find(|subnet| !is_open(subnet)) {
+                _ if cluster.pool_with_bundle(name).is_none() => format!("{name} is no longer in the cluster file"),
+                Some(subnet) => format!("The old subnet of {name}, {subnet}, is no longer in network.nodeSubnets"),
+                None => continue,
+            };
+            notes.push(format!(
+                "{problem}. Before you deliver any bundle, run `joinwright-agent node remove` for each node that this \
+                 leaves out. Until then, the control planes refuse their new bundles."
+            ));
         }
     }
 

@@ -28,8 +28,8 @@ use crate::config::{Cluster, Node};
 use crate::progress;
 pub use ca::Ca;
 use loader::SecretLoader;
-use node_certificate::has_same_identity;
 pub use node_certificate::{CertificatePurpose, NODE_CERTIFICATES_FOLDER, NodeCertificate};
+use node_certificate::{has_same_identity, states_other_settings};
 use store::SecretStore;
 
 /// A cluster's secrets. Changes stay in memory until `store` is written.
@@ -92,8 +92,6 @@ impl Secrets {
     }
 
     /// Loads the stored certificates that still match their nodes and their CA, and are not revoked.
-    ///
-    /// A certificate that differs only in the labels and taints that it states is issued again, for the same key.
     pub fn load_node_certificates(&mut self, cluster: &Cluster, lock: &LockFile) -> Result<()> {
         for (node, purpose) in needed_certificates(cluster) {
             let name = &node.identity.name;
@@ -107,20 +105,19 @@ impl Secrets {
             })?;
 
             let certificate = &stored.certificate;
-            let subject = purpose.subject(node, cluster);
-            let is_usable = has_same_identity(certificate, &subject)
+            if has_same_identity(certificate, &purpose.subject(node, cluster))
                 && certificate.is_issued_by(&self.authority(purpose.issuer())?.certificate)
-                && !lock.revoked_agent_keys.contains(&certificate.fingerprint());
-            if is_usable && certificate.alt_names == subject.alt_names {
+                && !lock.revoked_agent_keys.contains(&certificate.fingerprint())
+            {
                 self.node_certificates.insert((name.clone(), purpose), stored);
-            } else if is_usable {
-                self.issue(node, purpose, &parse_private_key(&stored.files.private)?, cluster)?;
             }
         }
         Ok(())
     }
 
     /// Issues the missing certificates, removes those that no node needs, and records the agents' keys in `lock`.
+    ///
+    /// A worker whose labels or taints have changed gets a new certificate for the same key.
     pub fn update_node_certificates(
         &mut self,
         cluster: &Cluster,
@@ -137,6 +134,13 @@ impl Secrets {
             }
             if purpose.issuer() == Ca::Agent {
                 self.record_agent_certificate(name, purpose, is_missing, lock, notes)?;
+            }
+            if let Some(current) = self.node_certificate(name, purpose)
+                && states_other_settings(&current.certificate, &purpose.subject(node, cluster))
+            {
+                self.issue(node, purpose, &parse_private_key(&current.files.private)?, cluster)?;
+                let is_newly_issued = false;
+                self.record_agent_certificate(name, purpose, is_newly_issued, lock, notes)?;
             }
         }
 

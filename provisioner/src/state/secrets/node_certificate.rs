@@ -113,7 +113,9 @@ impl CertificatePurpose {
 
 /// States the settings that a worker may not choose for itself, for a control plane whose bundle lacks the worker.
 fn label_and_taint_uris(node: &Node) -> Vec<AltName> {
-    let mut uris = Vec::new();
+    let mut uris = vec![AltName::Uri(format!(
+        "{LABEL_URI_PREFIX}node-role.kubernetes.io/worker="
+    ))];
     for (key, value) in node.restricted_labels() {
         uris.push(AltName::Uri(format!("{LABEL_URI_PREFIX}{key}={value}")));
     }
@@ -123,14 +125,25 @@ fn label_and_taint_uris(node: &Node) -> Vec<AltName> {
     uris
 }
 
-/// Whether the certificate has the names of `subject`, apart from labels and taints.
-pub(super) fn has_same_identity(certificate: &Certificate, subject: &Subject) -> bool {
-    let is_label_or_taint = |name: &AltName| match name {
+fn is_label_or_taint(name: &AltName) -> bool {
+    match name {
         AltName::Uri(uri) => uri.starts_with(LABEL_URI_PREFIX) || uri.starts_with(TAINT_URI_PREFIX),
         _ => false,
-    };
+    }
+}
+
+/// Whether the certificate has the names of `subject`, apart from labels and taints.
+pub(super) fn has_same_identity(certificate: &Certificate, subject: &Subject) -> bool {
     let mut differences = certificate.alt_names.symmetric_difference(&subject.alt_names);
     certificate.common_name == subject.common_name && differences.all(is_label_or_taint)
+}
+
+/// Whether the certificate states other labels or taints than `subject`.
+///
+/// One that states none, not even its role's label, is from a release whose control planes had to list every worker. It
+/// is kept until it is renewed.
+pub(super) fn states_other_settings(certificate: &Certificate, subject: &Subject) -> bool {
+    certificate.alt_names.iter().any(is_label_or_taint) && certificate.alt_names != subject.alt_names
 }
 
 /// One of a node's certificates, with its key.

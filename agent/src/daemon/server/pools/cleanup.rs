@@ -16,6 +16,7 @@ use crate::facts::Facts;
 use crate::kube::api::nodes::{self, NodeSummary};
 use crate::kube::enrolments::{Enrolment, PoolSize};
 use crate::kube::objects::Lease;
+use crate::peer::identity::PeerKind;
 
 const MIN_PAUSE: Duration = Duration::from_secs(20);
 /// The pause is this many times as long as a round took, so that a large cluster's long lists are read less often.
@@ -92,7 +93,7 @@ impl Cleanup {
         let server = self.server.clone();
         let (enrolments, sightings) = self
             .read_cluster(facts)
-            .inspect_err(|_| server.state.lock().pools.silences.forget())?;
+            .inspect_err(|_| server.state.lock().pools.silences.pause())?;
 
         let decision = {
             let silences = &mut server.state.lock().pools.silences;
@@ -110,6 +111,7 @@ impl Cleanup {
     /// Reads the records and the Nodes, and brings the index and the pools' sizes up to date with them.
     fn read_cluster(&mut self, facts: &Facts) -> Result<(Vec<Enrolment>, Vec<Sighting>), Refusal> {
         require_joined(facts, self.server.plan())?;
+        let listed_at = Instant::now();
         let (enrolments, nodes, leases) = request(facts, async |client| {
             let enrolments = Enrolment::list(client, |enrolment| enrolment).await?;
             Ok((
@@ -118,13 +120,13 @@ impl Cleanup {
                 nodes::list_leases(client).await?,
             ))
         })?;
-        self.update_index(&enrolments, &nodes);
+        self.update_index(&enrolments, &nodes, listed_at);
         self.correct_sizes(facts, &enrolments)?;
         let sightings = self.make_sightings(&enrolments, nodes, leases);
         Ok((enrolments, sightings))
     }
 
-    fn update_index(&self, enrolments: &[Enrolment], nodes: &[NodeSummary]) {
+    fn update_index(&self, enrolments: &[Enrolment], nodes: &[NodeSummary], listed_at: Instant) {
         let enrolled: BTreeSet<_> = enrolments
             .iter()
             .map(|enrolment| enrolment.node.name.as_str())
@@ -141,15 +143,16 @@ impl Cleanup {
         let node_names: BTreeSet<_> = nodes.iter().map(|node| node.name.as_str()).collect();
         self.server.state.leases.retain(|name| node_names.contains(name));
 
-        let now = Instant::now();
-        let index = &mut self.server.state.lock().pools.index;
+        let state = &mut *self.server.state.lock();
+        let index = &mut state.pools.index;
         index.unknown_nodes = Some(unknown_nodes);
-        index.remove_old_claims(now);
-        for enrolment in enrolments {
-            if let Some(hash) = &enrolment.machine_id_hash {
-                index.claim_machine_id(hash, enrolment.node.addresses.primary(), now);
-            }
-        }
+        index.set_enrolments(enrolments, Instant::now());
+        // Forget the removed hosts' check-ins. A host that has enrolled since the listing is not among `enrolments` yet.
+        state.registry.retain(|host| {
+            let identity = &host.identity;
+            let is_recent = self.server.state.started_at + host.checked_in_at >= listed_at;
+            identity.kind != PeerKind::PoolNode || is_recent || index.is_enrolled(&identity.name, &identity.addresses)
+        });
     }
 
     /// Returns a sighting for each name that belongs to a pool, and has a record or a Node.
@@ -191,6 +194,10 @@ impl Cleanup {
             for pool in self.server.plan().pools.iter().map(|pool| &pool.identity.name) {
                 let stored = PoolSize::get(client, pool).await?;
                 let counted = enrolments.iter().filter(|enrolment| enrolment.pool == *pool).count();
+                if !stored.is_stored() {
+                    // Otherwise each request about an empty pool would have to count its records.
+                    stored.replace(client, pool, stored.hosts).await?;
+                }
                 if stored.hosts == counted {
                     continue;
                 }

@@ -14,13 +14,13 @@ use joinwright_common::x509::fingerprint;
 use joinwright_model::net::{HasFamily, PerFamily, describe_unusable_address};
 use joinwright_model::plan::{ClusterNode, Plan};
 use joinwright_model::pool::{Pool, PoolName};
-use rcgen::{PublicKeyData, SubjectPublicKeyInfo};
+use rcgen::{CertificateSigningRequestParams, PublicKeyData, SubjectPublicKeyInfo};
 
 use super::index::hash_machine_id;
 use super::{issue_certificate, read_pool_ca};
 use crate::daemon::server::agent::AgentServer;
 use crate::daemon::server::callers::require_joined;
-use crate::daemon::server::control_plane::{admin_client, observe_node, parse_public_key, request};
+use crate::daemon::server::control_plane::{admin_client, observe_node, request};
 use crate::daemon::server::refusal::Refusal;
 use crate::facts::Facts;
 use crate::kube::enrolments::{Enrolment, PoolSize, has_room};
@@ -69,7 +69,7 @@ impl Applicant {
             server,
             pool,
             addresses: request.addresses,
-            public_key: parse_public_key(&request.public_key)?,
+            public_key: parse_signing_request(&request.signing_request)?,
             machine_id: request.machine_id.filter(|id| !id.is_empty()),
         })
     }
@@ -85,7 +85,7 @@ impl Applicant {
             }
             Ok(Offer {
                 name: admission.node.name,
-                same_machine_id_at: applicant.find_same_machine_id(),
+                same_machine_id_at: applicant.find_same_machine_id(facts)?,
             })
         })
         .await
@@ -216,17 +216,30 @@ impl Applicant {
     }
 
     /// Returns the address of another host that has this one's machine-id.
-    fn find_same_machine_id(&self) -> Option<IpAddr> {
-        let id = self.machine_id.as_ref()?;
+    fn find_same_machine_id(&self, facts: &Facts) -> Result<Option<IpAddr>, Refusal> {
+        let Some(id) = &self.machine_id else {
+            return Ok(None);
+        };
+        let hash = hash_machine_id(id);
         let own_address = self.addresses.primary();
-        let mut state = self.server.state.lock();
-        let checked_in = state
-            .registry
-            .hosts_with_machine_id(id)
-            .map(|host| host.address)
-            .find(|address| *address != own_address);
-        let index = &mut state.pools.index;
-        checked_in.or_else(|| index.claim_machine_id(&hash_machine_id(id), own_address, Instant::now()))
+
+        let enrolled_at = {
+            let state = self.server.state.lock();
+            let mut agents = state.registry.hosts_with_machine_id(id);
+            if let Some(listed) = agents.find(|agent| agent.identity.kind == PeerKind::ListedNode) {
+                return Ok(Some(listed.address));
+            }
+            state.pools.index.find_enrolled(&hash)
+        };
+        // That host may have been removed a moment ago, as when this is the same host at a new address.
+        if let Some(address) = enrolled_at.filter(|address| *address != own_address) {
+            let enrolment = request(facts, async |client| Enrolment::get(client, address).await)?;
+            if enrolment.is_some_and(|enrolment| enrolment.machine_id_hash.as_ref() == Some(&hash)) {
+                return Ok(Some(address));
+            }
+        }
+        let index = &mut self.server.state.lock().pools.index;
+        Ok(index.add_applicant(&hash, own_address, Instant::now()))
     }
 
     /// Whether the host takes over a record of the same pool, which then does not grow.
@@ -272,9 +285,19 @@ impl Applicant {
         if !is_recorded {
             return Err(self.pool_is_full());
         }
+        self.server.state.lock().pools.index.add_enrolment(&enrolment);
         log::info!("enrolled {} at {}", node.name, node.addresses);
         Ok(chain)
     }
+}
+
+/// Returns the request's key, once its signature is verified. Without that proof a pod could name its node's key, for
+/// which the node's agent would answer the call back.
+fn parse_signing_request(hex_der: &str) -> Result<SubjectPublicKeyInfo, Refusal> {
+    let der = hex::decode(hex_der).unwrap_or_default();
+    CertificateSigningRequestParams::from_der(&der.into())
+        .and_then(|request| SubjectPublicKeyInfo::from_der(&request.public_key.subject_public_key_info()))
+        .map_err(|_| Refusal::bad_request("the request has no valid certificate signing request"))
 }
 
 /// Returns why a request from `source` may not enrol a host with these addresses.

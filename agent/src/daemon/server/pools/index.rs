@@ -1,4 +1,6 @@
-//! What is known about the cluster's other hosts, so that an enrolment costs the same in a pool of any size.
+//! What is known about the cluster's other hosts, so that a request costs the same in a pool of any size.
+//!
+//! It is read anew in each round of `cleanup`, and so may be that much out of date.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -6,25 +8,26 @@ use std::time::{Duration, Instant};
 
 use joinwright_common::sha256_hex;
 
-/// A host installs its packages between its first request and its enrolment. Its machine-id is remembered for this long.
-const CLAIM_LIFETIME: Duration = Duration::from_secs(3600);
-/// Above this many machine-ids, no new one is remembered. It is twice the number of nodes that a cluster may have.
-const MAX_CLAIMS: usize = 20_000;
-const MACHINE_ID_HASH_DIGITS: usize = 16;
+use crate::kube::enrolments::Enrolment;
 
-/// The host that was first seen with a machine-id.
-struct Claim {
-    address: IpAddr,
-    last_seen_at: Instant,
-}
+/// A host installs its packages between its offer and its enrolment. Its machine-id is remembered for this long.
+const APPLICANT_LIFETIME: Duration = Duration::from_secs(3600);
+/// Above this many, no further applicant is remembered. It is the number of nodes that a cluster may have.
+const MAX_APPLICANTS: usize = 10_000;
+const MACHINE_ID_HASH_DIGITS: usize = 16;
 
 #[derive(Default)]
 pub struct HostIndex {
-    /// The names of the Nodes that are neither in the bundle nor enrolled, by address. `None` until the Nodes have been
-    /// read.
+    /// The names of the Nodes that are neither in the bundle nor enrolled, by address. `None` until the first round.
     pub unknown_nodes: Option<BTreeMap<IpAddr, String>>,
-    /// By the hash of the machine-id.
-    claims: BTreeMap<String, Claim>,
+    /// The name of each enrolled host, by its primary address. A name also stands for the host's key.
+    enrolled_names: BTreeMap<IpAddr, Box<str>>,
+    /// The address of an enrolled host, by the hash of its machine-id.
+    enrolled_ids: BTreeMap<Box<str>, IpAddr>,
+    /// The hosts that have got an offer and have not enrolled yet: the hash of each one's machine-id, and since when.
+    applicants: BTreeMap<IpAddr, (String, Instant)>,
+    /// The address of each of those, by that hash.
+    applicant_ids: BTreeMap<String, IpAddr>,
 }
 
 pub fn hash_machine_id(id: &str) -> String {
@@ -32,25 +35,62 @@ pub fn hash_machine_id(id: &str) -> String {
 }
 
 impl HostIndex {
-    /// Records that the host at `address` has this machine-id. If another host had it first, returns that one's address.
-    pub fn claim_machine_id(&mut self, hash: &str, address: IpAddr, now: Instant) -> Option<IpAddr> {
-        let is_full = self.claims.len() >= MAX_CLAIMS;
-        match self.claims.get_mut(hash) {
-            Some(claim) if claim.address != address => return Some(claim.address),
-            Some(claim) => claim.last_seen_at = now,
-            None if is_full => {}
-            None => {
-                let last_seen_at = now;
-                self.claims.insert(hash.to_owned(), Claim { address, last_seen_at });
+    /// Replaces what is known about the enrolled hosts, and forgets the applicants that have given up.
+    pub fn set_enrolments(&mut self, enrolments: &[Enrolment], now: Instant) {
+        self.enrolled_names.clear();
+        self.enrolled_ids.clear();
+        for enrolment in enrolments {
+            self.add_enrolment(enrolment);
+        }
+        self.applicants
+            .retain(|_, (_, since)| now - *since < APPLICANT_LIFETIME);
+        self.applicant_ids
+            .retain(|_, address| self.applicants.contains_key(address));
+    }
+
+    pub fn add_enrolment(&mut self, enrolment: &Enrolment) {
+        let address = enrolment.node.addresses.primary();
+        self.enrolled_names.insert(address, enrolment.node.name.as_str().into());
+        if let Some(hash) = &enrolment.machine_id_hash {
+            self.enrolled_ids.insert(hash.as_str().into(), address);
+            if self.applicant_ids.get(hash) == Some(&address) {
+                self.remove_applicant(address);
             }
+        }
+    }
+
+    pub fn enrolled_count(&self) -> usize {
+        self.enrolled_names.len()
+    }
+
+    /// Whether the node with this name is enrolled at one of `addresses`.
+    pub fn is_enrolled(&self, name: &str, addresses: &[IpAddr]) -> bool {
+        let mut names = addresses.iter().filter_map(|address| self.enrolled_names.get(address));
+        names.any(|enrolled| **enrolled == *name)
+    }
+
+    /// Returns the address of an enrolled host whose machine-id has this hash.
+    pub fn find_enrolled(&self, hash: &str) -> Option<IpAddr> {
+        self.enrolled_ids.get(hash).copied()
+    }
+
+    /// Records that the host at `address` has this machine-id. If another applicant had it first, returns its address.
+    pub fn add_applicant(&mut self, hash: &str, address: IpAddr, now: Instant) -> Option<IpAddr> {
+        self.remove_applicant(address);
+        if let Some(first) = self.applicant_ids.get(hash) {
+            return Some(*first);
+        }
+        if self.applicants.len() < MAX_APPLICANTS {
+            self.applicants.insert(address, (hash.to_owned(), now));
+            self.applicant_ids.insert(hash.to_owned(), address);
         }
         None
     }
 
-    /// Forgets the machine-ids of the hosts that have not been seen for long.
-    pub fn remove_old_claims(&mut self, now: Instant) {
-        self.claims
-            .retain(|_, claim| now.duration_since(claim.last_seen_at) < CLAIM_LIFETIME);
+    fn remove_applicant(&mut self, address: IpAddr) {
+        if let Some((hash, _)) = self.applicants.remove(&address) {
+            self.applicant_ids.remove(&hash);
+        }
     }
 }
 
@@ -58,19 +98,38 @@ impl HostIndex {
 mod tests {
     use super::*;
 
+    const FIRST: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(192, 0, 2, 1));
+    const SECOND: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(192, 0, 2, 2));
+
     #[test]
-    fn the_first_host_keeps_a_machine_id_until_it_has_been_gone_for_long() {
-        let [first, second] = [1, 2].map(|number| IpAddr::from([192, 0, 2, number]));
+    fn the_first_applicant_keeps_a_machine_id_until_it_has_another_or_has_given_up() {
         let start = Instant::now();
         let mut index = HostIndex::default();
-        assert_eq!(index.claim_machine_id("a", first, start), None);
-        assert_eq!(index.claim_machine_id("a", second, start), Some(first));
-        assert_eq!(index.claim_machine_id("b", second, start), None);
+        assert_eq!(index.add_applicant("a", FIRST, start), None);
+        assert_eq!(index.add_applicant("a", SECOND, start), Some(FIRST));
+        assert_eq!(index.add_applicant("a", FIRST, start), None);
 
-        let later = start + CLAIM_LIFETIME;
-        assert_eq!(index.claim_machine_id("b", second, later), None);
-        index.remove_old_claims(later);
-        assert_eq!(index.claim_machine_id("a", second, later), None);
-        assert_eq!(index.claim_machine_id("b", first, later), Some(second));
+        assert_eq!(index.add_applicant("b", FIRST, start), None);
+        assert_eq!(index.add_applicant("a", SECOND, start), None);
+        assert_eq!(index.applicant_ids.len(), 2);
+
+        index.set_enrolments(&[], start + APPLICANT_LIFETIME);
+        assert!(index.applicants.is_empty() && index.applicant_ids.is_empty());
+    }
+
+    #[test]
+    fn an_enrolled_hosts_machine_id_is_forgotten_together_with_its_record() {
+        let node = serde_json::json!({"name": "web-1", "addresses": [FIRST], "roles": ["worker"]});
+        let record = serde_json::json!({"pool": "web", "node": node, "key": "", "machineIdHash": "a"});
+        let now = Instant::now();
+        let mut index = HostIndex::default();
+        index.add_applicant("a", FIRST, now);
+        index.set_enrolments(&[serde_json::from_value(record).unwrap()], now);
+        assert_eq!(index.find_enrolled("a"), Some(FIRST));
+        assert!(index.is_enrolled("web-1", &[SECOND, FIRST]) && !index.is_enrolled("web-2", &[FIRST]));
+
+        index.set_enrolments(&[], now);
+        assert_eq!(index.find_enrolled("a"), None);
+        assert_eq!(index.add_applicant("a", SECOND, now), None);
     }
 }

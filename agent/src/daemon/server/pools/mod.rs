@@ -11,6 +11,7 @@ mod silence;
 
 use std::time::Duration;
 
+use http::StatusCode;
 use joinwright_common::pki::{CertificateAuthority, Subject};
 use joinwright_common::x509::fingerprint;
 use joinwright_model::paths::{POOL_CA_CERT, POOL_CA_KEY};
@@ -18,6 +19,7 @@ use joinwright_model::plan::ClusterNode;
 use joinwright_model::pool::Pool;
 use rcgen::{PublicKeyData, SubjectPublicKeyInfo};
 
+use super::agent::AgentServer;
 use super::callers::{Caller, require_control_plane};
 use super::control_plane::{parse_public_key, request};
 use super::refusal::Refusal;
@@ -25,6 +27,7 @@ use crate::facts::Facts;
 use crate::kube::api::nodes;
 use crate::kube::enrolments::Enrolment;
 use crate::kube::join_certificate::read_ca;
+use crate::peer::identity::{PeerIdentity, PeerKind};
 pub(super) use enrol::Applicant;
 
 /// What the agent remembers about the pools. It is all read anew after a restart.
@@ -32,6 +35,42 @@ pub(super) use enrol::Applicant;
 pub struct PoolState {
     index: index::HostIndex,
     silences: silence::SilenceTracker,
+}
+
+impl PoolState {
+    /// Returns about how many hosts are enrolled in all pools.
+    pub fn node_count(&self) -> usize {
+        self.index.enrolled_count()
+    }
+}
+
+/// Refuses a pool's node that has been removed, whose certificate is still valid. Only a control plane can tell.
+///
+/// While the API server does not answer, every node is accepted, so that the agents can still help to find the cause.
+pub(super) async fn refuse_removed_node(server: &AgentServer, caller: &PeerIdentity) -> Result<(), Refusal> {
+    let is_accepted_without_asking = {
+        let index = &server.state.lock().pools.index;
+        index.unknown_nodes.is_none() || index.is_enrolled(&caller.name, &caller.addresses)
+    };
+    if caller.kind != PeerKind::PoolNode || is_accepted_without_asking {
+        return Ok(());
+    }
+    let Some(node) = caller.to_worker(server.plan()) else {
+        return Ok(());
+    };
+
+    // Another control plane may have just enrolled it.
+    let _lock = server.state.enrolment_lock.lock().await;
+    let key_fingerprint = caller.key_fingerprint.clone();
+    match server
+        .run_blocking(move |facts| require_enrolment(facts, &node, &key_fingerprint))
+        .await
+    {
+        Ok(enrolment) => server.state.lock().pools.index.add_enrolment(&enrolment),
+        Err(refusal) if refusal.status == StatusCode::FORBIDDEN => return Err(refusal),
+        Err(_api_server_error) => {}
+    }
+    Ok(())
 }
 
 /// Returns the record of a pool's node whose agent has the key `key_fingerprint`. Refuses a node that has none.

@@ -60,12 +60,15 @@ impl NodeCounts {
 pub struct SilenceTracker {
     last_signs: BTreeMap<String, LastSigns>,
     last_removal_at: Option<Instant>,
+    last_decision_at: Option<Instant>,
+    is_paused: bool,
 }
 
 impl SilenceTracker {
-    /// Starts counting again. Call it when the API server is down, because no kubelet can renew its lease then.
-    pub fn forget(&mut self) {
-        self.last_signs.clear();
+    /// Leaves the time from the last decision to the next uncounted. Call it when the API server does not answer, because
+    /// no kubelet can renew its lease then.
+    pub fn pause(&mut self) {
+        self.is_paused = true;
     }
 
     /// Records the sightings of all the pools' nodes, and decides what to remove.
@@ -127,6 +130,18 @@ impl SilenceTracker {
 
     fn record(&mut self, sightings: &[Sighting], now: Instant) {
         let mut earlier = std::mem::take(&mut self.last_signs);
+        if let Some(last_decision_at) = self.last_decision_at.replace(now)
+            && self.is_paused
+        {
+            for signs in earlier.values_mut() {
+                signs.renewal_seen_at += now - last_decision_at;
+                signs.heard_at += now - last_decision_at;
+            }
+            // The kubelets get time to show themselves before any Node is removed.
+            self.last_removal_at = Some(now);
+        }
+        self.is_paused = false;
+
         for sighting in sightings {
             let mut signs = match earlier.remove(&sighting.name) {
                 Some(signs) if signs.renew_time == sighting.lease.renew_time => signs,
@@ -255,13 +270,18 @@ mod tests {
     }
 
     #[test]
-    fn a_check_in_or_an_outage_of_the_api_server_starts_the_count_again() {
+    fn an_outage_of_the_api_server_does_not_count_and_a_check_in_ends_the_silence() {
         let mut pool = Simulation::with_nodes(1);
         assert_eq!(pool.run(100, |_| false), []);
-        pool.tracker.forget();
+        pool.tracker.pause();
+        pool.second = 5000;
+        // 40 s were left, but the kubelets get a minute.
+        assert_eq!(pool.run(1000, |_| false), [(5060, name(0))]);
+
+        let mut pool = Simulation::with_nodes(1);
         assert_eq!(pool.run(100, |_| false), []);
-        pool.nodes[0].last_check_in_at = Some(pool.start + Duration::from_secs(200));
-        assert_eq!(pool.run(1000, |_| false), [(320, name(0))]);
+        pool.nodes[0].last_check_in_at = Some(pool.start + Duration::from_secs(100));
+        assert_eq!(pool.run(1000, |_| false), [(220, name(0))]);
     }
 
     #[test]
