@@ -13,6 +13,9 @@ const MAX_NAMES_SHOWN: usize = 5;
 ///
 /// `old_plan` is the installed bundle's. The first line of the reason is the problem, and the second is advice.
 pub fn find_refusal(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Option<String> {
+    if old_plan.pools.is_empty() {
+        return None;
+    }
     let node_subnets = IpNet::aggregate(&plan.network.node_subnets);
     let is_open = |inner: IpNet| node_subnets.iter().any(|subnet| subnet.contains(&inner));
 
@@ -20,10 +23,13 @@ pub fn find_refusal(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Option<Strin
         .pools
         .iter()
         .all(|pool| plan.find_pool(&pool.identity.name).is_some());
-    let keeps_subnets = old_plan
-        .pools
-        .iter()
-        .all(|pool| pool.identity.subnets.iter().all(is_open));
+    let pool_subnets = old_plan.pools.iter().flat_map(|pool| pool.identity.subnets.iter());
+    // Any other subnet may have been a pool's, and still have its nodes. A single address is a listed node's.
+    let is_single_address = |subnet: &IpNet| subnet.prefix_len() == subnet.max_prefix_len();
+    let other_subnets = old_plan.network.node_subnets.iter().copied();
+    let keeps_subnets = pool_subnets
+        .chain(other_subnets.filter(|subnet| !is_single_address(subnet)))
+        .all(is_open);
     if keeps_pools && keeps_subnets {
         return None;
     }
@@ -33,7 +39,7 @@ pub fn find_refusal(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Option<Strin
         let is_kept = is_reachable && plan.find_pool(&enrolment.pool).is_some();
         (!is_kept).then_some(enrolment.node.name)
     };
-    let problem = "the bundle removes a pool, or takes its subnet out of network.nodeSubnets";
+    let problem = "the bundle removes a pool, or takes a subnet out of network.nodeSubnets";
     let listing = facts.read_as_admin("the pools' nodes cannot be listed", async |client| {
         Enrolment::list(client, name_if_dropped).await
     });

@@ -201,10 +201,13 @@ impl Enrolment {
     }
 
     fn request(&self) -> Result<EnrolmentRequest> {
+        let links = Links::read()?;
+        let address = links.find_address(self.addresses.primary());
         Ok(EnrolmentRequest {
             addresses: self.addresses.clone(),
             signing_request: hex::encode(CertificateParams::default().serialize_request(&self.key)?.der()),
             machine_id: files::read_value(machine_id::MACHINE_ID)?,
+            mac: address.and_then(|address| links.macs.get(&address.interface).cloned()),
         })
     }
 

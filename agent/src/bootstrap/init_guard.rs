@@ -19,7 +19,7 @@ use crate::etcd::membership;
 use crate::facts::Facts;
 use crate::facts::expected::ExpectedState;
 use crate::host::block_on;
-use crate::peer::init_decision::{InitTarget, MembershipReply, reason_not_to_init};
+use crate::peer::init_decision::{InitTarget, MembershipReply, reason_not_to_init, veto_by_pool_node};
 use crate::peer::membership_query;
 use crate::peer::vetoes::StoredVetoes;
 use crate::retry::RetryError;
@@ -39,7 +39,12 @@ pub fn require_no_existing_cluster(
     // `--found` sets this option.
     let ignores_unreachable_nodes = bootstrap.options.ignores_unreachable_nodes;
 
-    let mut replies = block_on(membership_query::ask_all(&facts.expected.agent_tls()?, plan))?;
+    let tls = facts.expected.agent_tls()?;
+    let mut replies = block_on(membership_query::ask_all(&tls, plan))?;
+    let pool_node = block_on(membership_query::ask_for_pool_node(&tls, plan))?;
+    if let Ok(Some(name)) = &pool_node {
+        replies.push(MembershipReply::from_veto("the pools", veto_by_pool_node(name)));
+    }
     let mut vetoes = StoredVetoes::read(plan)?;
     let all_answered = membership_query::all_answered(plan, &replies);
     vetoes.update(plan, &replies, all_answered)?;
@@ -47,7 +52,8 @@ pub fn require_no_existing_cluster(
     for reply in &mut replies {
         reply.must_answer |= vetoes.must_answer(&reply.node);
     }
-    let no_peer_answered = !plan.peers.is_empty() && replies.iter().all(|reply| reply.membership.is_err());
+    let may_have_other_nodes = !plan.peers.is_empty() || !plan.pools.is_empty();
+    let no_peer_answered = may_have_other_nodes && replies.iter().all(|reply| reply.membership.is_err());
 
     // This host's state counts like any other node's, except that its own unfinished `kubeadm init` is no veto.
     let is_resuming_init = bootstrap.unfinished_operations.kubeadm == Some(Operation::Init);
@@ -67,6 +73,12 @@ pub fn require_no_existing_cluster(
 
     if let Some(reason) = reason_not_to_init(target, &replies, ignores_unreachable_nodes) {
         return Err(RetryError::Transient(reason));
+    }
+
+    if let Err(error) = pool_node {
+        return Err(RetryError::Transient(format!(
+            "this host's agent cannot tell yet whether a pool has nodes from an earlier cluster: {error}"
+        )));
     }
 
     // If this is the only control plane and etcd member, the tests above pass without any reply. Then only the
@@ -94,7 +106,7 @@ fn describe_remembered_veto(target: InitTarget, vetoes: &StoredVetoes, replies: 
     let describe = |host: &str, veto: &str| {
         format!(
             "the cluster already exists, but this host cannot reach it: {veto}, as was reported earlier to {host}. No \
-             new cluster is initialised until every node reports that it is empty. To abandon the existing cluster, \
+             new cluster is initialised while any node may still belong to it. To abandon the existing cluster, \
              run `joinwright-agent reset --local` on {host}"
         )
     };
@@ -118,8 +130,8 @@ fn require_recent_first_render(bootstrap: &Bootstrap<'_>) -> Result<(), RetryErr
     if OffsetDateTime::now_utc() - first_rendered_at > MAX_NEW_CLUSTER_AGE {
         return Err(RetryError::Transient(format!(
             "this host cannot tell whether a cluster exists: no other node answers, and the cluster file was first \
-             rendered more than a day ago, at {}. Start the agent or `bootstrap` on another node. If you are sure that \
-             no cluster exists, pass --found",
+             rendered more than a day ago, at {}. Start the agent or `bootstrap` on another listed node. If you are \
+             sure that no cluster exists, pass --found",
             format_timestamp(first_rendered_at)
         )));
     }

@@ -19,6 +19,7 @@ use crate::host::network::request_error::RequestError;
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 const POOL_LABEL: &str = "joinwright/pool";
 const NODE_LABEL: &str = "joinwright/node";
+const REPLACED_VERSION_ANNOTATION: &str = "joinwright/replaced-version";
 const DATA_KEY: &str = "enrolment.json";
 /// How often a change of a pool's size starts again, because another control plane has changed it in between.
 const MAX_CONFLICTS: usize = 20;
@@ -106,6 +107,8 @@ impl Enrolment {
     pub async fn replace(&self, client: &HttpClient, old: &Self) -> Result<(), RequestError> {
         let mut patch = self.to_config_map();
         patch["metadata"]["resourceVersion"] = json!(old.resource_version);
+        // Without this, an equal record would keep its version, and could be removed as if the host were still silent.
+        patch["metadata"]["annotations"] = json!({REPLACED_VERSION_ANNOTATION: old.resource_version});
         let response = client.patch(&path_of(old.node.addresses.primary()), &patch).await?;
         response.json::<Json>().map(drop)
     }

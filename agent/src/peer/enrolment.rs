@@ -31,6 +31,11 @@ pub const RENEW_ROUTE: &str = "/v1/renew";
 /// Asks a control plane to end the calling node's enrolment, once it has no Node. Takes and returns nothing.
 pub const LEAVE_POOL_ROUTE: &str = "/v1/leave-pool";
 
+/// Asks a control plane for the name of any pool's node that has checked in with it, which shows that a cluster exists.
+///
+/// Takes nothing, and returns the name or `null`. It is unavailable until such a node has had the time to check in.
+pub const ANY_POOL_NODE_ROUTE: &str = "/v1/any-pool-node";
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EnrolmentRequest {
@@ -39,6 +44,8 @@ pub struct EnrolmentRequest {
     /// A certificate signing request, as hex-encoded DER. It proves that the caller has the key, and only that is used.
     pub signing_request: String,
     pub machine_id: Option<String>,
+    /// The MAC address of the first address's interface. It tells a host that asks again at a new address from a clone.
+    pub mac: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

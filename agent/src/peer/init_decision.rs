@@ -33,6 +33,22 @@ pub struct MembershipReply {
 }
 
 impl MembershipReply {
+    /// Presents evidence that is no node's own answer as an answer of `source`. It vetoes both a new etcd and a new
+    /// Kubernetes cluster.
+    pub fn from_veto(source: &str, veto: String) -> Self {
+        Self {
+            node: source.to_owned(),
+            must_answer: false,
+            membership: Ok(MembershipState {
+                kubernetes: Membership::Empty,
+                etcd: Membership::Empty,
+                reported_by_worker: Some(veto),
+                all_workers_answered: false,
+                remembered_veto: None,
+            }),
+        }
+    }
+
     /// Returns why this node's answer forbids initialising `target`, or `None` if it does not or there is no answer.
     pub fn veto_against(&self, target: InitTarget) -> Option<String> {
         let membership = self.membership.as_ref().ok()?;
@@ -61,6 +77,11 @@ pub fn find_veto(node: &str, membership: &MembershipState, target: InitTarget) -
     }
     // A control plane also passes on a worker's report of an existing cluster.
     membership.reported_by_worker.clone()
+}
+
+/// A pool's node cannot exist without a cluster, because only a control plane that has joined enrols hosts.
+pub fn veto_by_pool_node(name: &str) -> String {
+    format!("{name} has enrolled in one of its pools")
 }
 
 /// Returns why `target` must not be initialised now, or `None` if it may be.

@@ -12,6 +12,7 @@ use joinwright_model::plan::{ClusterNode, Plan};
 use joinwright_model::ports::KUBELET;
 
 use super::client::PeerClient;
+use super::enrolment::ANY_POOL_NODE_ROUTE;
 use super::init_decision::MembershipReply;
 use super::protocol::MEMBERSHIP_ROUTE;
 use super::tls::AgentTls;
@@ -90,17 +91,24 @@ async fn ask_node(tls: &AgentTls, plan: &Plan, peer: &ClusterNode, should_ask_wo
     }
 }
 
-/// Whether every worker in `plan` has answered. Only a control plane's plan lists all the workers of the cluster.
+/// Asks this control plane's own agent for a pool's node that has checked in. No bundle lists those nodes.
+pub async fn ask_for_pool_node(tls: &AgentTls, plan: &Plan) -> Result<Option<String>, RequestError> {
+    if plan.pools.is_empty() {
+        return Ok(None);
+    }
+    let peer = &plan.node;
+    PeerClient { tls, plan, peer }.call(ANY_POOL_NODE_ROUTE, &()).await
+}
+
+/// Whether every worker has answered. Only a control plane's plan lists all the workers, and only if there is no pool.
 pub fn all_workers_answered(plan: &Plan, replies: &[MembershipReply]) -> bool {
     let answered_nodes: BTreeSet<_> = replies
         .iter()
         .filter(|reply| reply.membership.is_ok())
         .map(|reply| reply.node.as_str())
         .collect();
-    plan.peers
-        .iter()
-        .filter(|peer| peer.roles.is_worker_only())
-        .all(|worker| answered_nodes.contains(worker.name.as_str()))
+    let mut workers = plan.peers.iter().filter(|peer| peer.roles.is_worker_only());
+    plan.pools.is_empty() && workers.all(|worker| answered_nodes.contains(worker.name.as_str()))
 }
 
 /// Whether every other node of the cluster has answered: to this host or, for the workers, to a control plane.

@@ -12,7 +12,7 @@ use joinwright_model::plan::Plan;
 use serde::{Deserialize, Serialize};
 
 use super::init_decision::{InitTarget, MembershipReply, find_veto};
-use super::protocol::{Membership, MembershipState};
+use super::protocol::MembershipState;
 use crate::host::versioned_json;
 
 /// The file in which the vetoes are stored.
@@ -92,20 +92,8 @@ impl StoredVetoes {
 
     /// Stores a veto which says that an API server with this cluster's CA has answered at the control plane endpoint.
     pub fn record_running_cluster(&mut self, plan: &Plan) -> Result<()> {
-        // The file holds only nodes' answers, so this makes one up. It uses `reported_by_worker`, because that field
-        // vetoes both a new etcd and a new Kubernetes cluster.
-        let membership = MembershipState {
-            kubernetes: Membership::Empty,
-            etcd: Membership::Empty,
-            reported_by_worker: Some(format!("its API server has answered at {}", plan.kubernetes.endpoint)),
-            all_workers_answered: false,
-            remembered_veto: None,
-        };
-        let reply = MembershipReply {
-            node: "the endpoint".to_owned(),
-            must_answer: false,
-            membership: Ok(membership),
-        };
+        let veto = format!("its API server has answered at {}", plan.kubernetes.endpoint);
+        let reply = MembershipReply::from_veto("the endpoint", veto);
         let all_answered = false;
         self.update(plan, &[reply], all_answered)
     }

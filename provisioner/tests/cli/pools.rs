@@ -150,6 +150,19 @@ fn without_node_subnets_the_firewalls_are_opened_to_the_pool() {
 }
 
 #[test]
+fn a_pools_old_subnet_is_remembered_until_it_leaves_node_subnets() {
+    let project = Project::rendered(&with_pool(""));
+    let moved = with_pool("").replace("198.51.100.128/25", "203.0.113.0/24");
+    let notes_with = |node_subnets: &str| {
+        project.write("cluster.yaml", moved.replace("198.51.100.0/24", node_subnets));
+        project.render_notes()
+    };
+    assert!(!notes_with("198.51.100.0/24, 203.0.113.0/24").contains("old subnet"));
+    assert!(notes_with("198.51.100.0/25, 203.0.113.0/24").contains("The old subnet of pool-web, 198.51.100.128/25"));
+    assert!(!project.render_notes().contains("old subnet"));
+}
+
+#[test]
 fn a_listed_workers_certificate_states_its_restricted_settings_and_keeps_its_key() {
     let project = Project::rendered(CLUSTER);
     let before = certificate(&project, "w1", "node");

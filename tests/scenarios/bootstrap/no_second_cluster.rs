@@ -118,6 +118,44 @@ fn after_the_first_day_init_waits_for_another_node_and_a_replaced_cluster_is_not
         .assert_finding("cluster.identity", Fail, &["has been replaced"]);
 }
 
+/// No bundle lists a pool's nodes, so the control plane cannot ask them. They have to check in with it.
+#[cfg(feature = "full")]
+#[test]
+fn a_pools_node_vetoes_a_second_cluster() {
+    let lab = Lab::default();
+    let cp1 = boot_with_images(&lab, "cp1", 11);
+    backdate_first_render(&cp1);
+    let file = cluster_file(&[("cp1", 11, "roles: control-plane")]).replace(ENDPOINT, "10.77.0.11:6443");
+    lab.render(&(file + "pools: [{name: web, subnet: 10.77.0.0/24}]"));
+    let bootstrap_until = |cp1: &Host<'_>, flags: &str, message: &str| {
+        cp1.sh(&format!(
+            "systemd-run -u run /lab/share/bin/joinwright-agent bootstrap {} {flags}",
+            cp1.bundle()
+        ));
+        cp1.wait_until(&format!(
+            "journalctl -u run | grep -E '{message}|initialised the cluster'"
+        ));
+        cp1.sh("systemctl stop run; test ! -e /etc/kubernetes/admin.conf");
+    };
+
+    // The pool may have nodes that are switched off, so this is no cluster of one node.
+    bootstrap_until(&cp1, "", "no other node answers");
+    cp1.bootstrap("--found").exits(0);
+    let host = boot_with_images(&lab, "a", 101);
+    host.agent("bootstrap /lab/share/out/archives/pool-web.tar.gz").exits(0);
+    let veto = format!("{} has enrolled in one of its pools", host.sh("hostname"));
+
+    // The lab reinstalls a host within a minute. The restart makes the pool's node notice that cp1 was away.
+    cp1.wipe();
+    host.sh("systemctl restart joinwright-agent");
+    let cp1 = boot_with_images(&lab, "cp1", 11);
+    bootstrap_until(&cp1, "--found", &veto);
+
+    host.cut_power();
+    cp1.reboot();
+    bootstrap_until(&cp1, "--found", &format!("{veto}, as was reported earlier"));
+}
+
 /// Makes the first render seem two days old. The agent takes that date from the CA that signs the agents' certificates.
 ///
 /// So this creates such a CA with OpenSSL on `host`, and puts it into the secrets folder, where `render` finds it.

@@ -71,13 +71,25 @@ fn the_seed_enrols_a_removed_host_again_and_keeps_its_newer_bundle(
         .render(&old_file.replace("maxNodes: 3", "maxNodes: 3, labels: {edition: second}"));
     host.agent("converge /lab/share/out/archives/pool-web.tar.gz").exits(0);
 
+    // With another product UUID, as on a clone, the script does not take the stored result for its own.
+    let script = "/var/lib/cloud/scripts/per-boot/joinwright";
+    host.sh("echo pool-web another-uuid >/var/lib/joinwright/cloud-init-done");
+    host.run(script).exits(0).prints("the installed bundle is newer");
+
     let name = host.sh("hostname");
     cp1.agent(&format!("node remove {name} --yes --no-drain")).exits(0);
-    let script = "/var/lib/cloud/scripts/per-boot/joinwright";
     host.run(script).exits(0).prints("To enrol it again, run");
+
+    // The installed agent differs from the seed's, as after an upgrade.
+    let agent = "/usr/local/bin/joinwright-agent";
+    host.sh(&format!(
+        "cp -p {agent} /root/new; echo >>/root/new; mv /root/new {agent}"
+    ));
+    let agent_before = host.sh(&format!("sha256sum {agent}"));
     host.run(&format!("{script} --again"))
         .exits(0)
         .prints(&format!("enrolled in the pool web as {name}"));
+    assert_eq!(host.sh(&format!("sha256sum {agent}")), agent_before);
     assert_eq!(
         workstation.sh("kubectl get nodes -l edition=second -o name"),
         format!("node/{name}")

@@ -224,10 +224,18 @@ fn a_removed_node_is_shut_out_and_a_refusal_leaves_it_as_it_is(cp1: &Host<'_>, h
 }
 
 fn its_pool_cannot_leave_the_bundle_before_it_has(cp1: &Host<'_>, host: &Host<'_>) {
-    cp1.lab.render(&file(&[CP1], "second").replace("pools:", "x-pools:"));
-    cp1.agent(&format!("apply {}", cp1.bundle()))
-        .exits(1)
-        .prints(&format!("which shuts out {}", host.sh("hostname")));
+    let assert_shuts_out = |file: &str| {
+        cp1.lab.render(file);
+        cp1.agent(&format!("apply {}", cp1.bundle()))
+            .exits(1)
+            .prints(&format!("which shuts out {}", host.sh("hostname")));
+    };
+    // The pool may move to another subnet, as long as the firewalls still let its node in.
+    let moved = file(&[CP1], "second").replace("subnet: 10.77.0.0/24", "subnet: 10.77.0.0/26");
+    cp1.lab.render(&moved);
+    joinwright_tests::five_nodes::apply_and_wait_for_service(cp1);
+    assert_shuts_out(&moved.replace("10.77.0.0/24", "10.77.0.0/26"));
+    assert_shuts_out(&file(&[CP1], "second").replace("pools:", "x-pools:"));
 
     assert_eq!(stored_size(cp1, "web"), "1");
     host.agent("reset --yes").exits(0);

@@ -23,7 +23,7 @@ use crate::facts::Facts;
 use crate::facts::etcd::data_search::search_for_etcd_data;
 use crate::peer::enrolment;
 use crate::peer::identity::{PeerIdentity, PeerKind, SignedSettings};
-use crate::peer::init_decision::InitTarget;
+use crate::peer::init_decision::{InitTarget, veto_by_pool_node};
 use crate::peer::membership_query;
 use crate::peer::packets::PacketWatcher;
 use crate::peer::probing::{probes_between, send_probes};
@@ -118,8 +118,11 @@ impl Connection {
                 "only a pool's credential may ask to enrol a host, and it may ask for nothing else",
             ));
         }
-        if matches!(route, protocol::ETCD_DATA_ROUTE | protocol::MEMBERSHIP_ROUTE) && self.caller.roles.is_worker_only()
-        {
+        let is_membership_route = matches!(
+            route,
+            protocol::ETCD_DATA_ROUTE | protocol::MEMBERSHIP_ROUTE | enrolment::ANY_POOL_NODE_ROUTE
+        );
+        if is_membership_route && self.caller.roles.is_worker_only() {
             return Err(Refusal::forbidden(
                 "a worker may not ask about this host's etcd data or cluster membership",
             ));
@@ -145,6 +148,7 @@ impl Connection {
             protocol::MEMBERSHIP_ROUTE => to_json(&self.membership_state(parse(body)?).await?),
             protocol::ETCD_DATA_ROUTE => to_json(&self.server.read_host_facts(search_for_etcd_data).await?),
             POOL_NODES_ROUTE => to_json(&self.server.run_blocking(pools::list_nodes).await?),
+            enrolment::ANY_POOL_NODE_ROUTE => to_json(&pools::any_node_once_due(&self.server)?),
             enrolment::OFFER_ROUTE => to_json(&self.applicant(body)?.offer().await?),
             enrolment::ENROL_ROUTE => to_json(&self.applicant(body)?.enrol().await?),
             _ => self.dispatch_to_control_plane(route, body).await,
@@ -302,7 +306,12 @@ impl Connection {
             // A veto is the reason why a worker's reply forbids initialising a new etcd cluster.
             state.reported_by_worker = worker_replies
                 .iter()
-                .find_map(|reply| reply.veto_against(InitTarget::Etcd));
+                .find_map(|reply| reply.veto_against(InitTarget::Etcd))
+                .or_else(|| {
+                    pools::any_checked_in_node(&self.server)
+                        .as_deref()
+                        .map(veto_by_pool_node)
+                });
             state.all_workers_answered = membership_query::all_workers_answered(plan, &worker_replies);
         }
         Ok(state)

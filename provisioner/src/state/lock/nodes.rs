@@ -27,7 +27,9 @@ impl LockFile {
             ));
         }
 
-        self.note_dropped_pool_subnets(cluster, notes);
+        let node_subnets = IpNet::aggregate(&cluster.network.node_subnets);
+        let is_open = |subnet: &IpNet| node_subnets.iter().any(|outer| outer.contains(subnet));
+        self.note_dropped_pool_subnets(cluster, is_open, notes);
 
         let mut old_records = std::mem::take(&mut self.nodes);
         for node in cluster.nodes_and_pool_templates() {
@@ -42,7 +44,13 @@ impl LockFile {
                 record.identity = identity;
             }
             let pool = cluster.pool_with_bundle(&node.identity.name);
-            record.subnets = pool.iter().flat_map(|pool| pool.identity.subnets.iter()).collect();
+            // A pool's earlier subnet may still have nodes, for as long as the firewalls let them in.
+            record.subnets.retain(|subnet| pool.is_some() && is_open(subnet));
+            record
+                .subnets
+                .extend(pool.iter().flat_map(|pool| pool.identity.subnets.iter()));
+            record.subnets.sort();
+            record.subnets.dedup();
             self.nodes.insert(node.identity.name.clone(), record);
         }
         for removed in old_records.into_values() {
@@ -51,9 +59,7 @@ impl LockFile {
     }
 
     /// Adds a note for each pool that is removed, or whose hosts the firewalls would no longer let in.
-    fn note_dropped_pool_subnets(&self, cluster: &Cluster, notes: &mut Vec<String>) {
-        let node_subnets = IpNet::aggregate(&cluster.network.node_subnets);
-        let is_open = |subnet: &IpNet| node_subnets.iter().any(|outer| outer.contains(subnet));
+    fn note_dropped_pool_subnets(&self, cluster: &Cluster, is_open: impl Fn(&IpNet) -> bool, notes: &mut Vec<String>) {
         for (name, record) in self.nodes.iter().filter(|(_, record)| !record.subnets.is_empty()) {
             let problem = match record.subnets.iter().find(|subnet| !is_open(subnet)) {
                 _ if cluster.pool_with_bundle(name).is_none() => format!("{name} is no longer in the cluster file"),

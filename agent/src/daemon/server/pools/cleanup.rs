@@ -162,12 +162,12 @@ impl Cleanup {
         nodes: Vec<NodeSummary>,
         mut leases: BTreeMap<String, Lease>,
     ) -> Vec<Sighting> {
+        let record_versions: BTreeMap<_, _> = enrolments
+            .iter()
+            .map(|enrolment| (enrolment.node.name.as_str(), &enrolment.resource_version))
+            .collect();
         let mut readiness_by_name = BTreeMap::new();
-        readiness_by_name.extend(
-            enrolments
-                .iter()
-                .map(|enrolment| (enrolment.node.name.to_string(), None)),
-        );
+        readiness_by_name.extend(record_versions.keys().map(|name| (name.to_string(), None)));
         readiness_by_name.extend(nodes.into_iter().map(|node| (node.name, Some(node.is_ready))));
         readiness_by_name.retain(|name, _| self.server.plan().pool_of(name).is_some());
 
@@ -182,6 +182,7 @@ impl Cleanup {
                 .hosts_named(&name)
                 .first()
                 .map(|host| started_at + host.checked_in_at),
+            record_version: record_versions.get(name.as_str()).copied().cloned(),
             name,
         };
         readiness_by_name.into_iter().map(to_sighting).collect()

@@ -36,6 +36,7 @@ pub struct Applicant {
     addresses: PerFamily<IpAddr>,
     public_key: SubjectPublicKeyInfo,
     machine_id: Option<String>,
+    mac: Option<String>,
 }
 
 /// What an enrolment would do, once nothing stands in its way.
@@ -71,6 +72,7 @@ impl Applicant {
             addresses: request.addresses,
             public_key: parse_signing_request(&request.signing_request)?,
             machine_id: request.machine_id.filter(|id| !id.is_empty()),
+            mac: request.mac,
         })
     }
 
@@ -239,7 +241,7 @@ impl Applicant {
             }
         }
         let index = &mut self.server.state.lock().pools.index;
-        Ok(index.add_applicant(&hash, own_address, Instant::now()))
+        Ok(index.add_applicant(&hash, own_address, self.mac.as_deref(), Instant::now()))
     }
 
     /// Whether the host takes over a record of the same pool, which then does not grow.

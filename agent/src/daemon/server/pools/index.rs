@@ -16,6 +16,14 @@ const APPLICANT_LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_APPLICANTS: usize = 10_000;
 const MACHINE_ID_HASH_DIGITS: usize = 16;
 
+/// A host that has got an offer, and has not enrolled yet.
+struct ApplicantRecord {
+    machine_id_hash: String,
+    /// A hash, so that a caller cannot choose its size.
+    mac_hash: Option<String>,
+    since: Instant,
+}
+
 #[derive(Default)]
 pub struct HostIndex {
     /// The names of the Nodes that are neither in the bundle nor enrolled, by address. `None` until the first round.
@@ -24,9 +32,8 @@ pub struct HostIndex {
     enrolled_names: BTreeMap<IpAddr, Box<str>>,
     /// The address of an enrolled host, by the hash of its machine-id.
     enrolled_ids: BTreeMap<Box<str>, IpAddr>,
-    /// The hosts that have got an offer and have not enrolled yet: the hash of each one's machine-id, and since when.
-    applicants: BTreeMap<IpAddr, (String, Instant)>,
-    /// The address of each of those, by that hash.
+    applicants: BTreeMap<IpAddr, ApplicantRecord>,
+    /// The address of each applicant, by the hash of its machine-id.
     applicant_ids: BTreeMap<String, IpAddr>,
 }
 
@@ -43,7 +50,7 @@ impl HostIndex {
             self.add_enrolment(enrolment);
         }
         self.applicants
-            .retain(|_, (_, since)| now - *since < APPLICANT_LIFETIME);
+            .retain(|_, applicant| now - applicant.since < APPLICANT_LIFETIME);
         self.applicant_ids
             .retain(|_, address| self.applicants.contains_key(address));
     }
@@ -75,21 +82,31 @@ impl HostIndex {
     }
 
     /// Records that the host at `address` has this machine-id. If another applicant had it first, returns its address.
-    pub fn add_applicant(&mut self, hash: &str, address: IpAddr, now: Instant) -> Option<IpAddr> {
+    pub fn add_applicant(&mut self, hash: &str, address: IpAddr, mac: Option<&str>, now: Instant) -> Option<IpAddr> {
+        let mac_hash = mac.map(|mac| sha256_hex(mac.as_bytes()));
         self.remove_applicant(address);
-        if let Some(first) = self.applicant_ids.get(hash) {
-            return Some(*first);
+        if let Some(&first) = self.applicant_ids.get(hash) {
+            let is_same_host = mac_hash.is_some() && self.applicants[&first].mac_hash == mac_hash;
+            if !is_same_host {
+                return Some(first);
+            }
+            self.remove_applicant(first);
         }
         if self.applicants.len() < MAX_APPLICANTS {
-            self.applicants.insert(address, (hash.to_owned(), now));
+            let record = ApplicantRecord {
+                machine_id_hash: hash.to_owned(),
+                mac_hash,
+                since: now,
+            };
+            self.applicants.insert(address, record);
             self.applicant_ids.insert(hash.to_owned(), address);
         }
         None
     }
 
     fn remove_applicant(&mut self, address: IpAddr) {
-        if let Some((hash, _)) = self.applicants.remove(&address) {
-            self.applicant_ids.remove(&hash);
+        if let Some(applicant) = self.applicants.remove(&address) {
+            self.applicant_ids.remove(&applicant.machine_id_hash);
         }
     }
 }
@@ -105,16 +122,25 @@ mod tests {
     fn the_first_applicant_keeps_a_machine_id_until_it_has_another_or_has_given_up() {
         let start = Instant::now();
         let mut index = HostIndex::default();
-        assert_eq!(index.add_applicant("a", FIRST, start), None);
-        assert_eq!(index.add_applicant("a", SECOND, start), Some(FIRST));
-        assert_eq!(index.add_applicant("a", FIRST, start), None);
+        assert_eq!(index.add_applicant("a", FIRST, None, start), None);
+        assert_eq!(index.add_applicant("a", SECOND, None, start), Some(FIRST));
+        assert_eq!(index.add_applicant("a", FIRST, None, start), None);
 
-        assert_eq!(index.add_applicant("b", FIRST, start), None);
-        assert_eq!(index.add_applicant("a", SECOND, start), None);
+        assert_eq!(index.add_applicant("b", FIRST, None, start), None);
+        assert_eq!(index.add_applicant("a", SECOND, None, start), None);
         assert_eq!(index.applicant_ids.len(), 2);
 
         index.set_enrolments(&[], start + APPLICANT_LIFETIME);
         assert!(index.applicants.is_empty() && index.applicant_ids.is_empty());
+    }
+
+    #[test]
+    fn an_applicant_at_a_new_address_is_no_clone_of_itself() {
+        let now = Instant::now();
+        let mut index = HostIndex::default();
+        assert_eq!(index.add_applicant("a", FIRST, Some("01"), now), None);
+        assert_eq!(index.add_applicant("a", SECOND, Some("01"), now), None);
+        assert_eq!(index.add_applicant("a", FIRST, Some("02"), now), Some(SECOND));
     }
 
     #[test]
@@ -123,13 +149,13 @@ mod tests {
         let record = serde_json::json!({"pool": "web", "node": node, "key": "", "machineIdHash": "a"});
         let now = Instant::now();
         let mut index = HostIndex::default();
-        index.add_applicant("a", FIRST, now);
+        index.add_applicant("a", FIRST, None, now);
         index.set_enrolments(&[serde_json::from_value(record).unwrap()], now);
         assert_eq!(index.find_enrolled("a"), Some(FIRST));
         assert!(index.is_enrolled("web-1", &[SECOND, FIRST]) && !index.is_enrolled("web-2", &[FIRST]));
 
         index.set_enrolments(&[], now);
         assert_eq!(index.find_enrolled("a"), None);
-        assert_eq!(index.add_applicant("a", SECOND, now), None);
+        assert_eq!(index.add_applicant("a", SECOND, None, now), None);
     }
 }

@@ -21,6 +21,7 @@ use rcgen::{PublicKeyData, SubjectPublicKeyInfo};
 
 use super::agent::AgentServer;
 use super::callers::{Caller, require_control_plane};
+use super::check_in_sender::MAX_RETRY_PAUSE;
 use super::control_plane::{parse_public_key, request};
 use super::refusal::Refusal;
 use crate::facts::Facts;
@@ -29,6 +30,9 @@ use crate::kube::enrolments::Enrolment;
 use crate::kube::join_certificate::read_ca;
 use crate::peer::identity::{PeerIdentity, PeerKind};
 pub(super) use enrol::Applicant;
+
+/// A node that could not reach this agent has checked in this long after the agent's start.
+const TIME_TO_CHECK_IN: Duration = MAX_RETRY_PAUSE.saturating_add(Duration::from_secs(5));
 
 /// What the agent remembers about the pools. It is all read anew after a restart.
 #[derive(Default)]
@@ -87,6 +91,25 @@ pub(super) fn require_enrolment(
             "{} is no longer enrolled in its pool",
             node.name
         ))),
+    }
+}
+
+/// Returns the name of a pool's node that has checked in here.
+pub(super) fn any_checked_in_node(server: &AgentServer) -> Option<String> {
+    let state = server.state.lock();
+    let mut hosts = state.registry.hosts();
+    let pool_node = hosts.find(|host| host.identity.kind == PeerKind::PoolNode)?;
+    Some(pool_node.identity.name.clone())
+}
+
+/// Like [`any_checked_in_node`], but returns `None` only once a running node would have checked in.
+pub(super) fn any_node_once_due(server: &AgentServer) -> Result<Option<String>, Refusal> {
+    match any_checked_in_node(server) {
+        None if server.state.started_at.elapsed() < TIME_TO_CHECK_IN => Err(Refusal::unavailable(format!(
+            "it has been running for less than {} s",
+            TIME_TO_CHECK_IN.as_secs()
+        ))),
+        name => Ok(name),
     }
 }
 

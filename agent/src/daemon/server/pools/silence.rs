@@ -15,6 +15,8 @@ use crate::kube::objects::Lease;
 const MAX_SILENCE_WITHOUT_NODE: Duration = Duration::from_secs(600);
 /// The shortest time between two Nodes that one control plane deletes.
 const MIN_REMOVAL_INTERVAL: Duration = Duration::from_secs(60);
+/// How many hosts without a Node lose their place at once, so that a round stays short.
+const MAX_REMOVALS_WITHOUT_NODE: usize = 50;
 
 /// What has just been read about a pool's node.
 pub struct Sighting {
@@ -24,13 +26,16 @@ pub struct Sighting {
     /// It has no `renew_time` if there is no lease.
     pub lease: Lease,
     pub last_check_in_at: Option<Instant>,
+    /// The `resourceVersion` of its record, which changes when the host enrols again.
+    pub record_version: Option<String>,
 }
 
 /// When a node was last known to be running.
 struct LastSigns {
     renew_time: String,
     renewal_seen_at: Instant,
-    /// The later of `renewal_seen_at` and the agent's last check-in.
+    record_version: Option<String>,
+    /// The latest of `renewal_seen_at`, the agent's last check-in, and the host's last enrolment.
     heard_at: Instant,
 }
 
@@ -86,7 +91,7 @@ impl SilenceTracker {
             let signs = &self.last_signs[&sighting.name];
             let is_due = allowed_silence(pool, sighting).is_some_and(|allowed| now - signs.heard_at >= allowed);
             if !sighting.has_node {
-                if is_due {
+                if is_due && decision.remove.len() < MAX_REMOVALS_WITHOUT_NODE {
                     decision.remove.push(sighting.name.clone());
                 }
                 continue;
@@ -148,9 +153,14 @@ impl SilenceTracker {
                 _ => LastSigns {
                     renew_time: sighting.lease.renew_time.clone(),
                     renewal_seen_at: now,
+                    record_version: None,
                     heard_at: now,
                 },
             };
+            if sighting.record_version.is_some() && signs.record_version != sighting.record_version {
+                signs.record_version = sighting.record_version.clone();
+                signs.heard_at = now;
+            }
             if let Some(check_in_at) = sighting.last_check_in_at {
                 signs.heard_at = signs.heard_at.max(check_in_at);
             }
@@ -193,6 +203,7 @@ mod tests {
                 is_ready: false,
                 lease: Lease::from_json(&serde_json::Value::Null),
                 last_check_in_at: None,
+                record_version: Some("1".to_owned()),
             };
             Self {
                 plan: control_plane_with_pool().require_plan().unwrap().clone(),
@@ -282,6 +293,19 @@ mod tests {
         assert_eq!(pool.run(100, |_| false), []);
         pool.nodes[0].last_check_in_at = Some(pool.start + Duration::from_secs(100));
         assert_eq!(pool.run(1000, |_| false), [(220, name(0))]);
+    }
+
+    #[test]
+    fn hosts_without_a_node_are_removed_in_batches_and_enrolling_again_ends_the_silence() {
+        let mut pool = Simulation::with_nodes(61);
+        pool.nodes.iter_mut().for_each(|node| node.has_node = false);
+        assert_eq!(pool.run(100, |_| false), []);
+        pool.nodes[0].record_version = Some("2".to_owned());
+
+        let removals = pool.run(1000, |_| false);
+        let count_at = |second| removals.iter().filter(|(time, _)| *time == second).count();
+        assert_eq!([count_at(120), count_at(140)], [50, 10]);
+        assert_eq!(removals.last(), Some(&(220, name(0))));
     }
 
     #[test]
