@@ -123,10 +123,11 @@ fn after_the_first_day_init_waits_for_another_node_and_a_replaced_cluster_is_not
 #[test]
 fn a_pools_node_vetoes_a_second_cluster() {
     let lab = Lab::default();
-    let cp1 = boot_with_images(&lab, "cp1", 11);
+    let cp1 = lab.boot("cp1", 11);
     backdate_first_render(&cp1);
     let file = cluster_file(&[("cp1", 11, "roles: control-plane")]).replace(ENDPOINT, "10.77.0.11:6443");
     lab.render(&(file + "pools: [{name: web, subnet: 10.77.0.0/24}]"));
+    cp1.import_images();
     let bootstrap_until = |cp1: &Host<'_>, flags: &str, message: &str| {
         cp1.sh(&format!(
             "systemd-run -u run /lab/share/bin/joinwright-agent bootstrap {} {flags}",

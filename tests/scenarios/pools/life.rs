@@ -212,6 +212,9 @@ fn a_removed_node_is_shut_out_and_a_refusal_leaves_it_as_it_is(cp1: &Host<'_>, h
     let name = host.sh("hostname");
     cp1.agent(&format!("node remove {name} --yes --no-drain")).exits(0);
     host.wait_until("{ joinwright-agent check --only peer.agents || true; } | grep 'is no longer enrolled'");
+    host.agent("check --only identity,peer")
+        .prints("FAIL identity.enrolment")
+        .prints(" 1 failed");
 
     cp1.lab
         .render(&file(&[CP1], "second").replace("name: web,", "name: web, closed: true,"));

@@ -38,7 +38,8 @@ fn evaluate(facts: &Facts) -> FactResult<Verdict> {
             let summary = format!("this host has joined as {name}, but the cluster has no such Node");
             let advice = "If it has only just joined, check again. Otherwise read `journalctl -u kubelet`. If the Node \
                           was deleted, restart the kubelet, which registers it again.";
-            Ok(Verdict::fail(summary, advice).retryable())
+            let verdict = Verdict::fail(summary, advice).retryable();
+            Ok(verdict.explained_by_check("identity.enrolment"))
         }
         Ok(None) => Ok(Verdict::pass(format!("the cluster has no Node {name} yet"))),
         Err(error) => {

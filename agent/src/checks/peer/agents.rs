@@ -9,6 +9,7 @@ use crate::facts::peer_probes::PeerProbes;
 use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 use crate::peer::protocol::BlockedTraffic;
+use crate::pool::bootstrap_again_advice;
 
 pub const CHECK: Check = Check {
     id: "peer.agents",
@@ -69,6 +70,11 @@ fn explain_failed_probe(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
     match error {
         RequestError::Connection(reachability) if reachability.is_blocked() => {
             explain_blocked_port(facts, probes, peer, reachability)
+        }
+        // No bundle revokes the certificate of a pool's node. Its enrolment ends instead.
+        RequestError::Status(403, reason) if facts.expected.is_pool_node() => {
+            Verdict::fail(format!("{name} refuses this host: {reason}"), bootstrap_again_advice())
+                .explained_by_check("identity.enrolment")
         }
         RequestError::Status(403, _) => Verdict::fail(
             format!("{name} says that this host's certificate has been revoked"),
