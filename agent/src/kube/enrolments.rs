@@ -84,9 +84,9 @@ impl Enrolment {
     }
 
     /// Lists the records of all pools, and converts each with `convert`.
-    pub async fn list<T>(client: &HttpClient, convert: impl Fn(Self) -> T) -> Result<Vec<T>, RequestError> {
+    pub async fn list<T>(client: &HttpClient, mut convert: impl FnMut(Self) -> T) -> Result<Vec<T>, RequestError> {
         let path = format!("{CONFIG_MAPS}?labelSelector={POOL_LABEL}&");
-        list_objects(client, &path, |config_map| Self::parse(config_map).map(&convert)).await
+        list_objects(client, &path, |config_map| Self::parse(config_map).map(&mut convert)).await
     }
 
     /// Adds this record. Returns false if its pool has `max_nodes` hosts already.

@@ -80,13 +80,13 @@ fn the_seed_enrols_a_removed_host_again_and_keeps_its_newer_bundle(
     cp1.agent(&format!("node remove {name} --yes --no-drain")).exits(0);
     host.run(script).exits(0).prints("To enrol it again, run");
 
-    // The installed agent differs from the seed's, as after an upgrade.
+    // The installed agent differs from the seed's, as after an upgrade. The lab's own agent is left out of PATH.
     let agent = "/usr/local/bin/joinwright-agent";
     host.sh(&format!(
         "cp -p {agent} /root/new; echo >>/root/new; mv /root/new {agent}"
     ));
     let agent_before = host.sh(&format!("sha256sum {agent}"));
-    host.run(&format!("{script} --again"))
+    host.run(&format!("PATH=/usr/local/bin:/usr/bin:/usr/sbin {script} --again"))
         .exits(0)
         .prints(&format!("enrolled in the pool web as {name}"));
     assert_eq!(host.sh(&format!("sha256sum {agent}")), agent_before);

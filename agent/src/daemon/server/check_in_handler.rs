@@ -49,7 +49,7 @@ pub async fn answer(
     let mut state = server.state.lock();
     let registration = state.registry.check_in(RegisteredHost {
         identity: caller.clone(),
-        host_ids: request.host_ids,
+        host_ids: request.host_ids.into(),
         address: caller_address,
         blocked_traffic: request.blocked_traffic,
         checked_in_at: server.state.started_at.elapsed(),
@@ -113,7 +113,7 @@ async fn register_local_host(server: &AgentServer) -> Result<LocalHostSnapshot, 
     let mut state = server.state.lock();
     state.registry.check_in(RegisteredHost {
         identity,
-        host_ids,
+        host_ids: host_ids.into(),
         address: node.addresses.primary(),
         blocked_traffic: Vec::new(),
         checked_in_at: server.state.started_at.elapsed(),

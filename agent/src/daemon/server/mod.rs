@@ -26,6 +26,8 @@ mod refusal;
 mod registry;
 /// Passes each request to its handler.
 mod routes;
+/// A hash that saves memory.
+mod short_hash;
 /// What the server keeps when the bundle changes.
 mod state;
 

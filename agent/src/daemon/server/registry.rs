@@ -5,11 +5,11 @@
 //! own earlier check-in.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::short_hash::ShortHash;
 use crate::peer::identity::PeerIdentity;
 use crate::peer::protocol::{BlockedTraffic, HostIdentifiers, IdentityConflict, SharedIdentifier};
 
@@ -25,11 +25,35 @@ const MAX_CONFLICTS: usize = 8;
 /// fleet may come from one template and have the same machine-id.
 const MAX_CANDIDATES_PER_ID: usize = 4 * MAX_CONFLICTS;
 
+/// A host's [`HostIdentifiers`], as the registry keeps them. An id that was missing or empty is `None`.
+pub struct HashedIds {
+    boot_id: ShortHash,
+    uptime_ms: u64,
+    host_name: ShortHash,
+    machine_id: Option<ShortHash>,
+    product_uuid: Option<ShortHash>,
+    mac: Option<ShortHash>,
+}
+
+impl From<HostIdentifiers> for HashedIds {
+    fn from(ids: HostIdentifiers) -> Self {
+        let hash = |id: Option<String>| id.as_deref().filter(|id| !id.is_empty()).map(ShortHash::ignoring_case);
+        Self {
+            boot_id: ShortHash::of(ids.boot_id),
+            uptime_ms: ids.uptime_ms,
+            host_name: ShortHash::ignoring_case(&ids.host_name),
+            machine_id: hash(ids.machine_id),
+            product_uuid: hash(ids.product_uuid),
+            mac: hash(ids.mac),
+        }
+    }
+}
+
 /// A host, as it described itself at its last check-in.
 pub struct RegisteredHost {
     /// The node that its certificate names.
     pub identity: PeerIdentity,
-    pub host_ids: HostIdentifiers,
+    pub host_ids: HashedIds,
     /// The address from which the check-in came.
     pub address: IpAddr,
     /// The traffic that the cluster needs between that host and the local host, and that its firewall blocks.
@@ -53,27 +77,19 @@ pub struct PeerRegistry {
     hosts_by_name: BTreeMap<Arc<str>, Vec<RegisteredHost>>,
     /// An index of (hash of an id, name of a node that has the id). With this index, a check-in is only compared with
     /// the few hosts that share an id with it, and not with thousands.
-    id_index: BTreeSet<(u64, Arc<str>)>,
+    id_index: BTreeSet<(ShortHash, Arc<str>)>,
     next_sweep_at: Duration,
     /// The boot id of each host that was found to be reinstalled, by node name.
-    reinstalled_boot_ids: BTreeMap<String, String>,
+    reinstalled_boot_ids: BTreeMap<String, ShortHash>,
 }
 
 impl RegisteredHost {
     /// Returns a hash of each value that `supersedes` or `shared_ids` compares.
-    fn id_hashes(&self) -> Vec<u64> {
-        let host_ids = &self.host_ids;
-        let mut ids = vec![&self.identity.name, &host_ids.boot_id, &host_ids.host_name];
-        for optional_id in [&host_ids.machine_id, &host_ids.mac, &host_ids.product_uuid] {
-            if let Some(id) = optional_id
-                && !id.is_empty()
-            {
-                ids.push(id);
-            }
-        }
-
-        let mut hashes: Vec<_> = ids.iter().map(|id| hash_id(id.to_ascii_lowercase())).collect();
-        hashes.extend(self.identity.addresses.iter().map(hash_id));
+    fn id_hashes(&self) -> Vec<ShortHash> {
+        let ids = &self.host_ids;
+        let mut hashes = vec![ShortHash::of(&self.identity.name), ids.boot_id, ids.host_name];
+        hashes.extend([ids.machine_id, ids.mac, ids.product_uuid].into_iter().flatten());
+        hashes.extend(self.identity.addresses.iter().map(ShortHash::of));
         hashes
     }
 
@@ -111,32 +127,25 @@ impl RegisteredHost {
         if self.shares_address_with(other) {
             shared.push(SharedIdentifier::Address);
         }
-        if self.host_ids.host_name.eq_ignore_ascii_case(&other.host_ids.host_name) {
+        if self.host_ids.host_name == other.host_ids.host_name {
             shared.push(SharedIdentifier::HostName);
         }
-        if is_same_id(&self.host_ids.machine_id, &other.host_ids.machine_id) {
+        if is_same_id(self.host_ids.machine_id, other.host_ids.machine_id) {
             shared.push(SharedIdentifier::MachineId);
         }
-        if is_same_id(&self.host_ids.mac, &other.host_ids.mac) {
+        if is_same_id(self.host_ids.mac, other.host_ids.mac) {
             shared.push(SharedIdentifier::Mac);
         }
-        if is_same_id(&self.host_ids.product_uuid, &other.host_ids.product_uuid) {
+        if is_same_id(self.host_ids.product_uuid, other.host_ids.product_uuid) {
             shared.push(SharedIdentifier::ProductUuid);
         }
         shared
     }
 }
 
-fn hash_id(id: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(id)
-}
-
-/// Whether two ids are equal, ignoring case. An id that is missing or empty equals nothing.
-fn is_same_id(first: &Option<String>, second: &Option<String>) -> bool {
-    match (first, second) {
-        (Some(first), Some(second)) => !first.is_empty() && first.eq_ignore_ascii_case(second),
-        _ => false,
-    }
+/// An id that is missing equals nothing.
+fn is_same_id(first: Option<ShortHash>, second: Option<ShortHash>) -> bool {
+    first.is_some() && first == second
 }
 
 impl PeerRegistry {
@@ -194,28 +203,24 @@ impl PeerRegistry {
     }
 
     /// Yields a few of the hosts that have this machine-id.
-    pub fn hosts_with_machine_id<'a>(&'a self, id: &'a str) -> impl Iterator<Item = &'a RegisteredHost> {
-        let hosts = self.hosts_with_hash(hash_id(id.to_ascii_lowercase()));
-        hosts.filter(|host| {
-            host.host_ids
-                .machine_id
-                .as_ref()
-                .is_some_and(|own| own.eq_ignore_ascii_case(id))
-        })
+    pub fn hosts_with_machine_id(&self, id: &str) -> impl Iterator<Item = &RegisteredHost> {
+        let hash = ShortHash::ignoring_case(id);
+        self.hosts_with_hash(hash)
+            .filter(move |host| host.host_ids.machine_id == Some(hash))
     }
 
     /// Yields a few of the hosts whose certificates have this address.
     pub fn hosts_at(&self, address: IpAddr) -> impl Iterator<Item = &RegisteredHost> {
-        let hosts = self.hosts_with_hash(hash_id(address));
+        let hosts = self.hosts_with_hash(ShortHash::of(address));
         hosts.filter(move |host| host.identity.addresses.contains(&address))
     }
 
-    fn hosts_with_hash(&self, hash: u64) -> impl Iterator<Item = &RegisteredHost> {
+    fn hosts_with_hash(&self, hash: ShortHash) -> impl Iterator<Item = &RegisteredHost> {
         self.names_with_hash(hash).flat_map(|name| self.hosts_named(name))
     }
 
     /// Yields the names of the nodes that have an id with this hash, up to a limit.
-    fn names_with_hash(&self, hash: u64) -> impl Iterator<Item = &Arc<str>> {
+    fn names_with_hash(&self, hash: ShortHash) -> impl Iterator<Item = &Arc<str>> {
         // The empty name sorts first, so the range starts at the first pair with this hash.
         let pairs = self.id_index.range((hash, Arc::from(""))..);
         let pairs_with_hash = pairs.take_while(move |(other_hash, _)| *other_hash == hash);
@@ -231,7 +236,7 @@ impl PeerRegistry {
             .iter()
             .any(|earlier| host.is_reinstall_of(earlier))
         {
-            self.reinstalled_boot_ids.insert(name.clone(), boot_id.clone());
+            self.reinstalled_boot_ids.insert(name.clone(), *boot_id);
         }
         self.reinstalled_boot_ids.get(name) == Some(boot_id)
     }
@@ -315,7 +320,7 @@ mod tests {
         };
         RegisteredHost {
             identity,
-            host_ids,
+            host_ids: host_ids.into(),
             address,
             blocked_traffic: Vec::new(),
             checked_in_at: Duration::from_secs(uptime.end),
@@ -402,7 +407,7 @@ mod tests {
             // Only the last two hosts have the same machine-id.
             let machine_id = number.min(198).to_string();
             let mut host = host(number, &format!("boot {number}"), &machine_id, 0..10);
-            host.host_ids.product_uuid = Some("u".into());
+            host.host_ids.product_uuid = Some(ShortHash::of("u"));
             last_shared = check_in(&mut registry, host);
         }
         assert!(last_shared.contains(&SharedIdentifier::MachineId), "{last_shared:?}");
@@ -411,8 +416,8 @@ mod tests {
     #[test]
     fn macs_and_product_uuids_are_compared() {
         let with_hardware_ids = |mut host: RegisteredHost| {
-            host.host_ids.mac = Some("02:00:00:00:00:01".into());
-            host.host_ids.product_uuid = Some("u".into());
+            host.host_ids.mac = Some(ShortHash::of("02:00:00:00:00:01"));
+            host.host_ids.product_uuid = Some(ShortHash::of("u"));
             host
         };
         let mut registry = PeerRegistry::default();

@@ -1,6 +1,5 @@
 //! Reads Nodes and their Leases.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use joinwright_model::versions::Version;
@@ -70,25 +69,34 @@ pub struct NodeSummary {
 
 /// Lists a summary of each Node, from the same table.
 pub async fn list_summaries(client: &HttpClient) -> Result<Vec<NodeSummary>, RequestError> {
+    let mut summaries = Vec::new();
+    for_each_summary(client, |summary| summaries.push(summary)).await?;
+    Ok(summaries)
+}
+
+/// Like [`list_summaries`], but keeps none of them.
+pub async fn for_each_summary(client: &HttpClient, mut visit: impl FnMut(NodeSummary)) -> Result<(), RequestError> {
     let parse = |row: &serde_json::Value| {
         let cell = |index: usize| string_or_empty(&row["cells"][index]);
-        Some(NodeSummary {
+        visit(NodeSummary {
             name: cell(0),
             is_ready: cell(1).starts_with("Ready"),
             address: cell(5).parse().ok(),
-        })
+        });
+        Some(())
     };
-    list_table_rows(client, "/api/v1/nodes?includeObject=None&", parse).await
+    list_table_rows(client, "/api/v1/nodes?includeObject=None&", parse)
+        .await
+        .map(drop)
 }
 
-/// Lists the Leases of all Nodes, by the Nodes' names.
-pub async fn list_leases(client: &HttpClient) -> Result<BTreeMap<String, Lease>, RequestError> {
+/// Passes the Lease of each Node to `visit`, with the Node's name.
+pub async fn for_each_lease(client: &HttpClient, mut visit: impl FnMut(&str, Lease)) -> Result<(), RequestError> {
     let parse = |object: &serde_json::Value| {
-        let name = string_or_empty(&object["metadata"]["name"]);
-        Some((name, Lease::from_json(object)))
+        visit(&string_or_empty(&object["metadata"]["name"]), Lease::from_json(object));
+        Some(())
     };
-    let leases = list_objects(client, &format!("{NODE_LEASES}?"), parse).await?;
-    Ok(leases.into_iter().collect())
+    list_objects(client, &format!("{NODE_LEASES}?"), parse).await.map(drop)
 }
 
 /// Gets the Lease of the Node `name`. Returns `None` if it does not exist.

@@ -25,7 +25,7 @@ pub async fn get_object(client: &HttpClient, path: &str) -> Result<Option<Json>,
 pub async fn list_objects<T>(
     client: &HttpClient,
     path: &str,
-    parse: impl Fn(&Json) -> Option<T>,
+    parse: impl FnMut(&Json) -> Option<T>,
 ) -> Result<Vec<T>, RequestError> {
     list_all_pages(client, "application/json", OBJECTS_PER_PAGE, path, parse).await
 }
@@ -34,7 +34,7 @@ pub async fn list_objects<T>(
 pub async fn list_table_rows<T>(
     client: &HttpClient,
     path: &str,
-    parse: impl Fn(&Json) -> Option<T>,
+    parse: impl FnMut(&Json) -> Option<T>,
 ) -> Result<Vec<T>, RequestError> {
     list_all_pages(client, TABLE_MEDIA_TYPE, TABLE_ROWS_PER_PAGE, path, parse).await
 }
@@ -44,7 +44,7 @@ async fn list_all_pages<T>(
     media_type: &str,
     page_size: usize,
     path: &str,
-    parse: impl Fn(&Json) -> Option<T>,
+    mut parse: impl FnMut(&Json) -> Option<T>,
 ) -> Result<Vec<T>, RequestError> {
     let mut parsed = Vec::new();
     let mut continue_token = String::new();
@@ -52,7 +52,7 @@ async fn list_all_pages<T>(
         let page_path = format!("{path}limit={page_size}&continue={continue_token}");
         let page: Json = client.get_with_accept(media_type, &page_path).await?.json()?;
         let entries = elements(&page["items"]).chain(elements(&page["rows"]));
-        parsed.extend(entries.filter_map(&parse));
+        parsed.extend(entries.filter_map(&mut parse));
 
         let next_token = string_or_empty(&page["metadata"]["continue"]);
         if next_token.is_empty() || next_token == continue_token {

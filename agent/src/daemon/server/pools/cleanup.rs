@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 use joinwright_common::output::escape_control_characters;
 use joinwright_model::pool::PoolName;
 
-use super::silence::Sighting;
+use super::index::EnrolledHosts;
+use super::listing::{Listing, RecordVersion, Sighting};
 use crate::daemon::server::agent::AgentServer;
 use crate::daemon::server::callers::require_joined;
 use crate::daemon::server::control_plane::{admin_client, request};
 use crate::daemon::server::refusal::Refusal;
+use crate::daemon::server::short_hash::ShortHash;
 use crate::facts::Facts;
 use crate::kube::api::nodes::{self, NodeSummary};
 use crate::kube::enrolments::{Enrolment, PoolSize};
-use crate::kube::objects::Lease;
 use crate::peer::identity::PeerKind;
 
 const MIN_PAUSE: Duration = Duration::from_secs(20);
@@ -91,7 +92,7 @@ impl Cleanup {
     /// Returns why a silent node is kept, if one is.
     fn run_round(&mut self, facts: &Facts) -> Result<Option<String>, Refusal> {
         let server = self.server.clone();
-        let (enrolments, sightings) = self
+        let sightings = self
             .read_cluster(facts)
             .inspect_err(|_| server.state.lock().pools.silences.pause())?;
 
@@ -101,53 +102,45 @@ impl Cleanup {
         };
         for name in &decision.remove {
             if let Some(sighting) = sightings.iter().find(|sighting| sighting.name == *name) {
-                let enrolment = enrolments.iter().find(|enrolment| enrolment.node.name.as_str() == name);
-                remove_if_still_silent(facts, sighting, enrolment)?;
+                remove_if_still_silent(facts, sighting)?;
             }
         }
         Ok(decision.reason_to_wait)
     }
 
     /// Reads the records and the Nodes, and brings the index and the pools' sizes up to date with them.
-    fn read_cluster(&mut self, facts: &Facts) -> Result<(Vec<Enrolment>, Vec<Sighting>), Refusal> {
-        require_joined(facts, self.server.plan())?;
+    fn read_cluster(&mut self, facts: &Facts) -> Result<Vec<Sighting>, Refusal> {
+        let server = self.server.clone();
+        require_joined(facts, server.plan())?;
         let listed_at = Instant::now();
-        let (enrolments, nodes, leases) = request(facts, async |client| {
-            let enrolments = Enrolment::list(client, |enrolment| enrolment).await?;
-            Ok((
-                enrolments,
-                nodes::list_summaries(client).await?,
-                nodes::list_leases(client).await?,
-            ))
-        })?;
-        self.update_index(&enrolments, &nodes, listed_at);
-        self.correct_sizes(facts, &enrolments)?;
-        let sightings = self.make_sightings(&enrolments, nodes, leases);
-        Ok((enrolments, sightings))
+        let listing = request(facts, async |client| Listing::read(client, server.plan()).await)?;
+
+        let node_names: BTreeSet<_> = listing.node_names().collect();
+        server.state.leases.retain(|name| node_names.contains(name));
+        self.update_index(listing.enrolled, listing.nodes_without_record, listed_at);
+        self.correct_sizes(facts, &listing.record_counts)?;
+
+        let mut sightings = listing.sightings;
+        let state = server.state.lock();
+        for sighting in &mut sightings {
+            let host = state.registry.hosts_named(&sighting.name).first();
+            sighting.last_check_in_at = host.map(|host| server.state.started_at + host.checked_in_at);
+        }
+        Ok(sightings)
     }
 
-    fn update_index(&self, enrolments: &[Enrolment], nodes: &[NodeSummary], listed_at: Instant) {
-        let enrolled: BTreeSet<_> = enrolments
-            .iter()
-            .map(|enrolment| enrolment.node.name.as_str())
+    fn update_index(&self, enrolled: EnrolledHosts, nodes_without_record: Vec<NodeSummary>, listed_at: Instant) {
+        let unknown_nodes = nodes_without_record
+            .into_iter()
+            .filter(|node| !self.server.is_in_bundle(&node.name))
+            .filter_map(|node| Some((node.address?, node.name)))
             .collect();
-        let mut unknown_nodes = BTreeMap::new();
-        for node in nodes {
-            if let Some(address) = node.address
-                && !enrolled.contains(node.name.as_str())
-                && !self.server.is_in_bundle(&node.name)
-            {
-                unknown_nodes.insert(address, node.name.clone());
-            }
-        }
-        let node_names: BTreeSet<_> = nodes.iter().map(|node| node.name.as_str()).collect();
-        self.server.state.leases.retain(|name| node_names.contains(name));
 
         let state = &mut *self.server.state.lock();
         let index = &mut state.pools.index;
         index.unknown_nodes = Some(unknown_nodes);
-        index.set_enrolments(enrolments, Instant::now());
-        // Forget the removed hosts' check-ins. A host that has enrolled since the listing is not among `enrolments` yet.
+        index.set_enrolled(enrolled, Instant::now());
+        // Forget the removed hosts' check-ins. A host that has enrolled since the listing is not in the index yet.
         state.registry.retain(|host| {
             let identity = &host.identity;
             let is_recent = self.server.state.started_at + host.checked_in_at >= listed_at;
@@ -155,46 +148,13 @@ impl Cleanup {
         });
     }
 
-    /// Returns a sighting for each name that belongs to a pool, and has a record or a Node.
-    fn make_sightings(
-        &self,
-        enrolments: &[Enrolment],
-        nodes: Vec<NodeSummary>,
-        mut leases: BTreeMap<String, Lease>,
-    ) -> Vec<Sighting> {
-        let record_versions: BTreeMap<_, _> = enrolments
-            .iter()
-            .map(|enrolment| (enrolment.node.name.as_str(), &enrolment.resource_version))
-            .collect();
-        let mut readiness_by_name = BTreeMap::new();
-        readiness_by_name.extend(record_versions.keys().map(|name| (name.to_string(), None)));
-        readiness_by_name.extend(nodes.into_iter().map(|node| (node.name, Some(node.is_ready))));
-        readiness_by_name.retain(|name, _| self.server.plan().pool_of(name).is_some());
-
-        let started_at = self.server.state.started_at;
-        let state = self.server.state.lock();
-        let to_sighting = |(name, readiness): (String, Option<bool>)| Sighting {
-            has_node: readiness.is_some(),
-            is_ready: readiness == Some(true),
-            lease: leases.remove(&name).unwrap_or_default(),
-            last_check_in_at: state
-                .registry
-                .hosts_named(&name)
-                .first()
-                .map(|host| started_at + host.checked_in_at),
-            record_version: record_versions.get(name.as_str()).copied().cloned(),
-            name,
-        };
-        readiness_by_name.into_iter().map(to_sighting).collect()
-    }
-
     /// Corrects a size that is wrong because an agent was interrupted, or because someone has deleted a record.
-    fn correct_sizes(&mut self, facts: &Facts, enrolments: &[Enrolment]) -> Result<(), Refusal> {
+    fn correct_sizes(&mut self, facts: &Facts, record_counts: &BTreeMap<PoolName, usize>) -> Result<(), Refusal> {
         let mut earlier = std::mem::take(&mut self.miscounts);
         request(facts, async |client| {
             for pool in self.server.plan().pools.iter().map(|pool| &pool.identity.name) {
                 let stored = PoolSize::get(client, pool).await?;
-                let counted = enrolments.iter().filter(|enrolment| enrolment.pool == *pool).count();
+                let counted = record_counts.get(pool).copied().unwrap_or_default();
                 if !stored.is_stored() {
                     // Otherwise each request about an empty pool would have to count its records.
                     stored.replace(client, pool, stored.hosts).await?;
@@ -219,15 +179,22 @@ impl Cleanup {
     }
 }
 
-/// Deletes a node's Node and its record, unless its kubelet has shown itself since the sighting.
-fn remove_if_still_silent(facts: &Facts, sighting: &Sighting, enrolment: Option<&Enrolment>) -> Result<(), Refusal> {
+/// Deletes a node's Node and its record, unless its kubelet has shown itself or its record has changed since the sighting.
+fn remove_if_still_silent(facts: &Facts, sighting: &Sighting) -> Result<(), Refusal> {
     let name = &sighting.name;
-    let (node, lease) = request(facts, async |client| {
+    let (enrolment, node, lease) = request(facts, async |client| {
+        let enrolment = match sighting.record {
+            Some(record) => Enrolment::get(client, record.address).await?,
+            None => None,
+        };
         let lease = nodes::get_lease(client, name).await?.unwrap_or_default();
-        Ok((nodes::get_node(client, name).await?, lease))
+        Ok((enrolment, nodes::get_node(client, name).await?, lease))
     })?;
+    if enrolment.as_ref().map(RecordVersion::of) != sighting.record {
+        return Ok(());
+    }
     if let Some(node) = node {
-        if !sighting.has_node || lease.renew_time != sighting.lease.renew_time {
+        if !sighting.has_node || ShortHash::of(&lease.renew_time) != sighting.renew_time {
             return Ok(());
         }
         admin_client(facts)?.delete_node(&node).map_err(Refusal::unavailable)?;

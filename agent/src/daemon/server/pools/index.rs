@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use joinwright_common::sha256_hex;
 
+use crate::daemon::server::short_hash::ShortHash;
 use crate::kube::enrolments::Enrolment;
 
 /// A host installs its packages between its offer and its enrolment. Its machine-id is remembered for this long.
@@ -18,23 +19,37 @@ const MACHINE_ID_HASH_DIGITS: usize = 16;
 
 /// A host that has got an offer, and has not enrolled yet.
 struct ApplicantRecord {
-    machine_id_hash: String,
-    /// A hash, so that a caller cannot choose its size.
-    mac_hash: Option<String>,
+    machine_id: ShortHash,
+    mac: Option<ShortHash>,
     since: Instant,
+}
+
+#[derive(Default)]
+pub struct EnrolledHosts {
+    /// The name of each host, by its primary address. A name also stands for the host's key.
+    names: BTreeMap<IpAddr, ShortHash>,
+    /// The address of each host, by its machine-id.
+    addresses: BTreeMap<ShortHash, IpAddr>,
+}
+
+impl EnrolledHosts {
+    pub fn add(&mut self, enrolment: &Enrolment) {
+        let address = enrolment.node.addresses.primary();
+        self.names.insert(address, ShortHash::of(enrolment.node.name.as_str()));
+        if let Some(hash) = &enrolment.machine_id_hash {
+            self.addresses.insert(ShortHash::of(hash), address);
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct HostIndex {
     /// The names of the Nodes that are neither in the bundle nor enrolled, by address. `None` until the first round.
     pub unknown_nodes: Option<BTreeMap<IpAddr, String>>,
-    /// The name of each enrolled host, by its primary address. A name also stands for the host's key.
-    enrolled_names: BTreeMap<IpAddr, Box<str>>,
-    /// The address of an enrolled host, by the hash of its machine-id.
-    enrolled_ids: BTreeMap<Box<str>, IpAddr>,
+    enrolled: EnrolledHosts,
     applicants: BTreeMap<IpAddr, ApplicantRecord>,
-    /// The address of each applicant, by the hash of its machine-id.
-    applicant_ids: BTreeMap<String, IpAddr>,
+    /// The address of each applicant, by its machine-id.
+    applicant_ids: BTreeMap<ShortHash, IpAddr>,
 }
 
 pub fn hash_machine_id(id: &str) -> String {
@@ -42,71 +57,62 @@ pub fn hash_machine_id(id: &str) -> String {
 }
 
 impl HostIndex {
-    /// Replaces what is known about the enrolled hosts, and forgets the applicants that have given up.
-    pub fn set_enrolments(&mut self, enrolments: &[Enrolment], now: Instant) {
-        self.enrolled_names.clear();
-        self.enrolled_ids.clear();
-        for enrolment in enrolments {
-            self.add_enrolment(enrolment);
-        }
-        self.applicants
-            .retain(|_, applicant| now - applicant.since < APPLICANT_LIFETIME);
+    /// Replaces what is known about the enrolled hosts, and forgets the applicants that have enrolled or given up.
+    pub fn set_enrolled(&mut self, enrolled: EnrolledHosts, now: Instant) {
+        self.applicants.retain(|address, applicant| {
+            let has_enrolled = enrolled.addresses.get(&applicant.machine_id) == Some(address);
+            !has_enrolled && now - applicant.since < APPLICANT_LIFETIME
+        });
         self.applicant_ids
             .retain(|_, address| self.applicants.contains_key(address));
+        self.enrolled = enrolled;
     }
 
     pub fn add_enrolment(&mut self, enrolment: &Enrolment) {
-        let address = enrolment.node.addresses.primary();
-        self.enrolled_names.insert(address, enrolment.node.name.as_str().into());
-        if let Some(hash) = &enrolment.machine_id_hash {
-            self.enrolled_ids.insert(hash.as_str().into(), address);
-            if self.applicant_ids.get(hash) == Some(&address) {
-                self.remove_applicant(address);
-            }
-        }
+        self.enrolled.add(enrolment);
+        self.remove_applicant(enrolment.node.addresses.primary());
     }
 
     pub fn enrolled_count(&self) -> usize {
-        self.enrolled_names.len()
+        self.enrolled.names.len()
     }
 
     /// Whether the node with this name is enrolled at one of `addresses`.
     pub fn is_enrolled(&self, name: &str, addresses: &[IpAddr]) -> bool {
-        let mut names = addresses.iter().filter_map(|address| self.enrolled_names.get(address));
-        names.any(|enrolled| **enrolled == *name)
+        let mut names = addresses.iter().filter_map(|address| self.enrolled.names.get(address));
+        names.any(|enrolled| *enrolled == ShortHash::of(name))
     }
 
     /// Returns the address of an enrolled host whose machine-id has this hash.
     pub fn find_enrolled(&self, hash: &str) -> Option<IpAddr> {
-        self.enrolled_ids.get(hash).copied()
+        self.enrolled.addresses.get(&ShortHash::of(hash)).copied()
     }
 
     /// Records that the host at `address` has this machine-id. If another applicant had it first, returns its address.
     pub fn add_applicant(&mut self, hash: &str, address: IpAddr, mac: Option<&str>, now: Instant) -> Option<IpAddr> {
-        let mac_hash = mac.map(|mac| sha256_hex(mac.as_bytes()));
+        let record = ApplicantRecord {
+            machine_id: ShortHash::of(hash),
+            mac: mac.map(ShortHash::of),
+            since: now,
+        };
         self.remove_applicant(address);
-        if let Some(&first) = self.applicant_ids.get(hash) {
-            let is_same_host = mac_hash.is_some() && self.applicants[&first].mac_hash == mac_hash;
+        if let Some(&first) = self.applicant_ids.get(&record.machine_id) {
+            let is_same_host = record.mac.is_some() && self.applicants[&first].mac == record.mac;
             if !is_same_host {
                 return Some(first);
             }
             self.remove_applicant(first);
         }
         if self.applicants.len() < MAX_APPLICANTS {
-            let record = ApplicantRecord {
-                machine_id_hash: hash.to_owned(),
-                mac_hash,
-                since: now,
-            };
+            self.applicant_ids.insert(record.machine_id, address);
             self.applicants.insert(address, record);
-            self.applicant_ids.insert(hash.to_owned(), address);
         }
         None
     }
 
     fn remove_applicant(&mut self, address: IpAddr) {
         if let Some(applicant) = self.applicants.remove(&address) {
-            self.applicant_ids.remove(&applicant.machine_id_hash);
+            self.applicant_ids.remove(&applicant.machine_id);
         }
     }
 }
@@ -130,7 +136,7 @@ mod tests {
         assert_eq!(index.add_applicant("a", SECOND, None, start), None);
         assert_eq!(index.applicant_ids.len(), 2);
 
-        index.set_enrolments(&[], start + APPLICANT_LIFETIME);
+        index.set_enrolled(EnrolledHosts::default(), start + APPLICANT_LIFETIME);
         assert!(index.applicants.is_empty() && index.applicant_ids.is_empty());
     }
 
@@ -150,11 +156,13 @@ mod tests {
         let now = Instant::now();
         let mut index = HostIndex::default();
         index.add_applicant("a", FIRST, None, now);
-        index.set_enrolments(&[serde_json::from_value(record).unwrap()], now);
+        let mut enrolled = EnrolledHosts::default();
+        enrolled.add(&serde_json::from_value(record).unwrap());
+        index.set_enrolled(enrolled, now);
         assert_eq!(index.find_enrolled("a"), Some(FIRST));
         assert!(index.is_enrolled("web-1", &[SECOND, FIRST]) && !index.is_enrolled("web-2", &[FIRST]));
 
-        index.set_enrolments(&[], now);
+        index.set_enrolled(EnrolledHosts::default(), now);
         assert_eq!(index.find_enrolled("a"), None);
         assert_eq!(index.add_applicant("a", SECOND, None, now), None);
     }

@@ -6,6 +6,8 @@ pub mod cleanup;
 mod enrol;
 /// What is known about the other hosts, so that an enrolment need not list them.
 mod index;
+/// Reads the records, the Nodes and their leases.
+mod listing;
 /// Decides which silent node to remove.
 mod silence;
 

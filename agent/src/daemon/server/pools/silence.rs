@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use joinwright_model::plan::Plan;
 use joinwright_model::pool::{Pool, are_too_many_silent};
 
-use crate::kube::objects::Lease;
+use super::listing::{RecordVersion, Sighting};
+use crate::daemon::server::short_hash::ShortHash;
 
 /// A host that is enrolled and has no Node loses its place in the pool after this much silence, at the latest.
 const MAX_SILENCE_WITHOUT_NODE: Duration = Duration::from_secs(600);
@@ -18,23 +19,11 @@ const MIN_REMOVAL_INTERVAL: Duration = Duration::from_secs(60);
 /// How many hosts without a Node lose their place at once, so that a round stays short.
 const MAX_REMOVALS_WITHOUT_NODE: usize = 50;
 
-/// What has just been read about a pool's node.
-pub struct Sighting {
-    pub name: String,
-    pub has_node: bool,
-    pub is_ready: bool,
-    /// It has no `renew_time` if there is no lease.
-    pub lease: Lease,
-    pub last_check_in_at: Option<Instant>,
-    /// The `resourceVersion` of its record, which changes when the host enrols again.
-    pub record_version: Option<String>,
-}
-
 /// When a node was last known to be running.
 struct LastSigns {
-    renew_time: String,
+    renew_time: ShortHash,
     renewal_seen_at: Instant,
-    record_version: Option<String>,
+    record: Option<RecordVersion>,
     /// The latest of `renewal_seen_at`, the agent's last check-in, and the host's last enrolment.
     heard_at: Instant,
 }
@@ -63,7 +52,8 @@ impl NodeCounts {
 
 #[derive(Default)]
 pub struct SilenceTracker {
-    last_signs: BTreeMap<String, LastSigns>,
+    /// By the node's name.
+    last_signs: BTreeMap<ShortHash, LastSigns>,
     last_removal_at: Option<Instant>,
     last_decision_at: Option<Instant>,
     is_paused: bool,
@@ -88,7 +78,7 @@ impl SilenceTracker {
             let Some(pool) = plan.pool_of(&sighting.name) else {
                 continue;
             };
-            let signs = &self.last_signs[&sighting.name];
+            let signs = &self.last_signs[&ShortHash::of(&sighting.name)];
             let is_due = allowed_silence(pool, sighting).is_some_and(|allowed| now - signs.heard_at >= allowed);
             if !sighting.has_node {
                 if is_due && decision.remove.len() < MAX_REMOVALS_WITHOUT_NODE {
@@ -98,7 +88,7 @@ impl SilenceTracker {
             }
 
             // One missed renewal counts, because the nodes behind a partition do not all become due at the same time.
-            let is_silent = now - signs.renewal_seen_at > sighting.lease.max_renewal_interval();
+            let is_silent = now - signs.renewal_seen_at > sighting.max_renewal_interval;
             counts_by_pool.entry(&pool.identity.name).or_default().add(is_silent);
             total.add(is_silent);
             if is_due && !sighting.is_ready {
@@ -148,23 +138,24 @@ impl SilenceTracker {
         self.is_paused = false;
 
         for sighting in sightings {
-            let mut signs = match earlier.remove(&sighting.name) {
-                Some(signs) if signs.renew_time == sighting.lease.renew_time => signs,
+            let name = ShortHash::of(&sighting.name);
+            let mut signs = match earlier.remove(&name) {
+                Some(signs) if signs.renew_time == sighting.renew_time => signs,
                 _ => LastSigns {
-                    renew_time: sighting.lease.renew_time.clone(),
+                    renew_time: sighting.renew_time,
                     renewal_seen_at: now,
-                    record_version: None,
+                    record: None,
                     heard_at: now,
                 },
             };
-            if sighting.record_version.is_some() && signs.record_version != sighting.record_version {
-                signs.record_version = sighting.record_version.clone();
+            if sighting.record.is_some() && signs.record != sighting.record {
+                signs.record = sighting.record;
                 signs.heard_at = now;
             }
             if let Some(check_in_at) = sighting.last_check_in_at {
                 signs.heard_at = signs.heard_at.max(check_in_at);
             }
-            self.last_signs.insert(sighting.name.clone(), signs);
+            self.last_signs.insert(name, signs);
         }
     }
 }
@@ -198,12 +189,10 @@ mod tests {
     impl Simulation {
         fn new(names: impl IntoIterator<Item = String>) -> Self {
             let sighting = |name| Sighting {
-                name,
+                record: record(1),
                 has_node: true,
-                is_ready: false,
-                lease: Lease::from_json(&serde_json::Value::Null),
-                last_check_in_at: None,
-                record_version: Some("1".to_owned()),
+                max_renewal_interval: Duration::from_secs(15),
+                ..Sighting::new(name)
             };
             Self {
                 plan: control_plane_with_pool().require_plan().unwrap().clone(),
@@ -224,7 +213,7 @@ mod tests {
             let mut removals = Vec::new();
             for _ in 0..seconds / STEP_SECONDS {
                 for node in self.nodes.iter_mut().filter(|node| is_alive(&node.name)) {
-                    node.lease.renew_time = self.second.to_string();
+                    node.renew_time = ShortHash::of(self.second);
                 }
                 let now = self.start + Duration::from_secs(self.second);
                 let decision = self.tracker.decide(&self.plan, &self.nodes, now);
@@ -235,6 +224,13 @@ mod tests {
             }
             removals
         }
+    }
+
+    fn record(version: u8) -> Option<RecordVersion> {
+        Some(RecordVersion {
+            address: [192, 0, 2, 1].into(),
+            resource_version: ShortHash::of(version),
+        })
     }
 
     fn name(number: usize) -> String {
@@ -300,7 +296,7 @@ mod tests {
         let mut pool = Simulation::with_nodes(61);
         pool.nodes.iter_mut().for_each(|node| node.has_node = false);
         assert_eq!(pool.run(100, |_| false), []);
-        pool.nodes[0].record_version = Some("2".to_owned());
+        pool.nodes[0].record = record(2);
 
         let removals = pool.run(1000, |_| false);
         let count_at = |second| removals.iter().filter(|(time, _)| *time == second).count();
