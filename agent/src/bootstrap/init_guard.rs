@@ -19,9 +19,11 @@ use crate::etcd::membership;
 use crate::facts::Facts;
 use crate::facts::expected::ExpectedState;
 use crate::host::block_on;
-use crate::peer::init_decision::{InitTarget, MembershipReply, reason_not_to_init, veto_by_pool_node};
+use crate::peer::init_decision::{
+    InitTarget, MembershipReply, is_veto_by_pool_node, reason_not_to_init, veto_by_pool_node,
+};
 use crate::peer::membership_query;
-use crate::peer::vetoes::StoredVetoes;
+use crate::peer::vetoes::{POOLS_SOURCE, StoredVetoes};
 use crate::retry::RetryError;
 use crate::state::bootstrap::Operation;
 
@@ -43,7 +45,7 @@ pub fn require_no_existing_cluster(
     let mut replies = block_on(membership_query::ask_all(&tls, plan))?;
     let pool_node = block_on(membership_query::ask_for_pool_node(&tls, plan))?;
     if let Ok(Some(name)) = &pool_node {
-        replies.push(MembershipReply::from_veto("the pools", veto_by_pool_node(name)));
+        replies.push(MembershipReply::from_veto(POOLS_SOURCE, veto_by_pool_node(name)));
     }
     let mut vetoes = StoredVetoes::read(plan)?;
     let all_answered = membership_query::all_answered(plan, &replies);
@@ -61,13 +63,9 @@ pub fn require_no_existing_cluster(
         replies.push(reply_for_this_host(bootstrap)?);
     }
 
-    // A remembered veto counts only while some node does not answer. A veto in the current replies takes precedence,
-    // and `reason_not_to_init` reports it.
+    // A veto in the current replies takes precedence over a remembered one, and `reason_not_to_init` reports it.
     let has_current_veto = replies.iter().any(|reply| reply.veto_against(target).is_some());
-    if !has_current_veto
-        && !all_answered
-        && let Some(reason) = describe_remembered_veto(target, &vetoes, &replies)
-    {
+    if !has_current_veto && let Some(reason) = describe_remembered_veto(target, &vetoes, &replies, all_answered) {
         return Err(RetryError::Transient(reason));
     }
 
@@ -102,7 +100,14 @@ fn reply_for_this_host(bootstrap: &Bootstrap<'_>) -> Result<MembershipReply, Ret
 }
 
 /// Describes a veto that this host remembers or, failing that, one that another node remembers.
-fn describe_remembered_veto(target: InitTarget, vetoes: &StoredVetoes, replies: &[MembershipReply]) -> Option<String> {
+fn describe_remembered_veto(
+    target: InitTarget,
+    vetoes: &StoredVetoes,
+    replies: &[MembershipReply],
+    all_answered: bool,
+) -> Option<String> {
+    // A remembered veto counts only while some node does not answer, which a pool's node never does.
+    let counts = |veto: &String| !all_answered || is_veto_by_pool_node(veto);
     let describe = |host: &str, veto: &str| {
         format!(
             "the cluster already exists, but this host cannot reach it: {veto}, as was reported earlier to {host}. No \
@@ -111,12 +116,13 @@ fn describe_remembered_veto(target: InitTarget, vetoes: &StoredVetoes, replies: 
         )
     };
 
-    if let Some(veto) = vetoes.veto_against(target) {
+    if let Some(veto) = vetoes.veto_against(target).filter(counts) {
         return Some(describe("this host", &veto));
     }
     for reply in replies {
         if let Ok(state) = &reply.membership
             && let Some(veto) = &state.remembered_veto
+            && counts(veto)
         {
             return Some(describe(&reply.node, veto));
         }

@@ -9,6 +9,8 @@ use joinwright_model::join;
 use super::protocol::{Membership, MembershipState};
 
 const MAX_VETOES_SHOWN: usize = 3;
+/// How the veto of a pool's node ends. It is stored and sent to other agents, so it must not change.
+const POOL_VETO_ENDING: &str = " has enrolled in one of its pools";
 
 /// What is about to be initialised.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,20 +34,26 @@ pub struct MembershipReply {
     pub membership: Result<MembershipState, String>,
 }
 
+impl MembershipState {
+    /// Makes an answer that vetoes both a new etcd and a new Kubernetes cluster.
+    pub fn from_veto(veto: String) -> Self {
+        Self {
+            kubernetes: Membership::Empty,
+            etcd: Membership::Empty,
+            reported_by_worker: Some(veto),
+            all_workers_answered: false,
+            remembered_veto: None,
+        }
+    }
+}
+
 impl MembershipReply {
-    /// Presents evidence that is no node's own answer as an answer of `source`. It vetoes both a new etcd and a new
-    /// Kubernetes cluster.
+    /// Presents evidence that is no node's own answer as an answer of `source`.
     pub fn from_veto(source: &str, veto: String) -> Self {
         Self {
             node: source.to_owned(),
             must_answer: false,
-            membership: Ok(MembershipState {
-                kubernetes: Membership::Empty,
-                etcd: Membership::Empty,
-                reported_by_worker: Some(veto),
-                all_workers_answered: false,
-                remembered_veto: None,
-            }),
+            membership: Ok(MembershipState::from_veto(veto)),
         }
     }
 
@@ -81,7 +89,12 @@ pub fn find_veto(node: &str, membership: &MembershipState, target: InitTarget) -
 
 /// A pool's node cannot exist without a cluster, because only a control plane that has joined enrols hosts.
 pub fn veto_by_pool_node(name: &str) -> String {
-    format!("{name} has enrolled in one of its pools")
+    format!("{name}{POOL_VETO_ENDING}")
+}
+
+/// Such a veto holds even if every listed node reports that it is empty, because the pool's node cannot be asked.
+pub fn is_veto_by_pool_node(veto: &str) -> bool {
+    veto.ends_with(POOL_VETO_ENDING)
 }
 
 /// Returns why `target` must not be initialised now, or `None` if it may be.

@@ -100,7 +100,7 @@ pub async fn ask_for_pool_node(tls: &AgentTls, plan: &Plan) -> Result<Option<Str
     PeerClient { tls, plan, peer }.call(ANY_POOL_NODE_ROUTE, &()).await
 }
 
-/// Whether every worker has answered. Only a control plane's plan lists all the workers, and only if there is no pool.
+/// Whether every worker in `plan` has answered. Only a control plane's plan has all the listed workers.
 pub fn all_workers_answered(plan: &Plan, replies: &[MembershipReply]) -> bool {
     let answered_nodes: BTreeSet<_> = replies
         .iter()
@@ -108,10 +108,10 @@ pub fn all_workers_answered(plan: &Plan, replies: &[MembershipReply]) -> bool {
         .map(|reply| reply.node.as_str())
         .collect();
     let mut workers = plan.peers.iter().filter(|peer| peer.roles.is_worker_only());
-    plan.pools.is_empty() && workers.all(|worker| answered_nodes.contains(worker.name.as_str()))
+    workers.all(|worker| answered_nodes.contains(worker.name.as_str()))
 }
 
-/// Whether every other node of the cluster has answered: to this host or, for the workers, to a control plane.
+/// Whether every other listed node has answered: to this host or, for the workers, to a control plane.
 pub fn all_answered(plan: &Plan, replies: &[MembershipReply]) -> bool {
     let workers_answered = if plan.node.roles.has(Role::ControlPlane) {
         all_workers_answered(plan, replies)

@@ -11,13 +11,15 @@ use joinwright_model::bundle::FileMode;
 use joinwright_model::plan::Plan;
 use serde::{Deserialize, Serialize};
 
-use super::init_decision::{InitTarget, MembershipReply, find_veto};
+use super::init_decision::{InitTarget, MembershipReply, find_veto, is_veto_by_pool_node};
 use super::protocol::MembershipState;
 use crate::host::versioned_json;
 
 /// The file in which the vetoes are stored.
 pub const VETOES_FILE: &str = "/var/lib/joinwright/vetoes.json";
 const FORMAT_VERSION: u32 = 1;
+/// The veto of a pool's node is stored under this name, whichever control plane has reported it.
+pub const POOLS_SOURCE: &str = "the pools";
 
 /// The reports of an existing cluster that this host has received.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -49,11 +51,11 @@ impl StoredVetoes {
 
     /// Adds the vetoes in `replies`, and saves the file if anything has changed.
     ///
-    /// Earlier reports are dropped only if `all_answered`, which means that every node of the cluster has answered.
+    /// Earlier reports are dropped only if `all_answered`, which means that every listed node has answered.
     pub fn update(&mut self, plan: &Plan, replies: &[MembershipReply], all_answered: bool) -> Result<()> {
         let old_json = serde_json::to_vec_pretty(self)?;
         if all_answered {
-            self.reports.clear();
+            self.reports.retain(|source, _| source == POOLS_SOURCE);
             self.must_answer.clear();
         }
         for reply in replies {
@@ -80,7 +82,12 @@ impl StoredVetoes {
             return;
         };
 
-        if reply.veto_against(InitTarget::Kubernetes).is_some() {
+        if let Some(veto) = &membership.reported_by_worker
+            && is_veto_by_pool_node(veto)
+        {
+            let report = MembershipState::from_veto(veto.clone());
+            self.reports.insert(POOLS_SOURCE.to_owned(), report);
+        } else if reply.veto_against(InitTarget::Kubernetes).is_some() {
             self.reports.insert(reply.node.clone(), membership.clone());
         } else if reply.veto_against(InitTarget::Etcd).is_some() {
             // This report vetoes only a new etcd, so it must not replace an earlier one that also vetoes Kubernetes.
@@ -103,11 +110,11 @@ impl StoredVetoes {
         self.must_answer.contains(node)
     }
 
-    /// Returns the first stored report that forbids initialising `target`.
+    /// Returns a stored report that forbids initialising `target`. That of a pool's node comes first, as it lasts longest.
     pub fn veto_against(&self, target: InitTarget) -> Option<String> {
-        self.reports
-            .iter()
-            .find_map(|(node, membership)| find_veto(node, membership, target))
+        let pool_report = self.reports.get_key_value(POOLS_SOURCE);
+        let mut reports = pool_report.into_iter().chain(&self.reports);
+        reports.find_map(|(node, membership)| find_veto(node, membership, target))
     }
 }
 

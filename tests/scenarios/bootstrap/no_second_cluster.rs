@@ -146,15 +146,52 @@ fn a_pools_node_vetoes_a_second_cluster() {
     host.agent("bootstrap /lab/share/out/archives/pool-web.tar.gz").exits(0);
     let veto = format!("{} has enrolled in one of its pools", host.sh("hostname"));
 
-    // The lab reinstalls a host within a minute. The restart makes the pool's node notice that cp1 was away.
-    cp1.wipe();
-    host.sh("systemctl restart joinwright-agent");
+    // The lab reinstalls cp1 so quickly that the pool's node may not have noticed it yet.
     let cp1 = boot_with_images(&lab, "cp1", 11);
     bootstrap_until(&cp1, "--found", &veto);
 
     host.cut_power();
     cp1.reboot();
     bootstrap_until(&cp1, "--found", &format!("{veto}, as was reported earlier"));
+
+    // `reset` abandons the old cluster.
+    cp1.agent("reset --local --yes").exits(0);
+    bootstrap_until(&cp1, "", "no other node answers");
+}
+
+/// A host that only runs etcd does not know of the pools, and relies on the control planes.
+#[cfg(feature = "full")]
+#[test]
+fn a_pools_node_vetoes_a_second_etcd() {
+    let file = cluster_file(&[("cp1", 11, "roles: control-plane"), ("e1", 31, "roles: etcd")]);
+    let file = file.replace(ENDPOINT, "10.77.0.11:6443") + "pools: [{name: web, subnet: 10.77.0.0/24}]";
+    let lab = Lab::with_cluster_file(&file);
+    let boot_listed_nodes = || [boot_with_images(&lab, "cp1", 11), lab.boot("e1", 31)];
+    in_parallel(&boot_listed_nodes(), |host| host.bootstrap("").exits(0));
+    let host = boot_with_images(&lab, "a", 101);
+    host.agent("bootstrap /lab/share/out/archives/pool-web.tar.gz").exits(0);
+
+    let [cp1, e1] = boot_listed_nodes();
+    e1.sh(&format!(
+        "systemd-run -u run /lab/share/bin/joinwright-agent bootstrap {}",
+        e1.bundle()
+    ));
+    cp1.apply();
+    cp1.start_service();
+    e1.wait_until("journalctl -u run | grep -E 'has enrolled in one of its pools|started etcd'");
+    assert_no_etcd_data(&e1);
+
+    // Every listed node now reports that it is empty, and cp1's agent forgets the check-in.
+    host.cut_power();
+    cp1.sh("systemctl restart joinwright-agent");
+    e1.sh("systemctl stop run");
+    e1.bootstrap("--timeout 1s --found")
+        .exits(3)
+        .prints("its pools, as was reported earlier to this host");
+    cp1.bootstrap("--timeout 1s --found")
+        .exits(3)
+        .prints("its pools, as was reported earlier to e1");
+    assert_no_etcd_data(&e1);
 }
 
 /// Makes the first render seem two days old. The agent takes that date from the CA that signs the agents' certificates.

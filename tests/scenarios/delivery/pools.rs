@@ -86,7 +86,7 @@ fn the_seed_enrols_a_removed_host_again_and_keeps_its_newer_bundle(
         "cp -p {agent} /root/new; echo >>/root/new; mv /root/new {agent}"
     ));
     let agent_before = host.sh(&format!("sha256sum {agent}"));
-    host.run(&format!("PATH=/usr/local/bin:/usr/bin:/usr/sbin {script} --again"))
+    host.run(&format!("PATH=/usr/bin:/usr/sbin {script} --again"))
         .exits(0)
         .prints(&format!("enrolled in the pool web as {name}"));
     assert_eq!(host.sh(&format!("sha256sum {agent}")), agent_before);

@@ -18,10 +18,10 @@ use crate::peer::client::PeerClient;
 use crate::peer::protocol::{CheckInRequest, IdentityConflict};
 
 const INTERVAL_BEFORE_JOIN: Duration = Duration::from_secs(15);
-const INTERVAL_AFTER_JOIN: Duration = Duration::from_secs(60);
+pub const INTERVAL_AFTER_JOIN: Duration = Duration::from_secs(60);
 /// The pause after a failed check-in starts from this, and grows by half with each failure.
 const BASE_RETRY_PAUSE: Duration = Duration::from_millis(500);
-pub const MAX_RETRY_PAUSE: Duration = INTERVAL_BEFORE_JOIN;
+const MAX_RETRY_PAUSE: Duration = INTERVAL_BEFORE_JOIN;
 /// Each pause is shortened at random by up to this fraction.
 const MAX_JITTER_FRACTION: f64 = 0.25;
 /// This agent checks in with every control plane and etcd member, and with at most this many workers.

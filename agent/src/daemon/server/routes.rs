@@ -23,7 +23,7 @@ use crate::facts::Facts;
 use crate::facts::etcd::data_search::search_for_etcd_data;
 use crate::peer::enrolment;
 use crate::peer::identity::{PeerIdentity, PeerKind, SignedSettings};
-use crate::peer::init_decision::{InitTarget, veto_by_pool_node};
+use crate::peer::init_decision::{InitTarget, find_veto, veto_by_pool_node};
 use crate::peer::membership_query;
 use crate::peer::packets::PacketWatcher;
 use crate::peer::probing::{probes_between, send_probes};
@@ -148,7 +148,7 @@ impl Connection {
             protocol::MEMBERSHIP_ROUTE => to_json(&self.membership_state(parse(body)?).await?),
             protocol::ETCD_DATA_ROUTE => to_json(&self.server.read_host_facts(search_for_etcd_data).await?),
             POOL_NODES_ROUTE => to_json(&self.server.run_blocking(pools::list_nodes).await?),
-            enrolment::ANY_POOL_NODE_ROUTE => to_json(&pools::any_node_once_due(&self.server)?),
+            enrolment::ANY_POOL_NODE_ROUTE => to_json(&pools::any_checked_in_node(&self.server)?),
             enrolment::OFFER_ROUTE => to_json(&self.applicant(body)?.offer().await?),
             enrolment::ENROL_ROUTE => to_json(&self.applicant(body)?.enrol().await?),
             _ => self.dispatch_to_control_plane(route, body).await,
@@ -306,13 +306,16 @@ impl Connection {
             // A veto is the reason why a worker's reply forbids initialising a new etcd cluster.
             state.reported_by_worker = worker_replies
                 .iter()
-                .find_map(|reply| reply.veto_against(InitTarget::Etcd))
-                .or_else(|| {
-                    pools::any_checked_in_node(&self.server)
-                        .as_deref()
-                        .map(veto_by_pool_node)
-                });
+                .find_map(|reply| reply.veto_against(InitTarget::Etcd));
             state.all_workers_answered = membership_query::all_workers_answered(plan, &worker_replies);
+
+            let has_veto = find_veto("", &state, InitTarget::Etcd).is_some() || state.remembered_veto.is_some();
+            match pools::any_checked_in_node(&self.server) {
+                Ok(Some(name)) => state.reported_by_worker = Some(veto_by_pool_node(&name)),
+                // A refusal would hide the veto, and `--found` overrides a refusal.
+                Err(refusal) if !has_veto => return Err(refusal),
+                _ => {}
+            }
         }
         Ok(state)
     }

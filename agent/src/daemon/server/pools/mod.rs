@@ -23,7 +23,7 @@ use rcgen::{PublicKeyData, SubjectPublicKeyInfo};
 
 use super::agent::AgentServer;
 use super::callers::{Caller, require_control_plane};
-use super::check_in_sender::MAX_RETRY_PAUSE;
+use super::check_in_sender::INTERVAL_AFTER_JOIN;
 use super::control_plane::{parse_public_key, request};
 use super::refusal::Refusal;
 use crate::facts::Facts;
@@ -33,8 +33,8 @@ use crate::kube::join_certificate::read_ca;
 use crate::peer::identity::{PeerIdentity, PeerKind};
 pub(super) use enrol::Applicant;
 
-/// A node that could not reach this agent has checked in this long after the agent's start.
-const TIME_TO_CHECK_IN: Duration = MAX_RETRY_PAUSE.saturating_add(Duration::from_secs(5));
+/// Every running node has checked in this long after the agent's start.
+const TIME_TO_CHECK_IN: Duration = INTERVAL_AFTER_JOIN.saturating_add(Duration::from_secs(5));
 
 /// What the agent remembers about the pools. It is all read anew after a restart.
 #[derive(Default)]
@@ -96,23 +96,23 @@ pub(super) fn require_enrolment(
     }
 }
 
-/// Returns the name of a pool's node that has checked in here.
-pub(super) fn any_checked_in_node(server: &AgentServer) -> Option<String> {
+/// Returns the name of a pool's node that has checked in here, or `None` if a running one would have by now.
+pub(super) fn any_checked_in_node(server: &AgentServer) -> Result<Option<String>, Refusal> {
     let state = server.state.lock();
-    let mut hosts = state.registry.hosts();
-    let pool_node = hosts.find(|host| host.identity.kind == PeerKind::PoolNode)?;
-    Some(pool_node.identity.name.clone())
-}
-
-/// Like [`any_checked_in_node`], but returns `None` only once a running node would have checked in.
-pub(super) fn any_node_once_due(server: &AgentServer) -> Result<Option<String>, Refusal> {
-    match any_checked_in_node(server) {
-        None if server.state.started_at.elapsed() < TIME_TO_CHECK_IN => Err(Refusal::unavailable(format!(
-            "it has been running for less than {} s",
-            TIME_TO_CHECK_IN.as_secs()
-        ))),
-        name => Ok(name),
+    if let Some(host) = state
+        .registry
+        .hosts()
+        .find(|host| host.identity.kind == PeerKind::PoolNode)
+    {
+        return Ok(Some(host.identity.name.clone()));
     }
+    if !server.plan().pools.is_empty() && server.state.started_at.elapsed() < TIME_TO_CHECK_IN {
+        return Err(Refusal::unavailable(format!(
+            "it waits until {} s after its start for a pool's node to check in",
+            TIME_TO_CHECK_IN.as_secs()
+        )));
+    }
+    Ok(None)
 }
 
 /// Lists the enrolled hosts, for `joinwright status`.
