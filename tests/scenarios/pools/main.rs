@@ -61,6 +61,7 @@ fn nodes_with(cp1: &Host<'_>, selector: &str) -> String {
 }
 
 /// Returns the number of hosts that count towards the pool's `maxNodes`.
+#[cfg(feature = "full")]
 fn stored_size(cp1: &Host<'_>, pool: &str) -> String {
     cp1.sh(&format!(
         "kubectl -n kube-system get configmap joinwright-pool-{pool} -o 'jsonpath={{.data.hosts}}'"
