@@ -44,7 +44,8 @@ pub struct EnrolmentRequest {
     /// A certificate signing request, as hex-encoded DER. It proves that the caller has the key, and only that is used.
     pub signing_request: String,
     pub machine_id: Option<String>,
-    /// The MAC address of the first address's interface. It tells a host that asks again at a new address from a clone.
+    /// The MAC address of the first address's interface. With it, a host that asks again from a new address is not
+    /// mistaken for a clone.
     pub mac: Option<String>,
 }
 

@@ -9,7 +9,7 @@ use joinwright_model::join;
 use super::protocol::{Membership, MembershipState};
 
 const MAX_VETOES_SHOWN: usize = 3;
-/// How the veto of a pool's node ends. It is stored and sent to other agents, so it must not change.
+/// The last words of a pool node's veto. They are stored and sent to other agents, so they must not change.
 const POOL_VETO_ENDING: &str = " has enrolled in one of its pools";
 
 /// What is about to be initialised.
@@ -87,7 +87,8 @@ pub fn find_veto(node: &str, membership: &MembershipState, target: InitTarget) -
     membership.reported_by_worker.clone()
 }
 
-/// A pool's node cannot exist without a cluster, because only a control plane that has joined enrols hosts.
+/// Returns the veto of a pool's node. Such a node shows that a cluster exists, because only a control plane that has
+/// joined enrols hosts.
 pub fn veto_by_pool_node(name: &str) -> String {
     format!("{name}{POOL_VETO_ENDING}")
 }

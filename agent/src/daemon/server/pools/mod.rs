@@ -33,7 +33,7 @@ use crate::kube::join_certificate::read_ca;
 use crate::peer::identity::{PeerIdentity, PeerKind};
 pub(super) use enrol::Applicant;
 
-/// Every running node has checked in this long after the agent's start.
+/// Once the agent has run for this long, every running node has checked in with it.
 const TIME_TO_CHECK_IN: Duration = INTERVAL_AFTER_JOIN.saturating_add(Duration::from_secs(5));
 
 /// What the agent remembers about the pools. It is all read anew after a restart.
