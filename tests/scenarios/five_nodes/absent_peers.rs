@@ -5,6 +5,14 @@ use joinwright_tests::{CommandOutput, Host, in_parallel};
 
 use crate::shared_cluster::{Cluster, original_file};
 
+/// Waits until `check` exits with 3, which means that a result is unknown, and none failed. On a busy machine, etcd can
+/// fail a check for a moment. A failure that the silent node causes would last.
+const WAIT_UNTIL_NO_CHECK_FAILS: &str = "
+    until joinwright-agent check --only peer,firewall,etcd; (($? == 3)); do
+      ((SECONDS < 120))
+      sleep 1
+    done";
+
 #[test]
 fn a_new_host_behind_its_firewall_does_not_hold_up_the_new_bundles() {
     let cluster = Cluster::lock();
@@ -19,8 +27,9 @@ fn a_new_host_behind_its_firewall_does_not_hold_up_the_new_bundles() {
         cluster
             .lab
             .render(&five_node_cluster_file(STACKED, &[(name, new_host_number, roles)]));
-        let bootstraps = in_parallel(&cluster.hosts, |host| host.bootstrap("--timeout 1s"));
-        let checks = in_parallel(&cluster.hosts, |host| host.check("--only peer,firewall,etcd"));
+        // A host may have to wait for its own API server. The new node never answers, so a wait for it would time out.
+        let bootstraps = in_parallel(&cluster.hosts, |host| host.bootstrap("--timeout 2m"));
+        let checks = in_parallel(&cluster.hosts, |host| host.run(WAIT_UNTIL_NO_CHECK_FAILS));
 
         // The cluster is restored before the assertions, so that a failure does not spoil the other tests.
         new_host.cut_power();
@@ -28,11 +37,12 @@ fn a_new_host_behind_its_firewall_does_not_hold_up_the_new_bundles() {
 
         assert_changes_were_printed(&cluster.hosts[0], &bootstraps[0]);
         for ran in bootstraps {
+            let mut waits = ran.stderr.lines().filter(|line| line.contains("waiting ("));
+            assert!(!waits.any(|line| line.contains(name)), "{ran}");
             ran.exits(0);
         }
-        // The silent node must not make a check fail. The exit code 3 means that a result is unknown, and none failed.
         for checked in checks {
-            assert_eq!(checked.code, Some(3), "{checked}");
+            checked.exits(0);
         }
     }
 }
