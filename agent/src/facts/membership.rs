@@ -33,6 +33,7 @@ impl Facts {
             etcd: systemd_etcd_membership(expected, &in_progress, has_etcd_data)?,
             reported_by_worker: None,
             all_workers_answered: false,
+            is_waiting_for_pool_nodes: false,
             remembered_veto,
         })
     }

@@ -42,6 +42,7 @@ impl MembershipState {
             etcd: Membership::Empty,
             reported_by_worker: Some(veto),
             all_workers_answered: false,
+            is_waiting_for_pool_nodes: false,
             remembered_veto: None,
         }
     }
@@ -61,6 +62,12 @@ impl MembershipReply {
     pub fn veto_against(&self, target: InitTarget) -> Option<String> {
         let membership = self.membership.as_ref().ok()?;
         find_veto(&self.node, membership, target)
+    }
+
+    fn is_waiting_for_pool_nodes(&self) -> bool {
+        self.membership
+            .as_ref()
+            .is_ok_and(|membership| membership.is_waiting_for_pool_nodes)
     }
 
     fn is_initialising_etcd(&self) -> bool {
@@ -124,6 +131,13 @@ pub fn reason_not_to_init(target: InitTarget, replies: &[MembershipReply], ignor
         ));
     }
 
+    if let Some(reply) = replies.iter().find(|reply| reply.is_waiting_for_pool_nodes()) {
+        return Some(format!(
+            "the agent on {} has just started, and waits about a minute in case a pool has nodes of an earlier cluster",
+            reply.node
+        ));
+    }
+
     if target == InitTarget::Kubernetes
         && let Some(reply) = replies.iter().find(|reply| reply.is_initialising_etcd())
     {
@@ -164,6 +178,7 @@ mod tests {
             etcd,
             reported_by_worker: None,
             all_workers_answered: false,
+            is_waiting_for_pool_nodes: false,
             remembered_veto: None,
         })
     }
@@ -218,6 +233,13 @@ mod tests {
 
         let initialising = control_plane(membership(Membership::Initialising, Membership::Initialising));
         assert_eq!(decide(initialising), [Allowed::Neither, Allowed::Neither]);
+    }
+
+    #[test]
+    fn one_control_plane_that_waits_for_pool_nodes_holds_up_the_init_despite_the_flag() {
+        let mut answer = membership(Membership::Empty, Membership::Empty).unwrap();
+        answer.is_waiting_for_pool_nodes = true;
+        assert_eq!(decide(control_plane(Ok(answer))), [Allowed::Neither, Allowed::Neither]);
     }
 
     #[test]

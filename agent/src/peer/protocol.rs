@@ -251,9 +251,12 @@ pub struct MembershipState {
     // With `deserialize_with`, serde requires the field although it is an `Option`.
     #[serde(rename = "hearsay", deserialize_with = "Option::deserialize")]
     pub reported_by_worker: Option<String>,
-    /// Whether this control plane has asked every worker of the cluster, and each has answered.
+    /// Whether this control plane has asked every listed worker, and each has answered.
     #[serde(default, rename = "allWorkersAnswered")]
     pub all_workers_answered: bool,
+    /// Whether this control plane's agent started so recently that a pool's node may not have checked in yet.
+    #[serde(default, rename = "waitingForPoolNodes", skip_serializing_if = "std::ops::Not::not")]
+    pub is_waiting_for_pool_nodes: bool,
     /// Another node's earlier report that a cluster exists, which this host has stored. It is a veto against
     /// initialising a new cluster.
     #[serde(default, rename = "rememberedVeto")]

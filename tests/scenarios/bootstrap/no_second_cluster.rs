@@ -194,6 +194,34 @@ fn a_pools_node_vetoes_a_second_etcd() {
     assert_no_etcd_data(&e1);
 }
 
+/// A pool's node vetoes by checking in, so a new etcd has to wait for as long as that can take.
+#[cfg(feature = "full")]
+#[test]
+fn a_pools_node_vetoes_during_a_wait_that_nothing_shortens() {
+    let check_in_interval = std::time::Duration::from_secs(60);
+    let nodes = [
+        ("cp1", 11, "roles: control-plane"),
+        ("w1", 21, WORKER),
+        ("e1", 31, "roles: etcd"),
+    ];
+    let lab = Lab::with_cluster_file(&(cluster_file(&nodes) + "pools: [{name: web, subnet: 10.77.0.0/24}]"));
+    let [cp1, w1, e1] = nodes.map(|(name, number, _)| boot_with_images(&lab, name, number));
+    start_vetoing_agent(&w1);
+    cp1.bootstrap("--timeout 1s").exits(3).prints("w1 has joined it");
+
+    // Every listed node now reports that it is empty, but cp1's agent has only just started.
+    w1.sh("rm /etc/kubernetes/kubelet.conf");
+    e1.apply();
+    e1.start_service();
+    let agent_start = std::time::Instant::now();
+    cp1.sh("systemctl restart joinwright-agent");
+
+    // No pool's node checks in, so etcd starts after the wait.
+    let ran = e1.bootstrap("--found").exits(0).prints("started etcd");
+    assert!(agent_start.elapsed() > check_in_interval, "{ran}");
+    ran.prints("the agent on cp1 has just started");
+}
+
 /// Makes the first render seem two days old. The agent takes that date from the CA that signs the agents' certificates.
 ///
 /// So this creates such a CA with OpenSSL on `host`, and puts it into the secrets folder, where `render` finds it.

@@ -23,7 +23,7 @@ use crate::facts::Facts;
 use crate::facts::etcd::data_search::search_for_etcd_data;
 use crate::peer::enrolment;
 use crate::peer::identity::{PeerIdentity, PeerKind, SignedSettings};
-use crate::peer::init_decision::{InitTarget, find_veto, veto_by_pool_node};
+use crate::peer::init_decision::{InitTarget, veto_by_pool_node};
 use crate::peer::membership_query;
 use crate::peer::packets::PacketWatcher;
 use crate::peer::probing::{probes_between, send_probes};
@@ -309,12 +309,11 @@ impl Connection {
                 .find_map(|reply| reply.veto_against(InitTarget::Etcd));
             state.all_workers_answered = membership_query::all_workers_answered(plan, &worker_replies);
 
-            let has_veto = find_veto("", &state, InitTarget::Etcd).is_some() || state.remembered_veto.is_some();
             match pools::any_checked_in_node(&self.server) {
                 Ok(Some(name)) => state.reported_by_worker = Some(veto_by_pool_node(&name)),
-                // A refusal would hide the veto, and `--found` overrides a refusal.
-                Err(refusal) if !has_veto => return Err(refusal),
-                _ => {}
+                Ok(None) => {}
+                // A refusal would hide a veto, and the caller's `--found` would override it.
+                Err(_) => state.is_waiting_for_pool_nodes = true,
             }
         }
         Ok(state)
