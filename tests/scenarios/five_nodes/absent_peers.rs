@@ -5,10 +5,10 @@ use joinwright_tests::{CommandOutput, Host, in_parallel};
 
 use crate::shared_cluster::{Cluster, original_file};
 
-/// Waits until `check` exits with 3, which means that a result is unknown, and none failed. On a busy machine, etcd can
-/// fail a check for a moment. A failure that the silent node causes would last.
-const WAIT_UNTIL_NO_CHECK_FAILS: &str = "
-    until joinwright-agent check --only peer,firewall,etcd; (($? == 3)); do
+/// On a busy machine, etcd can fail a check for a moment. A failure that the silent node causes would last.
+/// `check` exits with 3 if a result is unknown, and none failed.
+const WAIT_UNTIL_NO_ETCD_CHECK_FAILS: &str = "
+    until joinwright-agent check --only etcd || (($? == 3)); do
       ((SECONDS < 120))
       sleep 1
     done";
@@ -29,7 +29,8 @@ fn a_new_host_behind_its_firewall_does_not_hold_up_the_new_bundles() {
             .render(&five_node_cluster_file(STACKED, &[(name, new_host_number, roles)]));
         // A host may have to wait for its own API server. The new node never answers, so a wait for it would time out.
         let bootstraps = in_parallel(&cluster.hosts, |host| host.bootstrap("--timeout 2m"));
-        let checks = in_parallel(&cluster.hosts, |host| host.run(WAIT_UNTIL_NO_CHECK_FAILS));
+        let checks = in_parallel(&cluster.hosts, |host| host.check("--only peer,firewall"));
+        let etcd_checks = in_parallel(&cluster.hosts, |host| host.run(WAIT_UNTIL_NO_ETCD_CHECK_FAILS));
 
         // The cluster is restored before the assertions, so that a failure does not spoil the other tests.
         new_host.cut_power();
@@ -37,11 +38,17 @@ fn a_new_host_behind_its_firewall_does_not_hold_up_the_new_bundles() {
 
         assert_changes_were_printed(&cluster.hosts[0], &bootstraps[0]);
         for ran in bootstraps {
-            let mut waits = ran.stderr.lines().filter(|line| line.contains("waiting ("));
-            assert!(!waits.any(|line| line.contains(name)), "{ran}");
+            if let Some((_, reasons)) = ran.stderr.split_once("waiting (") {
+                assert!(!reasons.contains(name), "{ran}");
+                assert!(!reasons.contains(&new_host.address()), "{ran}");
+            }
             ran.exits(0);
         }
+        // The silent node makes a result unknown, and must not make a check fail.
         for checked in checks {
+            assert_eq!(checked.code, Some(3), "{checked}");
+        }
+        for checked in etcd_checks {
             checked.exits(0);
         }
     }
