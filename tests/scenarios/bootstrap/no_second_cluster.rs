@@ -197,7 +197,7 @@ fn a_pools_node_vetoes_a_second_etcd() {
 /// A pool's node vetoes by checking in, so a new etcd has to wait for as long as that can take.
 #[cfg(feature = "full")]
 #[test]
-fn a_pools_node_vetoes_during_a_wait_that_nothing_shortens() {
+fn a_new_etcd_waits_for_pool_nodes_despite_found_and_an_outdated_veto() {
     let check_in_interval = std::time::Duration::from_secs(60);
     let nodes = [
         ("cp1", 11, "roles: control-plane"),

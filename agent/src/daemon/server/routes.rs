@@ -312,7 +312,8 @@ impl Connection {
             match pools::any_checked_in_node(&self.server) {
                 Ok(Some(name)) => state.reported_by_worker = Some(veto_by_pool_node(&name)),
                 Ok(None) => {}
-                // A refusal would hide a veto, and the caller's `--found` would override it.
+                // It is too early to tell. Say so in the answer: with an error instead, the caller would miss any other
+                // veto, and `--found` would let it go on.
                 Err(_) => state.is_waiting_for_pool_nodes = true,
             }
         }
