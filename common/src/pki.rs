@@ -57,6 +57,12 @@ pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
     Ok(bytes)
 }
 
+/// Generates a private key on the curve P-256. rcgen's default, P-384, makes each signature and TLS handshake several
+/// times slower.
+pub fn generate_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 /// Parses a PEM private key in PKCS#8, PKCS#1 or SEC1 format. An error never quotes the key.
 pub fn parse_private_key(pem: &[u8]) -> Result<KeyPair> {
     let block = find_pem_block(pem, "PRIVATE KEY")?;
@@ -80,7 +86,7 @@ pub struct CertificateAuthority {
 impl CertificateAuthority {
     /// Generates the key and the self-signed certificate for a new CA.
     pub fn generate(common_name: &str, validity: Duration) -> Result<PemPair> {
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         let mut parameters = base_parameters(common_name, validity)?;
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
@@ -92,7 +98,7 @@ impl CertificateAuthority {
 
     /// Generates an intermediate CA, which expires together with this one and can sign no further CA.
     pub fn generate_intermediate(&self, common_name: &str) -> Result<PemPair> {
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         let mut parameters = base_parameters(common_name, Duration::ZERO)?;
         parameters.not_after = self.certificate.not_after;
         parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));

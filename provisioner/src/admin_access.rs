@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use joinwright_common::pki::{CertificateAuthority, Subject};
+use joinwright_common::pki::{CertificateAuthority, Subject, generate_key};
 use joinwright_model::names::Role;
 use joinwright_model::ports::API_SERVER;
-use rcgen::KeyPair;
 use serde_json::{Value as Json, json};
 
 use crate::config::Cluster;
@@ -23,7 +22,7 @@ pub fn kubeconfig(cluster: &Cluster, ca: &CertificateAuthority, ttl: Duration) -
         alt_names: BTreeSet::new(),
         is_server: false,
     };
-    let client_certificate = ca.issue(&admin, &KeyPair::generate()?, ttl)?;
+    let client_certificate = ca.issue(&admin, &generate_key()?, ttl)?;
 
     let name = &cluster.name;
     let user = format!("{name}-admin");

@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
-use joinwright_common::pki::{CertificateAuthority, Subject};
+use joinwright_common::pki::{CertificateAuthority, Subject, generate_key};
 use joinwright_common::x509::AltName;
 use joinwright_model::names::{OPERATOR_URI, Role};
 use joinwright_model::plan::ClusterNode;
 use joinwright_model::pool::POOL_NODES_ROUTE;
 use joinwright_model::report::{self, LatestReport, ReportRequest};
-use rcgen::KeyPair;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -109,7 +108,7 @@ fn build_client(agent_ca: &CertificateAuthority, request_timeout: Duration) -> R
         alt_names: [AltName::Uri(OPERATOR_URI.to_owned())].into(),
         is_server: false,
     };
-    let operator = agent_ca.issue(&subject, &KeyPair::generate()?, CLIENT_CERTIFICATE_VALIDITY)?;
+    let operator = agent_ca.issue(&subject, &generate_key()?, CLIENT_CERTIFICATE_VALIDITY)?;
     let roots = reqwest::Certificate::from_pem_bundle(&agent_ca.files.public)?;
     let identity = reqwest::Identity::from_pem(&[operator.public, operator.private].concat())?;
 

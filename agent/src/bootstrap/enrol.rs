@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use joinwright_common::exit::bad_input;
 use joinwright_common::output::print_stderr;
+use joinwright_common::pki::generate_key;
 use joinwright_common::x509::{Certificate, format_timestamp};
 use joinwright_model::net::PerFamily;
 use joinwright_model::paths::ENROLMENT_CERT;
@@ -117,7 +118,7 @@ impl Enrolment {
                 let is_valid = earlier.certificate.is_valid_at(OffsetDateTime::now_utc());
                 (earlier.key, Some(earlier.node), is_valid)
             }
-            _ => (KeyPair::generate()?, None, false),
+            _ => (generate_key()?, None, false),
         };
         let enrolment = Self {
             settings: newer_installed_bundle(&pool_bundle)?.unwrap_or_else(|| pool_bundle.clone()),

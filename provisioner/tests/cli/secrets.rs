@@ -5,6 +5,7 @@
 //! A `Project` is a temporary folder with a cluster file.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use joinwright_common::pki::parse_private_key;
 use joinwright_common::x509::Certificate;
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use serde_json::json;
@@ -50,6 +51,15 @@ fn secrets_are_private_and_ignored_by_git() {
         if content.contains("PRIVATE KEY") || content.contains(token.trim()) {
             assert_eq!(mode & 0o077, 0, "other users have access to {path}");
         }
+    }
+}
+
+#[test]
+fn new_keys_are_p256() {
+    let project = Project::rendered(CLUSTER);
+    for file in ["ca.key", "etcd/ca.key", "agent-ca.key", "sa.key", "issued/w1/agent.pem"] {
+        let key = parse_private_key(project.read(&format!("secrets/demo/{file}")).as_bytes()).unwrap();
+        assert_eq!(key.algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256, "{file}");
     }
 }
 

@@ -12,7 +12,7 @@ mod recovery;
 
 use anyhow::{Context, Result, bail};
 use joinwright_common::output::print_stderr;
-use joinwright_common::pki::PemPair;
+use joinwright_common::pki::{PemPair, generate_key};
 use joinwright_model::report::Phase;
 use rcgen::{KeyPair, PublicKeyData};
 
@@ -73,7 +73,7 @@ fn join_or_recover(bootstrap: &mut Bootstrap<'_>) -> Result<Result<(), KubeadmFa
 
 /// Waits until the host is ready to join, and then runs `kubeadm join`. The inner error means that kubeadm failed.
 fn prepare_and_join(bootstrap: &mut Bootstrap<'_>) -> Result<Result<(), KubeadmFailure>> {
-    let key = KeyPair::generate()?;
+    let key = generate_key()?;
     let mut lease_observer = LeaseObserver::default();
 
     // The membership lock in etcd makes control planes join one at a time. It is held until kubeadm has exited.

@@ -2,11 +2,10 @@
 
 use anyhow::{Context, Result, bail};
 use joinwright_common::files::none_if_missing;
-use joinwright_common::pki::PemPair;
+use joinwright_common::pki::{PemPair, generate_key};
 use joinwright_model::names::Role;
 use joinwright_model::report::Phase;
 use joinwright_model::versions::KubeadmRelease;
-use rcgen::KeyPair;
 
 use super::{command, etcd_member};
 use crate::bootstrap::context::{Bootstrap, kubelet_has_certificate};
@@ -80,7 +79,7 @@ fn finish_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 fn finish_control_plane_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     // This host issues its own join certificate, which `kubeadm join` uses in place of a token. The other control
     // planes may be unable to, because etcd may have no quorum until this host's member runs again.
-    let key = KeyPair::generate()?;
+    let key = generate_key()?;
     let join_certificate = PemPair {
         public: join_certificate::issue(bootstrap.plan().node.name.as_str(), &key)?.into(),
         private: key.serialize_pem().into(),

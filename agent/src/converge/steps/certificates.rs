@@ -6,11 +6,10 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use joinwright_common::durable;
-use joinwright_common::pki::PemPair;
+use joinwright_common::pki::{PemPair, generate_key};
 use joinwright_model::bundle::FileMode;
 use joinwright_model::join;
 use joinwright_model::paths::KUBERNETES_PKI;
-use rcgen::KeyPair;
 use serde_json::{Value as Json, json};
 use time::OffsetDateTime;
 
@@ -130,7 +129,7 @@ fn settings_for_installed_kubeadm(facts: &Facts) -> Result<KubeadmSettings> {
 /// Replaces the kubelet's expired certificate with a join certificate, which the kubelet then renews by itself.
 pub fn renew_kubelet_certificate(run: &Converge) -> Result<()> {
     let facts = run.facts();
-    let key = KeyPair::generate()?;
+    let key = generate_key()?;
     let pair = if facts.expected.is_control_plane() {
         PemPair {
             public: join_certificate::issue(&facts.expected.name, &key)?.into(),

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 use joinwright_common::diff::is_bootstrap_token;
-use joinwright_common::pki::{self, CertificateAuthority, PemPair, parse_private_key};
+use joinwright_common::pki::{self, CertificateAuthority, PemPair, generate_key, parse_private_key};
 use joinwright_common::x509::{Certificate, find_pem_block, fingerprint};
 use rcgen::{KeyPair, PublicKeyData};
 
@@ -111,7 +111,7 @@ impl SecretLoader<'_> {
             }
             None => {
                 self.check_may_create(SERVICE_ACCOUNT_KEY_FILE)?;
-                let private = KeyPair::generate()?.serialize_pem().into_bytes();
+                let private = generate_key()?.serialize_pem().into_bytes();
                 self.store.write(SERVICE_ACCOUNT_KEY_FILE, private.clone());
                 private
             }
