@@ -1,6 +1,6 @@
 //! Caches the output of slow programs, for as long as the program and its input files do not change.
 //!
-//! The agent's service also writes its cache to a file, which commands such as `check` load as their initial cache.
+//! The service and the commands share the cache through a file in /run.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -12,12 +12,13 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use joinwright_common::durable;
 use joinwright_model::bundle::FileMode;
+use joinwright_model::paths::STATE_DIR;
 use serde::{Deserialize, Serialize};
 
 use super::exec;
 
-/// The service's `RuntimeDirectory`, which systemd deletes when the service stops.
-const SERVICE_RUNTIME_DIR: &str = "/run/joinwright-agent";
+/// This is also the service's `RuntimeDirectory`, which systemd deletes when the service stops.
+const CACHE_DIR: &str = "/run/joinwright-agent";
 const CACHE_FILE: &str = "/run/joinwright-agent/answers-1.json";
 const ELF_MAGIC: &[u8; 4] = b"\x7fELF";
 
@@ -60,15 +61,15 @@ pub fn output(name: &str, arguments: &[&str], input_files: &[String]) -> Result<
     };
     let mut cache = lock_cache();
     cache.insert(command_line, cached);
-    if is_agent_service() {
-        let json = serde_json::to_vec(&*cache)?;
-        // A failure is harmless: without the file, `check` only takes longer.
-        let _ = durable::write(Path::new(CACHE_FILE), &json, FileMode::PRIVATE, None);
+    // On a host that joinwright does not manage, `check` leaves nothing behind.
+    if Path::new(STATE_DIR).is_dir() {
+        // A failure, as without root, is harmless: the next command only takes longer.
+        let _ = write_cache_file(&cache);
     }
     Ok(text)
 }
 
-/// Locks this process's cache. On first use, it is loaded from the service's cache file.
+/// Locks this process's cache. On first use, it is loaded from the cache file.
 fn lock_cache() -> MutexGuard<'static, Cache> {
     static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(|| Mutex::new(read_cache_file().unwrap_or_default()));
     CACHE.lock().unwrap_or_else(PoisonError::into_inner)
@@ -79,8 +80,11 @@ fn read_cache_file() -> Option<Cache> {
     serde_json::from_slice(&json).ok()
 }
 
-fn is_agent_service() -> bool {
-    std::env::var_os("RUNTIME_DIRECTORY").is_some_and(|folder| folder == SERVICE_RUNTIME_DIR)
+fn write_cache_file(cache: &Cache) -> Result<()> {
+    durable::create_folder_with_parents(Path::new(CACHE_DIR), FileMode::PRIVATE_FOLDER)?;
+    let json = serde_json::to_vec(cache)?;
+    let owner = None;
+    durable::write(Path::new(CACHE_FILE), &json, FileMode::PRIVATE, owner)
 }
 
 fn read_stamp(path: &Path) -> FileStamp {
