@@ -3,6 +3,7 @@
 //! A read from a dead NFS mount cannot be interrupted. So each read runs on a thread of its own, which is abandoned if
 //! it takes too long.
 
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,6 +11,9 @@ use std::time::Duration;
 
 use super::error::{FactError, FactResult};
 use crate::host::time_limit::TimeLimit;
+
+/// A fact of any type.
+type BoxedFact = Box<dyn Any + Send>;
 
 /// The names of the facts that are being read, perhaps since an earlier run of the checks. Clones share the same set.
 #[derive(Clone, Default)]
@@ -27,6 +31,17 @@ impl PendingReads {
         timeout: Duration,
         read: impl FnOnce() -> FactResult<T> + Send + 'static,
     ) -> FactResult<T> {
+        let fact = self.read_boxed(name, timeout, Box::new(|| Ok(Box::new(read()?))))?;
+        Ok(*fact.downcast().expect("`read` returns a T"))
+    }
+
+    /// This is not generic, because a copy for each type of fact would add to the service's memory.
+    fn read_boxed(
+        &self,
+        name: &str,
+        timeout: Duration,
+        read: Box<dyn FnOnce() -> FactResult<BoxedFact> + Send>,
+    ) -> FactResult<BoxedFact> {
         let timed_out =
             |time: Duration| FactError::new(format!("reading the {name} took more than {} s", time.as_secs()));
         let guard = self.start(name).ok_or_else(|| timed_out(timeout))?;

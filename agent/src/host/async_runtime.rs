@@ -1,6 +1,7 @@
 //! The process's one tokio runtime, and the way to run async code on it. clippy.toml forbids creating another.
 
 use std::io;
+use std::pin::Pin;
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -28,10 +29,18 @@ fn get_or_start_runtime() -> io::Result<&'static Runtime> {
 /// Runs `future` to completion on the calling thread. Async code may call this too, at any depth.
 ///
 /// An error means that the runtime could not be started.
-#[allow(clippy::disallowed_methods)]
 pub fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
+    let mut output = None;
+    block_on_boxed(Box::pin(async { output = Some(future.await) }))?;
+    Ok(output.expect("the future has completed"))
+}
+
+/// This is not generic, because a copy for each caller would add to the service's memory.
+#[allow(clippy::disallowed_methods)]
+fn block_on_boxed(future: Pin<Box<dyn Future<Output = ()> + '_>>) -> io::Result<()> {
     let runtime = get_or_start_runtime()?;
-    Ok(tokio::task::block_in_place(|| runtime.block_on(future)))
+    tokio::task::block_in_place(|| runtime.block_on(future));
+    Ok(())
 }
 
 /// Waits briefly for the remaining tasks, before the process exits.
