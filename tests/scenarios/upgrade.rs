@@ -4,7 +4,7 @@
 
 use std::process::Command;
 
-use joinwright_model::report::Status::{Pass, Warn};
+use joinwright_model::report::Status::{Pass, Skip, Warn};
 use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, in_parallel, repository};
 
 /// The commit of the last release.
@@ -43,6 +43,22 @@ fn an_upgrade_restarts_nothing_and_loses_nothing() {
     set_up_and_upgrade("roles: control-plane");
 }
 
+#[test]
+fn an_apply_of_the_last_release_is_rolled_back_whole() {
+    let lab = Lab::default();
+    render_with_last_release(&lab, &cluster_file(&[("cp1", 11, "roles: [control-plane, etcd]")]));
+    let host = lab.boot("cp1", 11);
+    host.enable_firewall("nftables");
+    let read_state = || (host.dump_state(), host.sh("nft --stateless list ruleset"));
+    let state_before = read_state();
+
+    host.sh(&format!("/lab/share/released/joinwright-agent apply {}", host.bundle()));
+    assert_ne!(read_state().1, state_before.1);
+
+    host.agent("rollback").exits(0);
+    assert_eq!(read_state(), state_before);
+}
+
 /// Sets up three control planes and a worker with the last release, and upgrades them while a client writes to etcd.
 fn set_up_and_upgrade(control_plane_roles: &str) {
     // Each node is its name, the last byte of its address, and its other keys in the cluster file.
@@ -54,10 +70,7 @@ fn set_up_and_upgrade(control_plane_roles: &str) {
     ];
     let lab = Lab::default();
     let file = cluster_file(&nodes);
-    build_last_release(&lab);
-    lab.write("cluster.yaml", &file);
-    lab.run(lab.share().join("released/joinwright"), &["render", "cluster.yaml"])
-        .exits(0);
+    render_with_last_release(&lab, &file);
 
     // The tests also run kubectl on the load balancer.
     let admin = lab.boot_load_balancer(&[11, 12, 13]);
@@ -85,6 +98,13 @@ fn set_up_and_upgrade(control_plane_roles: &str) {
     writer.assert_nothing_is_lost();
     assert_eq!(ClusterState::read(&admin, &hosts), state_before);
     admin.assert_pods_talk(w1, cp2);
+}
+
+fn render_with_last_release(lab: &Lab, file: &str) {
+    build_last_release(lab);
+    lab.write("cluster.yaml", file);
+    lab.run(lab.share().join("released/joinwright"), &["render", "cluster.yaml"])
+        .exits(0);
 }
 
 /// Builds the last release's programs from the repository's history, and copies them to /lab/share/released.
@@ -139,10 +159,9 @@ fn upgrade_agents(hosts: &[Host<'_>]) {
     for host in hosts {
         host.check_when_settled()
             .allowing(MACHINE_DEPENDENT_CHECKS)
-            // A worker's old bundle has no kubelet settings to compare, so this one is skipped.
-            .allowing(&["drift.kubelet"])
-            // Closing the NodePorts is a later step of the upgrade.
-            .allowing(&["firewall.node-ports"])
+            // An old bundle has neither a worker's kubelet settings nor kube-proxy's mode, so these are skipped.
+            .assert_finding("firewall.node-ports", Skip, &["kube-proxy's mode"])
+            .allowing(&["drift.kubelet", "firewall.node-ports"])
             .assert_clean();
     }
 }

@@ -27,8 +27,15 @@ pub const CHECK: Check = Check {
 const APPLY: &str = "Run `joinwright-agent apply BUNDLE`.";
 
 fn evaluate(facts: &Facts) -> FactResult<Verdict> {
+    let plan = facts.expected.require_plan()?;
+    if plan.kubernetes.kube_proxy && plan.kubernetes.kube_proxy_mode.is_none() {
+        return Ok(Verdict::skip(
+            "the bundle does not state kube-proxy's mode, because an earlier release rendered it",
+        ));
+    }
+
     let filter = facts.node_port_filter()?;
-    let is_apply_allowed = facts.expected.require_plan()?.firewall.mode == FirewallMode::Open;
+    let is_apply_allowed = plan.firewall.mode == FirewallMode::Open;
     if filter.is_loaded && filter.installed.is_none() {
         return Ok(Verdict::warn(
             format!("the table {TABLE} limits the NodePorts, although `apply` no longer keeps it up to date"),

@@ -41,9 +41,12 @@ pub fn read_filter(facts: &Facts) -> FactResult<NodePortFilter> {
         is_enabled: files::exists(ENABLE_LINK)?,
         ..NodePortFilter::default()
     };
-    // With IPVS, a NodePort's packets do pass the input rules.
-    let is_ipvs = plan.kubernetes.kube_proxy_mode == Some(KubeProxyMode::Ipvs);
-    if !plan.node.roles.runs_kubelet() || !plan.kubernetes.kube_proxy || is_ipvs {
+    // With IPVS, a NodePort's packets do pass the input rules. A bundle that states no mode may be for IPVS.
+    let bypasses_input_rules = plan
+        .kubernetes
+        .kube_proxy_mode
+        .is_some_and(|mode| mode != KubeProxyMode::Ipvs);
+    if !plan.node.roles.runs_kubelet() || !bypasses_input_rules {
         return Ok(filter);
     }
 

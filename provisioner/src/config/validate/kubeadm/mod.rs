@@ -53,7 +53,7 @@ pub fn validate(
         cluster_configuration::check_setting(setting, version, etcd_mode)?;
         reject_address_of_one_node(setting, nodes)
     });
-    volumes::mount_files(&mut cluster_document, files, problems);
+    volumes::mount_files(&mut cluster_document, version, files, problems);
     settings.cluster_configuration = cluster_document.fields;
     settings.kubelet = validate_document(&section.kubelet_configuration, api, problems, |setting| {
         check_kubelet_setting(setting)?;

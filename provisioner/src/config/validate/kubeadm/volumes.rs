@@ -4,6 +4,7 @@ use std::path::Path;
 
 use joinwright_model::names::{Role, Roles};
 use joinwright_model::paths::KUBERNETES_PKI;
+use joinwright_model::versions::Version;
 use serde_yaml::{Mapping, Value as Yaml};
 
 use super::convert::ConvertedDocument;
@@ -37,12 +38,20 @@ const DEFAULT_MOUNTS: [(&str, Option<&str>, &[&str]); 3] = [
 
 /// Adds a volume to the ClusterConfiguration for each item of `files` that a flag names, and keeps such a file to the
 /// control planes unless it lists its roles. Reports a flag whose file is in no volume.
-pub fn mount_files(document: &mut ConvertedDocument, files: &mut [File], problems: &mut Problems) {
+pub fn mount_files(
+    document: &mut ConvertedDocument,
+    version: Option<Version>,
+    files: &mut [File],
+    problems: &mut Problems,
+) {
     for (component, kubeconfig, default_mounts) in DEFAULT_MOUNTS {
         let mount_key = format!("{component}.extraVolumes[].mountPath");
         let own_mounts = document.settings.iter().filter(|setting| setting.path == mount_key);
         let mut mounts: Vec<_> = own_mounts.filter_map(|setting| setting.text.as_deref()).collect();
         mounts.extend(default_mounts.iter().copied().chain(kubeconfig));
+
+        // Up to 1.30, kubeadm mounts all of /etc/pki wherever it mounts the system's certificates.
+        let mounts_etc_pki = !default_mounts.is_empty() && version.is_some_and(|version| version.minor <= 30);
 
         keep_private_files_to_control_planes(document, component, files);
 
@@ -57,7 +66,8 @@ pub fn mount_files(document: &mut ConvertedDocument, files: &mut [File], problem
                     .iter_mut()
                     .find(|file| Path::new(file.path.as_str()) == Path::new(path))
                 else {
-                    if !is_mounted && FILE_FLAG_ENDINGS.iter().any(|ending| flag.ends_with(ending)) {
+                    let is_visible = is_mounted || (mounts_etc_pki && Path::new(path).starts_with("/etc/pki"));
+                    if !is_visible && FILE_FLAG_ENDINGS.iter().any(|ending| flag.ends_with(ending)) {
                         problems.add_error(
                             &setting.location,
                             "no volume brings this file into the static pod, so the component cannot open it",
