@@ -2,6 +2,9 @@
 
 use joinwright_tests::{Host, Lab, cluster_file, in_parallel, with_bootstrap_token};
 
+pub const KUBEADM_INIT: &str = "kubeadm init --config /etc/kubernetes/kubeadm.yaml";
+pub const KUBEADM_JOIN: &str = "kubeadm join --config /etc/kubernetes/kubeadm.yaml";
+
 /// Runs only kubeadm's preflight checks, with which the agent's checks are compared.
 pub const KUBEADM_PREFLIGHT: &str = "kubeadm join phase preflight --config /etc/kubernetes/kubeadm.yaml";
 

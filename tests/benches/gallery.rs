@@ -1,7 +1,5 @@
 //! Gives a worker that has not joined one fault at a time. Counts how many of the faults `joinwright-agent check`
 //! detects, and how many kubeadm's preflight detects.
-//!
-//! The faults are the *gallery*: the list in tests/scenarios/stacked/faults.rs, which the tests also use.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,28 +7,12 @@ use joinwright_model::join;
 use joinwright_tests::{CommandOutput, Host};
 
 use crate::cluster::{Cluster, KUBEADM_PREFLIGHT};
+use crate::faults::GALLERY;
 
 const PREFLIGHT_TIMEOUT_SECONDS: u32 = 15;
 
 /// The exit code of `timeout` when the time has run out.
 const TIMED_OUT: i32 = 124;
-
-struct Fault {
-    name: &'static str,
-    /// Breaks something on the host.
-    script: &'static str,
-    /// The checks that report the fault. The first is the check that was written to detect it.
-    check_ids: &'static [&'static str],
-}
-
-/// Turns the gallery's rows into the constant `FAULTS`. The tests have their own version of this macro.
-macro_rules! gallery {
-    ($($name:ident: $script:literal => $status:ident $ids:tt $cause:tt $apply:ident;)+) => {
-        const FAULTS: &[Fault] = &[$(Fault { name: stringify!($name), script: $script, check_ids: &$ids }),+];
-    };
-}
-
-include!("../scenarios/stacked/faults.rs");
 
 /// The counts for one *family* of checks: those whose ids have the same first part, such as `kernel`.
 #[derive(Default)]
@@ -54,7 +36,7 @@ pub fn measure(cluster: &Cluster<'_>) {
     println!("| Fault | `check` | Preflight |");
     println!("|---|---|---|");
     let mut totals_by_family = BTreeMap::<&str, Totals>::new();
-    for fault in FAULTS {
+    for fault in GALLERY {
         cluster.reinstall_spare().apply();
         let [cp1, _] = &cluster.joined;
         host.inject_fault(fault.script, cp1);

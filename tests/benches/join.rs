@@ -3,12 +3,10 @@
 
 use joinwright_tests::Host;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, KUBEADM_JOIN};
 use crate::cost::{median, parse_numbers};
 
 const RUNS: usize = 5;
-
-const KUBEADM_JOIN: &str = "kubeadm join --config /etc/kubernetes/kubeadm.yaml";
 
 /// A script that prints the time at which the Node of the spare worker, s1, appears.
 ///

@@ -5,9 +5,12 @@ mod check;
 mod check_ins;
 mod cluster;
 mod cost;
+mod doomed_join;
 mod enrolments;
 mod failover;
+mod faults;
 mod firewall;
+mod five_nodes;
 mod gallery;
 mod join;
 mod render;
@@ -26,16 +29,18 @@ enum Benchmark {
     InCluster(fn(&Cluster<'_>)),
 }
 
-const BENCHMARKS: [(&str, Benchmark); 11] = [
+const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("render", Benchmark::Standalone(render::measure)),
     ("firewall", Benchmark::Standalone(firewall::measure)),
     ("check-ins", Benchmark::Standalone(check_ins::measure)),
     ("enrolments", Benchmark::Standalone(enrolments::measure)),
+    ("five-nodes", Benchmark::Standalone(five_nodes::measure)),
     ("failover", Benchmark::Standalone(failover::measure)),
     ("upgrade", Benchmark::Standalone(upgrade::measure)),
     ("check", Benchmark::InCluster(check::measure)),
     ("join", Benchmark::InCluster(join::measure)),
     ("gallery", Benchmark::InCluster(gallery::measure)),
+    ("doomed-join", Benchmark::InCluster(doomed_join::measure)),
     ("service", Benchmark::InCluster(service::measure_steady_state)),
     ("soak", Benchmark::InCluster(service::measure_memory_growth)),
 ];

@@ -1,5 +1,5 @@
 //! Measures the first `joinwright render` of a cluster, which also makes the keys. It compares that with Ansible's
-//! `template` module, and shows how the cost grows with the number of nodes.
+//! `template` module, and shows how the cost grows with the number of nodes, and what a repeated render costs.
 
 use joinwright_tests::{Host, Lab};
 
@@ -100,5 +100,18 @@ fn measure_large_cluster(host: &Host<'_>, nodes: usize) -> (Cost, f64) {
     let [cost] = median_costs(host, LARGE_CLUSTER_RUNS, RESET_WORK_DIRECTORY, [&render]);
     let [bytes] = parse_numbers(&host.sh("cd /root/work; find out secrets -type f -exec cat {} + | wc -c"));
     println!("{nodes} nodes: {cost}, {:.1} MB written", bytes / 1e6);
+
+    let [unchanged] = median_costs(host, LARGE_CLUSTER_RUNS, "cd /root/work; sync", [&render]);
+    println!("  again, with nothing changed: {unchanged}");
+    let without_cache = "cd /root/work; rm -rf /root/.cache/joinwright";
+    let [compared] = median_costs(host, LARGE_CLUSTER_RUNS, without_cache, [&render]);
+    println!("  again, comparing every file: {compared}");
+    let [copy] = median_costs(
+        host,
+        LARGE_CLUSTER_RUNS,
+        "cd /root/work; rm -rf copy; sync",
+        ["cp -r out copy"],
+    );
+    println!("  `cp -r` of the output: {copy}");
     (cost, bytes)
 }
