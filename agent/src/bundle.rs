@@ -243,11 +243,16 @@ mod tests {
 
     #[test]
     fn a_bundle_in_format_1_opens_without_losing_a_field() {
-        for node in ["cp1", "w1"] {
-            let bundle = Bundle::open(Path::new(&format!("tests/stored/bundle-1-{node}.tar.gz"))).unwrap();
+        for (sample, node) in [
+            ("1", "cp1"),
+            ("1", "w1"),
+            ("1-extended", "cp1"),
+            ("1-extended", "pool-web"),
+        ] {
+            let bundle = Bundle::open(Path::new(&format!("tests/stored/bundle-{sample}-{node}.tar.gz"))).unwrap();
             let stored: Json = serde_json::from_slice(&bundle.manifest_json).unwrap();
             let parsed = serde_json::to_value(&*bundle.manifest).unwrap();
-            assert!(is_subset(&stored, &parsed), "{node}");
+            assert!(is_subset(&stored, &parsed), "{sample}, {node}");
             assert_eq!(
                 bundle.file_content("/etc/hostname"),
                 Some(format!("{node}\n").as_bytes())

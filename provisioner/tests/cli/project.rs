@@ -90,8 +90,13 @@ impl Project {
 
     /// Copies the project in tests/stored/1, which an earlier release rendered.
     pub fn from_earlier_release() -> Self {
-        let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/1/.");
-        Self::copy_from(Path::new(stored), "-r")
+        Self::from_sample("1")
+    }
+
+    /// Copies the project in this folder of tests/stored.
+    pub fn from_sample(name: &str) -> Self {
+        let stored = format!("{}/tests/stored/{name}/.", env!("CARGO_MANIFEST_DIR"));
+        Self::copy_from(Path::new(&stored), "-r")
     }
 
     /// Copies the project, with the modes of its files.
@@ -172,6 +177,7 @@ impl Project {
         let finished = Command::new(env!("CARGO_BIN_EXE_joinwright"))
             .args(arguments.split_whitespace())
             .current_dir(self.0.path())
+            .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
             .assert()
             .code(exit_code);
         let stdout = String::from_utf8(finished.get_output().stdout.clone()).unwrap();
