@@ -1,6 +1,8 @@
 //! Shows a progress bar on the terminal during the steps that take a while in a large cluster.
 
+use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
+use joinwright_common::parallel;
 
 /// A step with fewer items ends too quickly for a bar to be read.
 const MIN_ITEMS_FOR_BAR: usize = 500;
@@ -23,4 +25,18 @@ pub fn track_chunks<T>(label: &'static str, items: impl ExactSizeIterator<Item =
         let chunk: Vec<T> = items.by_ref().take(CHUNK_SIZE).collect();
         if chunk.is_empty() { None } else { Some(chunk) }
     })
+}
+
+/// Calls `function` for every item, on all CPUs, and advances a bar named `label`. The results are in the order of the
+/// items, which are dropped as it goes.
+pub fn map_in_parallel<T: Sync, R: Send>(
+    label: &'static str,
+    items: Vec<T>,
+    function: impl Fn(&T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let mut results = Vec::new();
+    for chunk in track_chunks(label, items.into_iter()) {
+        results.extend(parallel::map(&chunk, parallel::thread_count(), &function)?);
+    }
+    Ok(results)
 }

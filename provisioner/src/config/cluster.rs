@@ -76,6 +76,29 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// The paths of the files that a render reads because the cluster file names them.
+    pub fn local_files(&self) -> Vec<&PathBuf> {
+        let mut paths = Vec::new();
+        for file in &self.files {
+            if let FileContent::Source(path) = &file.content {
+                paths.push(path);
+            }
+        }
+        for manifest in self.cni_manifests.iter().chain(&self.addons) {
+            if let ManifestSource::Path(path) = manifest {
+                paths.push(path);
+            }
+        }
+        if let Etcd::External { ca, cert, key, .. } = &self.etcd {
+            for file in [ca, cert, key] {
+                if let Some(TlsFile::Bundled(path)) = file {
+                    paths.push(path);
+                }
+            }
+        }
+        paths
+    }
+
     /// Returns the node with this name.
     pub fn node(&self, name: &NodeName) -> Option<&Node> {
         let index = self.nodes.binary_search_by(|node| node.identity.name.cmp(name)).ok()?;

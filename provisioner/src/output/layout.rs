@@ -16,6 +16,17 @@ pub const INVENTORY_FILE: &str = "inventory.yaml";
 /// The Helm values for Cilium.
 pub const CILIUM_VALUES_FILE: &str = "cilium-values.yaml";
 
+/// Everything that a render writes directly in the output folder.
+pub const OUTPUT_NAMES: [&str; 7] = [
+    NODES_FOLDER,
+    ARCHIVES_FOLDER,
+    CLOUD_INIT_FOLDER,
+    PUBLISH_FOLDER,
+    INVENTORY_FILE,
+    CILIUM_VALUES_FILE,
+    ".gitignore",
+];
+
 /// The files of a cloud-init seed.
 ///
 /// The vendor-data is an alternative to the user-data, and both install the same script. It has the extension .mime so

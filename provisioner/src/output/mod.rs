@@ -10,6 +10,8 @@ mod gitignore;
 pub mod interrupted;
 /// The names of the output folder's files and subfolders.
 pub mod layout;
+/// Tells quickly whether anything has changed since the last render of a large cluster.
+pub mod render_cache;
 /// Works out which settings a render changes, for `render --diff`.
 pub mod summary;
 /// Compares the output folder with a render, and writes what differs.

@@ -63,6 +63,15 @@ impl OutputUpdate {
         }
     }
 
+    /// Adds the changes of another update of the same folder, to be made after those that this one has.
+    pub fn append(&mut self, other: Self) {
+        self.changes.extend(other.changes);
+        self.outdated_nodes.extend(other.outdated_nodes);
+        self.removed_nodes.extend(other.removed_nodes);
+        self.notes.extend(other.notes);
+        self.key_loss = other.key_loss.or(self.key_loss.take());
+    }
+
     /// Looks for the bundles of nodes that are not in the cluster file, and removes them if `remove` is set.
     ///
     /// Adds a note for a bundle with a damaged node.json, and fails on a bundle of another cluster.
@@ -160,8 +169,11 @@ impl OutputUpdate {
     pub fn add_artifact(&mut self, artifact: Artifact) -> Result<()> {
         let path = self.folder.join(artifact.path);
         // An empty file may be replaced, because a power cut can leave one of joinwright's own files empty.
-        let may_replace =
-            read_if_present(&path)?.is_none_or(|old| old.is_empty() || artifacts::was_written_by_joinwright(&old));
+        let old = read_if_present(&path)?;
+        let may_replace = old == artifact.content
+            || old
+                .as_ref()
+                .is_none_or(|old| old.is_empty() || artifacts::was_written_by_joinwright(old));
         if may_replace {
             // A private artifact holds keys, so a diff must not show it.
             let kind = if artifact.mode == FileMode::PRIVATE {
@@ -169,7 +181,14 @@ impl OutputUpdate {
             } else {
                 FileKind::Config
             };
-            return self.set_file(path, kind, artifact.mode, artifact.content.as_deref());
+            self.add_if_needed(FileChange {
+                path,
+                kind,
+                mode: artifact.mode,
+                old,
+                new: artifact.content,
+            });
+            return Ok(());
         }
         if artifact.content.is_some() {
             bail!(
@@ -236,19 +255,23 @@ impl OutputUpdate {
         self.set_file(path, file.kind, file.mode, content)
     }
 
-    /// Records a change if the file on disk has other content, or wider permissions. `None` removes the file.
+    /// Gives a file new content. `None` removes the file.
     fn set_file(&mut self, path: PathBuf, kind: FileKind, mode: FileMode, content: Option<&[u8]>) -> Result<()> {
-        let old = read_if_present(&path)?;
-        if old.as_deref() != content || has_wider_permissions(&path, mode) {
-            self.changes.push(FileChange {
-                path,
-                kind,
-                mode,
-                old,
-                new: content.map(<[u8]>::to_vec),
-            });
-        }
+        self.add_if_needed(FileChange {
+            old: read_if_present(&path)?,
+            new: content.map(<[u8]>::to_vec),
+            path,
+            kind,
+            mode,
+        });
         Ok(())
+    }
+
+    /// Records the change if the file on disk has other content, or wider permissions.
+    fn add_if_needed(&mut self, change: FileChange) {
+        if change.old != change.new || has_wider_permissions(&change.path, change.mode) {
+            self.changes.push(change);
+        }
     }
 
     /// Fails if the update would overwrite real keys with placeholders, or with the keys of another CA.

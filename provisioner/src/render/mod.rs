@@ -23,7 +23,6 @@ pub mod templates;
 mod user_files;
 
 use anyhow::Result;
-use joinwright_common::parallel;
 use joinwright_model::plan::Plan;
 
 use crate::config::{Cluster, Node};
@@ -46,23 +45,11 @@ pub fn render_bundles(
     let templates = Templates::new()?;
     let planner = Planner::new(cluster, lock, credentials::ca_hash(lock));
 
-    let mut bundles = Vec::new();
-    let nodes: Vec<_> = cluster.nodes_and_pool_templates().collect();
-    for chunk in progress::track_chunks("bundles", nodes.into_iter()) {
-        let rendered = parallel::map(&chunk, parallel::thread_count(), |&node| {
-            render_bundle(
-                planner.plan(node)?,
-                node,
-                cluster,
-                lock,
-                credentials,
-                inputs,
-                &templates,
-            )
-        })?;
-        bundles.extend(rendered);
-    }
-    Ok(bundles)
+    let nodes = cluster.nodes_and_pool_templates().collect();
+    progress::map_in_parallel("bundles", nodes, |&node| {
+        let plan = planner.plan(node)?;
+        render_bundle(plan, node, cluster, lock, credentials, inputs, &templates)
+    })
 }
 
 fn render_bundle(

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use joinwright_common::exit::bad_input;
 use joinwright_common::files::{self, FileLock, parent_folder};
 use joinwright_common::output::print_stderr;
+use joinwright_common::sha256_hex;
 use joinwright_model::pluralise;
 
 use super::downloads::{Downloads, Fetch};
@@ -26,6 +27,7 @@ pub struct ProjectArguments {
 /// A validated cluster file, with its lock file and the location of its secrets.
 pub struct Project {
     pub cluster: Cluster,
+    pub cluster_file_sha256: String,
     /// The folder that holds the cluster file.
     pub folder: PathBuf,
     pub lock_path: PathBuf,
@@ -40,7 +42,8 @@ pub struct Project {
 impl ProjectArguments {
     /// Reads the cluster file and its lock file. Other commands in that folder wait until the result is dropped.
     pub fn open(&self) -> Result<Project> {
-        let cluster = load_cluster(&self.file)?;
+        let content = read_cluster_file(&self.file)?;
+        let cluster = parse_cluster(&self.file, &content)?;
         let Some(file) = resolve_regular_file(&self.file) else {
             return Err(bad_input(format!(
                 "{} must be a regular file, because its lock file is kept beside it",
@@ -74,6 +77,7 @@ impl ProjectArguments {
         }
         Ok(Project {
             cluster,
+            cluster_file_sha256: sha256_hex(&content),
             folder,
             lock_path,
             lock,
@@ -118,9 +122,9 @@ pub fn read_cluster_file(file: &Path) -> Result<Vec<u8>> {
     files::read(file).map_err(|error| bad_input(format!("cannot read {}: {error}", file.display())))
 }
 
-/// Reads and validates the cluster file, and prints its warnings.
-fn load_cluster(file: &Path) -> Result<Cluster> {
-    let (cluster, problems) = Cluster::read(&read_cluster_file(file)?);
+/// Parses and validates the cluster file, and prints its warnings.
+fn parse_cluster(file: &Path, content: &[u8]) -> Result<Cluster> {
+    let (cluster, problems) = Cluster::read(content);
     let description = problems.describe(&file.display().to_string());
     let Some(cluster) = cluster else {
         return Err(bad_input(format!(

@@ -28,6 +28,8 @@ mod pools;
 mod project;
 /// `joinwright render`.
 mod render;
+/// The cache with which a repeated render of a large cluster is quick.
+mod render_cache;
 /// The secrets folder, `joinwright secrets` and `joinwright kubeconfig`.
 mod secrets;
 /// The different ways in which a value can be written in the cluster file.

@@ -7,34 +7,35 @@
 //! The render's report is kept on disk, in a journal, until it has been printed. If the render is killed, the next one
 //! prints that report.
 
+mod result;
+
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use joinwright_common::durable::Batch;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{OutputArgs, print_stderr, with_schema_version};
+use joinwright_common::output::OutputArgs;
+use joinwright_common::parallel;
 use joinwright_model::bundle::FileMode;
-use joinwright_model::names::NodeName;
-use joinwright_model::pluralise;
-use serde::Serialize;
 
 use super::init::has_example_addresses;
 use super::node_filter::NodeFilter;
 use super::secrets::expiry_note;
-use crate::config::Cluster;
 use crate::inputs::InputReader;
-use crate::output::artifacts::{ArtifactBuilder, cilium};
+use crate::output::artifacts::{ArtifactBuilder, cilium, seed_notes};
 use crate::output::interrupted::{Journal, Leftovers, PendingReport};
 use crate::output::layout::CILIUM_VALUES_FILE;
+use crate::output::render_cache::RenderCache;
 use crate::output::summary::{ChangeSummary, summarise};
 use crate::output::update::OutputUpdate;
+use crate::progress;
 use crate::render::{Bundle, Credentials, render_bundles};
 use crate::state::downloads::{Downloads, Fetch};
 use crate::state::lock::{LockFile, start_over_advice};
 use crate::state::project::{Project, ProjectArguments};
 use crate::state::secrets::Secrets;
-use crate::{node_list, progress};
+use result::RenderResult;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -58,9 +59,26 @@ pub struct Arguments {
     pub output: OutputArgs,
 }
 
+impl Arguments {
+    fn output_folder(&self, project: &Project) -> PathBuf {
+        self.output_dir.clone().unwrap_or_else(|| project.folder.join("out"))
+    }
+
+    /// Whether no flag changes what is rendered or written.
+    fn is_plain_render(&self) -> bool {
+        self.nodes.includes_all() && !self.diff && !self.no_secrets && !self.refetch
+    }
+}
+
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let project = arguments.project.open()?;
     arguments.nodes.validate(&project.cluster)?;
+
+    let cache = RenderCache::open(&project, &arguments.output_folder(&project)).filter(|_| arguments.is_plain_render());
+    if cache.as_ref().is_some_and(RenderCache::is_current) {
+        print_no_change(arguments, &project)?;
+        return Ok(Exit::Success);
+    }
 
     let mut render = Render::start(arguments, &project)?;
     let mut bundles = render.render_all_bundles()?;
@@ -101,11 +119,32 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     if !arguments.diff && !arguments.no_secrets && !keeps_journal {
         render.journal.remove()?;
     }
+    if let Some(cache) = cache
+        && !render.has_note_to_repeat
+    {
+        // If this fails, the next render only takes longer.
+        let _ = cache.save();
+    }
     Ok(if arguments.diff && changed {
         Exit::ChangesFound
     } else {
         Exit::Success
     })
+}
+
+fn print_no_change(arguments: &Arguments, project: &Project) -> Result<()> {
+    let result = RenderResult {
+        changed: false,
+        generation: project.lock.as_ref().map_or(0, |lock| lock.generation),
+        output_dir: arguments.output_folder(project).display().to_string(),
+        need_delivery: &BTreeSet::new(),
+        removed: &BTreeSet::new(),
+        notes: &[],
+        summary: None,
+        diff: None,
+    };
+    let bundle_count = project.cluster.nodes_and_pool_templates().count();
+    result.print(arguments, &project.cluster, bundle_count)
 }
 
 /// The state of one render, which its steps build up in memory.
@@ -123,6 +162,8 @@ struct Render<'a> {
     interrupted_report: Option<PendingReport>,
     /// What this render will print.
     report: PendingReport,
+    /// Whether the report has a note that the next render must give too, even if nothing changes.
+    has_note_to_repeat: bool,
 }
 
 impl<'a> Render<'a> {
@@ -133,10 +174,7 @@ impl<'a> Render<'a> {
         lock.check_locked_settings(&project.cluster, &project.lock_path)?;
         lock.update_nodes(&project.cluster, &mut report.notes);
 
-        let output_folder = match &arguments.output_dir {
-            Some(folder) => folder.clone(),
-            None => project.folder.join("out"),
-        };
+        let output_folder = arguments.output_folder(project);
         let mut render = Self {
             arguments,
             project,
@@ -151,6 +189,7 @@ impl<'a> Render<'a> {
             }),
             interrupted_report: None,
             report,
+            has_note_to_repeat: false,
         };
         if !arguments.no_secrets {
             render.interrupted_report = render.journal.read()?;
@@ -168,6 +207,7 @@ impl<'a> Render<'a> {
         secrets.update_node_certificates(&project.cluster, &mut self.lock, &mut self.report.notes)?;
         if let Some(note) = expiry_note(&secrets) {
             self.add_note(note);
+            self.has_note_to_repeat = true;
         }
 
         let created_by_interrupted_render = self
@@ -204,10 +244,9 @@ impl<'a> Render<'a> {
         self.lock
             .record_immutable_settings(bundles.iter().map(|bundle| &bundle.manifest.plan));
         if self.secrets.is_some() {
-            let mut digests = Vec::new();
-            for bundle in &bundles {
-                digests.push((bundle.node_name().clone(), bundle.digest()?));
-            }
+            let digests = parallel::map(&bundles, parallel::thread_count(), |bundle| {
+                Ok((bundle.node_name().clone(), bundle.digest()?))
+            })?;
             let changed_nodes = self.lock.record_bundle_digests(digests);
             self.report.need_delivery.extend(changed_nodes);
         }
@@ -259,12 +298,21 @@ impl<'a> Render<'a> {
         let remove_obsolete = self.arguments.nodes.includes_all();
         update.check_obsolete_bundles(cluster, remove_obsolete)?;
 
-        let mut builder = ArtifactBuilder::new(cluster)?;
-        for chunk in progress::track_chunks("archives", bundles.into_iter()) {
-            for (bundle, artifacts) in chunk.iter().zip(builder.build_for_nodes(&chunk)?) {
-                update.add_bundle(bundle)?;
-                update.add_node_artifacts(bundle.node_name(), artifacts)?;
-            }
+        let builder = ArtifactBuilder::new(cluster)?;
+        let node_updates = progress::map_in_parallel("archives", bundles, |bundle| {
+            let (artifacts, seed_problem) = builder.build_for_node(bundle)?;
+            let mut node_update = OutputUpdate::new(self.output_folder.clone(), cluster.name.clone());
+            node_update.add_bundle(bundle)?;
+            node_update.add_node_artifacts(bundle.node_name(), artifacts)?;
+            Ok((
+                node_update,
+                seed_problem.map(|problem| (bundle.node_name().clone(), problem)),
+            ))
+        })?;
+        let mut seed_problems = Vec::new();
+        for (node_update, seed_problem) in node_updates {
+            update.append(node_update);
+            seed_problems.extend(seed_problem);
         }
         update.add_artifact(builder.build_inventory(&self.project.folder)?)?;
         update.add_artifact(builder.build_cilium_values()?)?;
@@ -274,11 +322,12 @@ impl<'a> Render<'a> {
             self.add_note(cilium::install_note(&cilium_values));
         }
         if !update.is_empty() {
-            self.report.notes.extend(builder.notes());
+            self.report.notes.extend(seed_notes(&seed_problems));
         }
         if self.is_first_render() {
             self.add_first_render_notes();
         }
+        self.has_note_to_repeat |= !update.notes.is_empty();
         self.report.notes.append(&mut update.notes);
         self.report.need_delivery.extend(update.outdated_nodes.iter().cloned());
         self.report.removed.extend(update.removed_nodes.iter().cloned());
@@ -368,75 +417,5 @@ impl<'a> Render<'a> {
 
     fn add_note(&mut self, note: impl Into<String>) {
         self.report.notes.push(note.into());
-    }
-}
-
-/// What the command prints.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct RenderResult<'a> {
-    changed: bool,
-    /// The lock file's count of the renders that have changed a bundle.
-    generation: u64,
-    output_dir: String,
-    #[serde(rename = "needApply")]
-    need_delivery: &'a BTreeSet<NodeName>,
-    removed: &'a BTreeSet<NodeName>,
-    notes: &'a [String],
-    /// Only with `--diff`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    summary: Option<ChangeSummary>,
-    /// Only with `--diff`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    diff: Option<String>,
-}
-
-impl RenderResult<'_> {
-    /// Prints the result on stdout, and the notes on stderr.
-    fn print(&self, arguments: &Arguments, cluster: &Cluster, bundle_count: usize) -> Result<()> {
-        arguments.output.print_result(&with_schema_version(self), || {
-            self.to_text(cluster, bundle_count, arguments.no_secrets)
-        })?;
-        for note in self.notes {
-            print_stderr(&format!("note: {note}"));
-        }
-        Ok(())
-    }
-
-    fn to_text(&self, cluster: &Cluster, bundle_count: usize, has_placeholders: bool) -> String {
-        let bundles = pluralise(bundle_count, "bundle");
-        let folder = &self.output_dir;
-        let mut text = if !self.changed {
-            format!("No change: {bundles} in {folder}\n")
-        } else if let (Some(summary), Some(diff)) = (&self.summary, &self.diff) {
-            format!("{}{diff}Nothing was written.\n", summary.to_text())
-        } else if has_placeholders {
-            format!("Rendered {bundles} into {folder}, with placeholders for secrets\n")
-        } else {
-            format!("Rendered {bundles} into {folder} (generation {})\n", self.generation)
-        };
-
-        if !self.removed.is_empty() {
-            let nodes = node_list::abbreviate(self.removed.iter());
-            text += &format!("No longer in the cluster: {nodes}\n");
-        }
-        let is_pool = |name: &&NodeName| cluster.pool_with_bundle(name).is_some();
-        let (pools, nodes): (Vec<_>, Vec<_>) = self.need_delivery.iter().partition(is_pool);
-        if !nodes.is_empty() {
-            let nodes = node_list::abbreviate(nodes.into_iter());
-            let command = if self.generation > 1 {
-                "`joinwright-agent converge` (before the join, `bootstrap`)"
-            } else {
-                "`joinwright-agent bootstrap`"
-            };
-            text += &format!("Run {command} with the new bundle on: {nodes}\n");
-        }
-        if !pools.is_empty() {
-            let pools = node_list::abbreviate(pools.into_iter());
-            text += &format!(
-                "New bundle and seed for: {pools}. `joinwright status` shows whether their nodes need `converge`.\n"
-            );
-        }
-        text
     }
 }

@@ -11,7 +11,7 @@ mod cloud_init;
 use std::path::Path;
 
 use anyhow::Result;
-use joinwright_common::{archive, parallel};
+use joinwright_common::archive;
 use joinwright_model::bundle::{FILES_DIR, FileKind, FileMode, MANIFEST_FILE, ManifestEntry};
 use joinwright_model::cni::CniName;
 use joinwright_model::names::NodeName;
@@ -50,21 +50,18 @@ impl Artifact {
     }
 }
 
-/// Builds the artifacts, and remembers which nodes the user must be warned about.
+/// Builds the artifacts of one cluster.
 pub struct ArtifactBuilder<'a> {
     cluster: &'a Cluster,
     templates: Templates,
-    /// The nodes that get no seed because it would expose keys.
-    nodes_without_seed: Vec<NodeName>,
-    /// The nodes whose user-data is too large for AWS.
-    nodes_with_oversized_user_data: Vec<NodeName>,
 }
 
-/// What [`ArtifactBuilder`] built for one node.
-struct NodeArtifacts {
-    artifacts: Vec<Artifact>,
-    /// 0 if the node gets no seed.
-    user_data_bytes: usize,
+/// Why the user must be warned about a node's seed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SeedProblem {
+    /// The node gets no seed.
+    WouldExposeKeys,
+    TooLargeForAws,
 }
 
 impl<'a> ArtifactBuilder<'a> {
@@ -72,8 +69,6 @@ impl<'a> ArtifactBuilder<'a> {
         Ok(Self {
             cluster,
             templates: Templates::new()?,
-            nodes_without_seed: Vec::new(),
-            nodes_with_oversized_user_data: Vec::new(),
         })
     }
 
@@ -98,44 +93,26 @@ impl<'a> ArtifactBuilder<'a> {
         })
     }
 
-    /// Builds each bundle's archive and seed, in parallel. The result is in the order of `bundles`.
-    pub fn build_for_nodes(&mut self, bundles: &[Bundle]) -> Result<Vec<Vec<Artifact>>> {
-        let built = parallel::map(bundles, parallel::thread_count(), |bundle| self.build_for_node(bundle))?;
-        for (bundle, node) in bundles.iter().zip(&built) {
-            if self.seed_would_expose_keys(bundle) {
-                self.nodes_without_seed.push(bundle.node_name().clone());
-            }
-            if node.user_data_bytes > MAX_AWS_USER_DATA_BYTES {
-                self.nodes_with_oversized_user_data.push(bundle.node_name().clone());
-            }
-        }
-        Ok(built.into_iter().map(|node| node.artifacts).collect())
-    }
-
-    fn build_for_node(&self, bundle: &Bundle) -> Result<NodeArtifacts> {
+    /// Builds a bundle's archive and seed.
+    pub fn build_for_node(&self, bundle: &Bundle) -> Result<(Vec<Artifact>, Option<SeedProblem>)> {
         let node = bundle.node_name();
         let archive = pack_archive(bundle)?;
-        let settings = match &self.cluster.cloud_init {
-            Some(settings) if !self.seed_would_expose_keys(bundle) => settings,
-            _ => {
-                return Ok(NodeArtifacts {
-                    artifacts: archive_and_seed(node, Some(archive), None),
-                    user_data_bytes: 0,
-                });
-            }
+        let Some(settings) = &self.cluster.cloud_init else {
+            return Ok((archive_and_seed(node, Some(archive), None), None));
         };
+        if self.seed_would_expose_keys(bundle) {
+            let artifacts = archive_and_seed(node, Some(archive), None);
+            return Ok((artifacts, Some(SeedProblem::WouldExposeKeys)));
+        }
 
         let seed = cloud_init::render_seed(&bundle.manifest.plan, &archive, self.cluster, settings, &self.templates)?;
-        let user_data_bytes = seed.user_data.len();
+        let problem = (seed.user_data.len() > MAX_AWS_USER_DATA_BYTES).then_some(SeedProblem::TooLargeForAws);
         let mut artifacts = archive_and_seed(node, Some(archive.clone()), Some(seed));
         if settings.bundle_url.is_some() {
             let path = format!("{PUBLISH_FOLDER}/{}", published_archive_path(node, &archive));
             artifacts.push(Artifact::private(path, Some(archive)));
         }
-        Ok(NodeArtifacts {
-            artifacts,
-            user_data_bytes,
-        })
+        Ok((artifacts, problem))
     }
 
     /// Whether the node's seed would hold a CA's or etcd's key or a private file, although the cluster file does not allow that.
@@ -148,27 +125,34 @@ impl<'a> ArtifactBuilder<'a> {
         let seed_holds_bundle = settings.bundle_url.is_none();
         seed_holds_bundle && !settings.embeds_keys && bundle.manifest.files.iter().any(is_too_secret_for_a_seed)
     }
+}
 
-    /// Notes on the seeds that were left out, or are too large.
-    pub fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
-        if !self.nodes_without_seed.is_empty() {
-            notes.push(format!(
-                "No cloud-init seed was written for {}: it would hold a CA's or etcd's key or a private file, which pods \
-                 can read from a metadata service. To get one, set `cloudInit.bundleUrl`, or for a NoCloud disk \
-                 `cloudInit.embedKeys: true`. If you do not use cloud-init, set `cloudInit: false`.",
-                node_list::abbreviate(self.nodes_without_seed.iter())
-            ));
-        }
-        if let Some(first) = self.nodes_with_oversized_user_data.first() {
-            notes.push(format!(
-                "The user-data of {}, such as {first}, exceeds AWS's limit of 16 KB. Compress it with gzip, or set \
-                 `cloudInit.bundleUrl`.",
-                pluralise(self.nodes_with_oversized_user_data.len(), "node")
-            ));
-        }
-        notes
+/// Notes on the seeds that were left out, or are too large.
+pub fn seed_notes(problems: &[(NodeName, SeedProblem)]) -> Vec<String> {
+    let nodes_with = |wanted: SeedProblem| -> Vec<&NodeName> {
+        let matching = problems.iter().filter(|(_, problem)| *problem == wanted);
+        matching.map(|(node, _)| node).collect()
+    };
+
+    let mut notes = Vec::new();
+    let without_seed = nodes_with(SeedProblem::WouldExposeKeys);
+    if !without_seed.is_empty() {
+        notes.push(format!(
+            "No cloud-init seed was written for {}: it would hold a CA's or etcd's key or a private file, which pods \
+             can read from a metadata service. To get one, set `cloudInit.bundleUrl`, or for a NoCloud disk \
+             `cloudInit.embedKeys: true`. If you do not use cloud-init, set `cloudInit: false`.",
+            node_list::abbreviate(without_seed.into_iter())
+        ));
     }
+    let too_large = nodes_with(SeedProblem::TooLargeForAws);
+    if let Some(first) = too_large.first() {
+        notes.push(format!(
+            "The user-data of {}, such as {first}, exceeds AWS's limit of 16 KB. Compress it with gzip, or set \
+             `cloudInit.bundleUrl`.",
+            pluralise(too_large.len(), "node")
+        ));
+    }
+    notes
 }
 
 /// The artifacts that remove a node's archive and seed.

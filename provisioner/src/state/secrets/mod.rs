@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use joinwright_common::pki::{CertificateAuthority, PemPair, parse_private_key};
+use joinwright_common::pki::{CertificateAuthority, PemPair, generate_key, parse_private_key};
 use joinwright_common::x509::format_timestamp;
 use joinwright_model::names::{EtcdMode, NodeName};
 use rcgen::KeyPair;
@@ -93,25 +93,27 @@ impl Secrets {
 
     /// Loads the stored certificates that still match their nodes and their CA, and are not revoked.
     pub fn load_node_certificates(&mut self, cluster: &Cluster, lock: &LockFile) -> Result<()> {
+        let mut stored_files = Vec::new();
         for (node, purpose) in needed_certificates(cluster) {
+            if let Some(content) = self.store.read(&purpose.file(node.identity.name.as_str()))? {
+                stored_files.push((node, purpose, content));
+            }
+        }
+
+        let loaded = progress::map_in_parallel("certificates", stored_files, |(node, purpose, content)| {
             let name = &node.identity.name;
-            let file = purpose.file(name.as_str());
-            let Some(content) = self.store.read(&file)? else {
-                continue;
-            };
-            let stored = NodeCertificate::parse(&content).map_err(|error| {
+            let stored = NodeCertificate::parse(content).map_err(|error| {
                 let problem = format!("{error:#}. Restore it, or remove it to have a new one issued");
-                self.store.file_error(&file, problem)
+                self.store.file_error(&purpose.file(name.as_str()), problem)
             })?;
 
             let certificate = &stored.certificate;
-            if has_same_identity(certificate, &purpose.subject(node, cluster))
+            let is_usable = has_same_identity(certificate, &purpose.subject(node, cluster))
                 && certificate.is_issued_by(&self.authority(purpose.issuer())?.certificate)
-                && !lock.revoked_agent_keys.contains(&certificate.fingerprint())
-            {
-                self.node_certificates.insert((name.clone(), purpose), stored);
-            }
-        }
+                && !lock.revoked_agent_keys.contains(&certificate.fingerprint());
+            Ok(is_usable.then(|| ((name.clone(), *purpose), stored)))
+        })?;
+        self.node_certificates.extend(loaded.into_iter().flatten());
         Ok(())
     }
 
@@ -130,7 +132,7 @@ impl Secrets {
             needed_files.insert(purpose.file(name.as_str()));
             let is_missing = self.node_certificate(name, purpose).is_none();
             if is_missing {
-                self.issue(node, purpose, &KeyPair::generate()?, cluster)?;
+                self.issue(node, purpose, &generate_key()?, cluster)?;
             }
             if purpose.issuer() == Ca::Agent {
                 self.record_agent_certificate(name, purpose, is_missing, lock, notes)?;

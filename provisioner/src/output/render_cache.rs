@@ -1,0 +1,137 @@
+//! Lets a repeated render of a large cluster see that nothing has changed, without reading each node's files.
+//!
+//! As git does for its index, it goes by each file's inode, size and ctime. The kernel updates the ctime with every
+//! change, and no program can set it.
+
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use joinwright_common::durable::temporary_paths;
+use joinwright_common::files::{none_if_missing, parent_folder};
+use joinwright_common::{parallel, sha256_hex};
+use time::OffsetDateTime;
+
+use super::interrupted::Journal;
+use super::layout::OUTPUT_NAMES;
+use crate::state::downloads;
+use crate::state::project::Project;
+
+/// A smaller cluster is rendered and compared in full within a fraction of a second.
+const MIN_NODES: usize = 500;
+
+/// The cache file of one output folder. It holds a fingerprint of everything that the last render read or wrote.
+pub struct RenderCache {
+    file: PathBuf,
+    /// Describes what a render only reads. This is taken before the render, so an edit during it is not missed.
+    inputs: String,
+    /// The files and folders that a render writes.
+    outputs: Vec<PathBuf>,
+}
+
+impl RenderCache {
+    /// Returns `None` if the cluster is too small to need a cache, or if none can be used.
+    pub fn open(project: &Project, output_folder: &Path) -> Option<Self> {
+        if project.cluster.nodes.len() < MIN_NODES {
+            return None;
+        }
+        let absolute_output = std::path::absolute(output_folder).ok()?;
+        let name = sha256_hex(absolute_output.as_os_str().as_encoded_bytes());
+
+        let journal = Journal::new(&project.lock_path, output_folder);
+        let mut outputs = vec![
+            project.secrets_folder.clone(),
+            downloads::folder_beside(&project.lock_path),
+        ];
+        for path in [&project.lock_path, journal.path_beside_lock()] {
+            outputs.push(path.to_owned());
+            outputs.extend(temporary_paths(path));
+        }
+        outputs.extend(OUTPUT_NAMES.map(|name| output_folder.join(name)));
+
+        Some(Self {
+            file: user_cache_folder()?.join("joinwright/renders").join(name),
+            inputs: describe_inputs(project).ok()?,
+            outputs,
+        })
+    }
+
+    /// Whether everything is as the last render left it.
+    pub fn is_current(&self) -> bool {
+        fs::read_to_string(&self.file).is_ok_and(|saved| self.fingerprint().is_ok_and(|current| current == saved))
+    }
+
+    /// Records that a render has just finished.
+    pub fn save(&self) -> Result<()> {
+        fs::create_dir_all(parent_folder(&self.file))?;
+        Ok(fs::write(&self.file, self.fingerprint()?)?)
+    }
+
+    fn fingerprint(&self) -> Result<String> {
+        let mut description = self.inputs.clone();
+        for path in &self.outputs {
+            description += &describe_file(path)?;
+            if path.is_dir() {
+                description += &describe_folder(path)?;
+            }
+        }
+        Ok(sha256_hex(description.as_bytes()))
+    }
+}
+
+fn user_cache_folder() -> Option<PathBuf> {
+    let configured = std::env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
+    configured
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
+}
+
+fn describe_inputs(project: &Project) -> Result<String> {
+    // With the date, the first render of each day is a full one, and so warns of certificates that are about to expire.
+    let date = OffsetDateTime::now_utc().date();
+    let cluster_file = &project.cluster_file_sha256;
+    let mut description = format!("{date} {cluster_file} {:?}\n", std::path::absolute(&project.lock_path)?);
+    description += &describe_file(&std::env::current_exe()?)?;
+    for path in project.cluster.local_files() {
+        description += &describe_file(&project.folder.join(path))?;
+    }
+    Ok(description)
+}
+
+/// Describes the file that `path` leads to, or its absence.
+fn describe_file(path: &Path) -> Result<String> {
+    let metadata = none_if_missing(path.metadata())?;
+    Ok(format!("{path:?} {:?}\n", metadata.as_ref().map(inode_size_and_ctime)))
+}
+
+fn inode_size_and_ctime(file: &Metadata) -> (u64, u64, i64, i64) {
+    (file.ino(), file.size(), file.ctime(), file.ctime_nsec())
+}
+
+/// Returns a hash of the descriptions of everything in `folder`, at any depth.
+fn describe_folder(folder: &Path) -> Result<String> {
+    let mut description = String::new();
+    let mut subfolders = Vec::new();
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        let mut metadata = entry.metadata()?;
+        if metadata.is_symlink() {
+            metadata = entry.path().metadata()?;
+            ensure!(!metadata.is_dir(), "a link to a folder can form a loop");
+        }
+        description += &format!("{:?} {:?}\n", entry.file_name(), inode_size_and_ctime(&metadata));
+        if metadata.is_dir() {
+            subfolders.push(entry.path());
+        }
+    }
+
+    // Only a folder with a subfolder for each node is worth more threads.
+    let thread_count = if subfolders.len() >= MIN_NODES {
+        parallel::thread_count()
+    } else {
+        1
+    };
+    let nested = parallel::map(&subfolders, thread_count, |subfolder| describe_folder(subfolder))?;
+    Ok(sha256_hex((description + &nested.concat()).as_bytes()))
+}
