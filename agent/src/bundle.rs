@@ -226,20 +226,8 @@ impl From<Manifest> for Bundle {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value as Json;
-
     use super::*;
-
-    /// Whether `new` has every value of `old`. Its objects may have more keys.
-    fn is_subset(old: &Json, new: &Json) -> bool {
-        match (old, new) {
-            (Json::Object(old), _) => old.iter().all(|(key, value)| is_subset(value, &new[key])),
-            (Json::Array(old), Json::Array(new)) => {
-                old.len() == new.len() && old.iter().zip(new).all(|(old, new)| is_subset(old, new))
-            }
-            _ => old == new,
-        }
-    }
+    use crate::host::stored_samples::assert_nothing_is_lost;
 
     #[test]
     fn a_bundle_in_format_1_opens_without_losing_a_field() {
@@ -250,9 +238,7 @@ mod tests {
             ("1-extended", "pool-web"),
         ] {
             let bundle = Bundle::open(Path::new(&format!("tests/stored/bundle-{sample}-{node}.tar.gz"))).unwrap();
-            let stored: Json = serde_json::from_slice(&bundle.manifest_json).unwrap();
-            let parsed = serde_json::to_value(&*bundle.manifest).unwrap();
-            assert!(is_subset(&stored, &parsed), "{sample}, {node}");
+            assert_nothing_is_lost(&bundle.manifest_json, &*bundle.manifest);
             assert_eq!(
                 bundle.file_content("/etc/hostname"),
                 Some(format!("{node}\n").as_bytes())

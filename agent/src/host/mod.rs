@@ -28,6 +28,9 @@ pub mod network;
 pub mod pattern;
 /// Reports the steps of a long command.
 pub mod progress;
+/// Helps the tests that read the samples of stored formats.
+#[cfg(test)]
+pub mod stored_samples;
 /// Predicts the values that sysctls have after a boot or a reload.
 pub mod sysctl;
 /// Queries systemd's units.

@@ -173,19 +173,21 @@ impl OwnedKeys {
     /// Returns `None` if there is no record, or only that of an earlier Node of the same name.
     pub async fn get(client: &HttpClient, node: &Json) -> Result<Option<Self>, RequestError> {
         let config_map = get_object(client, &Self::path(node)).await?.unwrap_or_default();
-        if config_map["metadata"]["ownerReferences"][0]["uid"] != node["metadata"]["uid"] {
-            return Ok(None);
-        }
+        let is_for_this_node = config_map["metadata"]["ownerReferences"][0]["uid"] == node["metadata"]["uid"];
+        Ok(is_for_this_node.then(|| Self::parse(&config_map)))
+    }
+
+    fn parse(config_map: &Json) -> Self {
         let lines = |key: &str| {
             string_or_empty(&config_map["data"][key])
                 .lines()
                 .map(str::to_owned)
                 .collect()
         };
-        Ok(Some(Self {
+        Self {
             labels: lines("labels"),
             taints: lines("taints"),
-        }))
+        }
     }
 
     /// Writes the record. Its owner is the Node, so Kubernetes deletes it with the Node.
@@ -245,5 +247,13 @@ mod tests {
         assert_eq!(patch["metadata"]["labels"], json!({"new": "", "old": null}));
         let changed_taint = json!({"key": "kept", "value": "2", "effect": "NoSchedule"});
         assert_eq!(patch["spec"]["taints"], json!([other_taint, changed_taint]));
+    }
+
+    #[test]
+    fn a_stored_record_is_read_whole() {
+        let config_map = serde_json::from_str(include_str!("../../tests/stored/node-settings-1.json")).unwrap();
+        let labels = json!({"node-role.kubernetes.io/control-plane": "", "node-role.kubernetes.io/etcd": ""});
+        let expected = settings(labels, &["node-role.kubernetes.io/control-plane:NoSchedule"]);
+        assert_eq!(OwnedKeys::parse(&config_map), expected.keys());
     }
 }

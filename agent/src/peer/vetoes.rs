@@ -122,3 +122,23 @@ impl StoredVetoes {
 pub fn delete_file() -> Result<()> {
     durable::remove(Path::new(VETOES_FILE))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::stored_samples::read_whole;
+
+    #[test]
+    fn stored_vetoes_are_read_whole_and_that_of_a_pools_node_is_recognised() {
+        let vetoes: StoredVetoes = read_whole(include_bytes!("../../tests/stored/vetoes-1.json"));
+        assert!(vetoes.must_answer("w2"));
+        let pools_veto = vetoes.reports[POOLS_SOURCE].reported_by_worker.as_ref().unwrap();
+        assert!(is_veto_by_pool_node(pools_veto));
+        assert!(
+            vetoes
+                .veto_against(InitTarget::Kubernetes)
+                .unwrap()
+                .contains(pools_veto)
+        );
+    }
+}

@@ -80,6 +80,7 @@ impl InProgress {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::host::stored_samples::read_whole;
 
     #[test]
     fn a_record_of_format_1_can_be_read() {
@@ -87,5 +88,11 @@ mod tests {
         let record: InProgress = versioned_json::parse(json, FORMAT).unwrap();
         assert_eq!(record.etcd, Some(Operation::Init));
         assert_eq!(record.kubeadm, Some(Operation::Join));
+    }
+
+    #[test]
+    fn a_record_of_an_init_on_a_restored_etcd_is_read_whole() {
+        let record: InProgress = read_whole(include_bytes!("../../tests/stored/bootstrap-1-extended.json"));
+        assert!(record.is_on_restored_etcd);
     }
 }

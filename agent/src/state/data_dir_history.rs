@@ -68,3 +68,15 @@ pub fn earlier_data_dirs(ca_hash: &str) -> BTreeSet<String> {
     }
     history.by_ca_hash.remove(ca_hash).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::stored_samples::read_whole;
+
+    #[test]
+    fn a_stored_history_is_read_whole() {
+        let history: DataDirHistory = read_whole(include_bytes!("../../tests/stored/etcd-data-dirs-1.json"));
+        assert!(history.by_ca_hash.values().any(|dirs| dirs.contains("/opt/first")));
+    }
+}

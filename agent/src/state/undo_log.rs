@@ -216,6 +216,7 @@ fn rename(from: &Path, to: &Path) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::host::stored_samples::read_whole;
 
     #[test]
     fn a_log_of_format_1_can_be_read() {
@@ -244,5 +245,11 @@ mod tests {
         let result = versioned_json::parse::<UndoLog>(br#"{"format": 2, "files": 1}"#, FORMAT);
         let error = result.err().unwrap().to_string();
         assert!(error.contains("format 2"), "{error}");
+    }
+
+    #[test]
+    fn a_log_with_removed_keys_and_rule_positions_is_read_whole() {
+        let undo_log: UndoLog = read_whole(include_bytes!("../../tests/stored/undo-1-extended.json"));
+        assert_eq!(undo_log.removed_keys, ["/etc/kubernetes/pki/ca.key"]);
     }
 }

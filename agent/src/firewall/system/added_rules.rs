@@ -47,6 +47,7 @@ pub fn mark_recorded_rules(ruleset: &mut Ruleset) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::host::stored_samples::read_whole;
 
     #[test]
     fn a_stored_file_of_format_1_can_be_read() {
@@ -64,5 +65,11 @@ mod tests {
             "iptables-nft table filter, chain OUTPUT: IP protocol 4 to 192.0.2.0/24",
         ];
         assert_eq!(descriptions, expected);
+    }
+
+    #[test]
+    fn a_stored_file_with_rule_positions_is_read_whole() {
+        let file: AddedRulesFile = read_whole(include_bytes!("../../../tests/stored/firewall-1-extended.json"));
+        assert_eq!(file.rules.len(), 5);
     }
 }

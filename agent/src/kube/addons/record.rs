@@ -98,3 +98,19 @@ impl AppliedAddons {
 fn checksum_of<'a>(addon: &Addon, bundle: &'a Manifest) -> &'a str {
     bundle.file(addon.path.as_str()).map_or("", |file| &file.sha256)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_record_is_read_whole() {
+        let config_map = serde_json::from_str(include_str!("../../../tests/stored/addons-1.json")).unwrap();
+        let record = AppliedAddons::from_json(&config_map);
+        assert_eq!(record.generation, 3);
+        assert_eq!(
+            record.names_by_checksum,
+            [("ab".repeat(32), "flannel.yaml".to_owned())].into()
+        );
+    }
+}

@@ -79,3 +79,16 @@ async fn get_health(client: &HttpClient, plan: &Plan, name: &str) -> Result<Node
         Some(_) => NodeHealth::OutOfService,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::stored_samples::assert_nothing_is_lost;
+
+    #[test]
+    fn a_stored_lease_is_read_whole() {
+        let lease: Json = serde_json::from_str(include_str!("../../../tests/stored/rollout-1.json")).unwrap();
+        let stored = lease["metadata"]["annotations"][ANNOTATION].as_str().unwrap();
+        assert_nothing_is_lost(stored.as_bytes(), &parse(&lease).unwrap());
+    }
+}
