@@ -169,6 +169,15 @@ impl Lab {
         self.joinwright(&["render", "cluster.yaml"]).exits(0);
     }
 
+    /// Packages the programs of this test run. The hosts find the result in /lab/share/dist.
+    pub fn build_packages(&self) {
+        let strip_binaries = "mkdir stripped
+                              for name in joinwright joinwright-agent; do strip -o stripped/$name bin/$name; done";
+        self.run("sh", &["-ec", strip_binaries]).exits(0);
+        let arguments = ["--programs", "stripped", "dist"];
+        self.run(repository().join("packaging/build"), &arguments).exits(0);
+    }
+
     /// Runs tests/lab/lab for this lab. `label` names the command in messages.
     pub(crate) fn run_lab_script(&self, label: String, arguments: &[&str]) -> CommandOutput {
         CommandOutput::capture(label, lab_script(&self.directory).args(arguments))

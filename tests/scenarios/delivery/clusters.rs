@@ -149,7 +149,7 @@ fn the_dead_w2_is_removed(workstation: &Host<'_>, w2: &Host<'_>) {
 
 /// No Kubernetes component restarts, and without the agent the API server still comes back after a reboot.
 fn installing_and_purging_the_agents_package_leaves_cp2_running(workstation: &Host<'_>, cp2: &Host<'_>) {
-    crate::release::build_packages(workstation.lab);
+    workstation.lab.build_packages();
     let show_pids = "systemctl show -p MainPID containerd kubelet etcd; pgrep -x kube-apiserver";
     let before = cp2.sh(show_pids);
 

@@ -9,7 +9,7 @@ mod cloud_init;
 mod clusters;
 /// How `bootstrap` installs containerd, Kubernetes and etcd with apt and dnf.
 mod packages;
-/// A pool of cloned hosts, with DHCP and cloud-init.
+/// A pool of cloned hosts, with DHCP and cloud-init, and a pool under Ansible.
 #[cfg(feature = "full")]
 mod pools;
 /// joinwright's own packages and archives.

@@ -1,4 +1,5 @@
 //! Tests that clones of one template join a pool from one seed, with addresses from dnsmasq and their firewalls on.
+//! Also tests a pool's host under Ansible.
 
 use std::collections::BTreeSet;
 
@@ -9,15 +10,21 @@ use crate::site::*;
 const TEMPLATE_MACHINE_ID: &str = "0123456789abcdef0123456789abcdef";
 const SEED: &str = "out/cloud-init/pool-web";
 
-#[test]
-fn three_clones_join_from_one_seed_and_a_fourth_takes_over_an_address() {
-    let site = Site::new();
+/// Renders and returns a cluster file with the control plane cp1 and the pool `web`.
+fn render_with_pool(site: &Site) -> String {
     site.lab.write("flannel.yaml", flannel_stand_in());
     let file = site
         .cluster_file(&[("cp1", 11, "roles: control-plane")])
-        .replace("cni: flannel", "cni: {name: flannel, manifest: flannel.yaml}");
-    site.lab
-        .render(&(file + "pools: [{name: web, subnet: 10.77.0.0/24, maxNodes: 3}]"));
+        .replace("cni: flannel", "cni: {name: flannel, manifest: flannel.yaml}")
+        + "pools: [{name: web, subnet: 10.77.0.0/24, maxNodes: 3}]";
+    site.lab.render(&file);
+    file
+}
+
+#[test]
+fn three_clones_join_from_one_seed_and_a_fourth_takes_over_an_address() {
+    let site = Site::new();
+    render_with_pool(&site);
     let workstation = site.boot_workstation();
     workstation.start_registry("*");
     start_dnsmasq(&workstation);
@@ -194,4 +201,33 @@ fn a_machine_id_that_the_address_depends_on_is_named_and_kept(
         .prints("the host at 10.77.0.11 has the same machine-id")
         .prints("systemd-networkd derives its DHCP client id from the machine-id");
     assert_eq!(host.sh("cat /etc/machine-id"), shared_id);
+}
+
+#[test]
+fn ansible_joins_converges_and_removes_a_host_of_a_second_inventory() {
+    let site = Site::new();
+    let file = render_with_pool(&site);
+    let workstation = site.boot_workstation();
+    workstation.start_registry("*");
+    boot_with_ssh(&workstation, "cp1", 11);
+    let host = boot_with_ssh(&workstation, "a", 31);
+    site.lab.write(
+        "pool.ini",
+        "[joinwright]
+         a ansible_host=10.77.0.31 ansible_user=ops ansible_port=2222 ansible_ssh_private_key_file=/root/key \
+           joinwright_bundle=/lab/share/out/archives/pool-web.tar.gz",
+    );
+    let run = |playbook: &str| run_playbook(&workstation, &format!("{playbook} -i /lab/share/pool.ini")).exits(0);
+
+    run("bootstrap");
+    let name = host.sh("hostname");
+
+    site.lab
+        .render(&file.replace("name: web,", "name: web, labels: {edition: second},"));
+    run("converge");
+    let list_labelled = "kubectl get nodes -l edition=second -o name";
+    assert_eq!(workstation.sh(list_labelled), format!("node/{name}"));
+
+    run(&format!("remove_node -e joinwright_remove={name}"));
+    assert_eq!(workstation.sh(list_labelled), "");
 }

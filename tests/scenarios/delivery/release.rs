@@ -2,27 +2,15 @@
 //!
 //! The *lab* is a network of simulated hosts. The number after a host's name is the last byte of its address.
 
-use joinwright_tests::{Host, Lab, cluster_file, repository};
+use joinwright_tests::{Host, Lab, cluster_file};
 
 use crate::site::{CONTROL_PLANE_WITH_ETCD, WORKER};
-
-/// Packages the binaries of this test run. The hosts find the result in /lab/share/dist.
-pub fn build_packages(lab: &Lab) {
-    let strip_binaries = "mkdir stripped
-                          for name in joinwright joinwright-agent; do strip -o stripped/$name bin/$name; done";
-    lab.run("sh", &["-ec", strip_binaries]).exits(0);
-    lab.run(
-        repository().join("packaging/build"),
-        &["--programs", "stripped", "dist"],
-    )
-    .exits(0);
-}
 
 #[test]
 fn the_packages_run_the_service_and_removing_them_keeps_the_nodes_files() {
     let file = cluster_file(&[("cp1", 11, CONTROL_PLANE_WITH_ETCD), ("w1", 21, WORKER)]);
     let lab = Lab::with_cluster_file(&file.replace("nodes:", "packages: false\nnodes:"));
-    build_packages(&lab);
+    lab.build_packages();
     let w1 = lab.boot_bare("w1", 21);
     the_checksums_match_and_the_archived_agent_runs(&w1);
 
@@ -96,6 +84,8 @@ fn service_binary(host: &Host<'_>) -> String {
 #[cfg(feature = "full")]
 #[test]
 fn the_release_needs_only_an_old_glibc_and_cargo_installs_from_git() {
+    use joinwright_tests::repository;
+
     let lab = Lab::default();
     // The script fails if a binary needs a newer glibc, or any other library.
     lab.run(repository().join("packaging/build"), &["dist"]).exits(0);

@@ -3,6 +3,10 @@
 //! The pod network is a stand-in for Flannel. CoreDNS, keepalived and everything else are real.
 
 #[cfg(feature = "full")]
+mod getting_started;
+#[cfg(feature = "full")]
+mod manual;
+#[cfg(feature = "full")]
 mod readme;
 mod two_nodes;
 

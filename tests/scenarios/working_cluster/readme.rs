@@ -3,63 +3,19 @@
 
 use joinwright_model::report::Status::Fail;
 use joinwright_tests::virtual_ip::{VIRTUAL_IP, holders, wait_for_one_holder};
-use joinwright_tests::{Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, flannel_stand_in, in_parallel};
+use joinwright_tests::{Host, Lab, MACHINE_DEPENDENT_CHECKS, in_parallel};
 use serde_json::Value as Json;
 
+use crate::manual::{FILE_SERVER, Page, boot_workstation, with_lab_settings};
 use crate::*;
 
 const README: &str = include_str!("../../../README.md");
 const NODES: [(&str, u8); 4] = [("cp1", 11), ("cp2", 12), ("cp3", 13), ("w1", 21)];
-const FILE_SERVER: &str = "http://10.77.0.200:8080";
 
-/// Returns the README's cluster file, with the lab's addresses, package repository and registry. It also gets the
-/// settings that every lab cluster needs, because it shares the machine's disk and kernel.
-fn readme_cluster_file() -> Json {
-    let text = README.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
-    let text = text
-        .replace("198.51.100.0/24", "10.77.0.0/25")
+fn with_lab_addresses(text: &str) -> String {
+    text.replace("198.51.100.0/24", "10.77.0.0/25")
         .replace("198.51.100.", "10.77.0.")
-        .replace("192.0.2.0/24", "10.77.0.200");
-    let mut file: Json = serde_yaml::from_str(&text).unwrap();
-
-    let lab_file: Json = serde_yaml::from_str(&cluster_file(&[])).unwrap();
-    for document in ["kubeletConfiguration", "kubeProxyConfiguration", "clusterConfiguration"] {
-        for (key, value) in lab_file["kubeadm"][document].as_object().unwrap() {
-            file["kubeadm"][document][key] = value.clone();
-        }
-    }
-    let repository =
-        serde_json::json!({"deb": format!("{FILE_SERVER}/repository/deb"), "key": "file:///lab/repository/key.asc"});
-    file["packages"]["repositories"] = repository;
-    file["registryMirrors"]["registry.k8s.io"] = "http://10.77.0.200:5000".into();
-    file
-}
-
-/// Returns the README's command that starts with `start`, without its comment.
-#[track_caller]
-fn readme_command(start: &str) -> &'static str {
-    let line = README.lines().find(|line| line.starts_with(start)).unwrap();
-    line.split('#').next().unwrap().trim()
-}
-
-/// Boots the workstation, which also stands in for the package repository, the registry and github.com.
-fn boot_workstation(lab: &Lab) -> Host<'_> {
-    lab.write("kube-flannel.yml", flannel_stand_in());
-    let workstation = lab.boot("workstation", 200);
-    workstation.sh(
-        "mkdir -p /root/project /root/.kube /srv/www/flannel-io/flannel/releases/download/v0.28.9
-         cp /lab/share/kube-flannel.yml /srv/www/flannel-io/flannel/releases/download/v0.28.9/
-         ln -s /lab/repository /root/project /srv/www/
-         systemd-run busybox httpd -f -p 8080 -h /srv/www
-
-         echo 127.0.0.1 github.com >>/etc/hosts
-         openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=github.com -addext subjectAltName=DNS:github.com \
-           -addext basicConstraints=CA:FALSE -keyout /srv/tls.key -out /srv/tls.crt
-         cat /srv/tls.crt >>/etc/ssl/certs/ca-certificates.crt
-         systemd-run socat OPENSSL-LISTEN:443,fork,verify=0,cert=/srv/tls.crt,key=/srv/tls.key TCP:127.0.0.1:8080",
-    );
-    workstation.start_registry("*");
-    workstation
+        .replace("192.0.2.0/24", "10.77.0.200")
 }
 
 /// Boots a host that has nothing of Kubernetes, and whose firewalld lets in only SSH.
@@ -84,22 +40,21 @@ fn the_readmes_steps_lead_to_a_cluster_that_works() {
         unreachable!()
     };
 
-    in_project(&workstation, readme_command("joinwright init")).exits(0);
-    lab.write("edited.yaml", serde_yaml::to_string(&readme_cluster_file()).unwrap());
+    let page = Page(with_lab_addresses(README));
+    in_project(&workstation, "joinwright init").exits(0);
+    lab.write("edited.yaml", with_lab_settings(&page.block_with("apiVersion:")));
     in_project(&workstation, "cp /lab/share/edited.yaml cluster.yaml").exits(0);
-    in_project(&workstation, readme_command("joinwright render")).exits(0);
+
+    page.example("joinwright render").run(&workstation, "cd /root/project");
     in_parallel(&hosts, |host| {
-        let bootstrap = readme_command("joinwright-agent bootstrap").replace("NAME", &host.name);
-        host.sh(&format!(
-            "cd /root; curl -fsSO {FILE_SERVER}/project/out/archives/{}.tar.gz; {bootstrap}",
-            host.name
-        ));
+        let name = &host.name;
+        let download = format!("cd /root; curl -fsSO {FILE_SERVER}/project/out/archives/{name}.tar.gz");
+        // sudo would not find the lab's agent.
+        let for_host = Page(page.0.replace("w1", name).replace("sudo ", ""));
+        for_host.example("joinwright-agent bootstrap").run(host, &download);
     });
-    let table = in_project(&workstation, readme_command("joinwright verify"))
-        .exits(0)
-        .stdout;
-    assert_eq!(table.matches("  pass  ").count(), 11, "{table}");
-    println!("{table}");
+    page.example("joinwright verify").run(&workstation, "cd /root/project");
+    assert_every_test_passes(&workstation);
 
     in_project(&workstation, "joinwright kubeconfig cluster.yaml >/root/.kube/config").exits(0);
     for host in &hosts {
