@@ -145,7 +145,8 @@ fn run_bootstrap(host: &Host<'_>, cause: &str) -> Ending {
     let bootstrap = format!("joinwright-agent bootstrap {}", host.bundle());
     let output = host.sh(&format!(
         "start=$EPOCHREALTIME
-         grep -qFf /lab/share/cause < <(exec timeout {TIME_LIMIT_SECONDS} {bootstrap} 2>&1) && found=1 || found=0
+         exec 3< <(exec timeout {TIME_LIMIT_SECONDS} {bootstrap} 2>&1)
+         grep -qFf /lab/share/cause <&3 && found=1 || found=0
          echo $start $EPOCHREALTIME $found
          kill $! 2>/dev/null || true"
     ));
