@@ -2,7 +2,7 @@
 //!
 //! Each call of `fail_point` marks a moment at which a test can kill the process.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -26,47 +26,32 @@ use crate::parallel;
 #[derive(Default)]
 pub struct Batch {
     steps: Vec<BatchStep>,
-    /// The folders that this batch created. Each sorts after its parent.
-    created_folders: BTreeSet<PathBuf>,
+    /// The folders that this batch created, each after its parent.
+    created_folders: Vec<PathBuf>,
 }
 
 impl Batch {
     /// Stages new content for `path`. Missing parent folders are created immediately, with mode 0700.
     pub fn write(&mut self, path: &Path, content: &[u8], mode: FileMode) -> Result<()> {
-        for folder in missing_folders(parent_folder(path)) {
-            if create_private_folder(folder)? {
-                self.created_folders.insert(folder.to_owned());
-            }
-        }
-        // The step is recorded before anything is staged, so that `drop` cleans up if staging fails.
-        self.steps.push(BatchStep::write(path)?);
-        fail_point();
-        let default_owner = None;
-        write_staging_file(path, content, mode, default_owner).with_context(|| cannot_write(path))?;
-        Ok(())
+        self.write_all(&[(path, content, mode)])
     }
 
     /// Like `write` for each path, content and mode, but on several threads.
     pub fn write_all(&mut self, files: &[(&Path, &[u8], FileMode)]) -> Result<()> {
-        // Each thread gets consecutive files, because threads that write to the same folder wait for each other.
         let thread_count = parallel::thread_count();
-        let shares: Vec<_> = files.chunks(files.len().div_ceil(thread_count).max(1)).collect();
-        let staged = parallel::map(&shares, thread_count, |share| {
-            let mut batch = Self::default();
-            let result = share
-                .iter()
-                .try_for_each(|&(path, content, mode)| batch.write(path, content, mode));
-            Ok((batch, result))
-        })?;
+        self.create_parent_folders(files.iter().map(|(path, ..)| *path), thread_count)?;
 
-        // Every thread's work is recorded even if one has failed, so that `drop` cleans up all of it.
-        let mut first_error = Ok(());
-        for (mut batch, result) in staged {
-            self.steps.append(&mut batch.steps);
-            self.created_folders.extend(std::mem::take(&mut batch.created_folders));
-            first_error = first_error.and(result);
-        }
-        first_error
+        // The steps are recorded before anything is staged, so that `drop` cleans up if staging fails.
+        let steps = parallel::map(files, thread_count, |(path, ..)| BatchStep::write(path))?;
+        self.steps.extend(steps);
+
+        parallel::map(files, thread_count, |&(path, content, mode)| {
+            fail_point();
+            let default_owner = None;
+            write_staging_file(path, content, mode, default_owner).with_context(|| cannot_write(path))?;
+            Ok(())
+        })?;
+        Ok(())
     }
 
     /// Schedules the deletion of a file. It does nothing if `path` is missing or is a folder.
@@ -145,6 +130,31 @@ impl Batch {
         }
         folders
     }
+
+    /// Creates the missing folders above `files`, one depth at a time so that each folder's parent already exists.
+    fn create_parent_folders<'a>(&mut self, files: impl Iterator<Item = &'a Path>, thread_count: usize) -> Result<()> {
+        let parents: BTreeSet<_> = files.map(parent_folder).collect();
+        let mut missing_by_depth: BTreeMap<usize, BTreeSet<&Path>> = BTreeMap::new();
+        for folder in parents.into_iter().flat_map(missing_folders) {
+            let depth = folder.components().count();
+            missing_by_depth.entry(depth).or_default().insert(folder);
+        }
+
+        for folders in missing_by_depth.into_values() {
+            let folders = Vec::from_iter(folders);
+            // Every result is kept, so that the folders that were created are recorded even if another one failed.
+            let results = parallel::map(&folders, thread_count, |folder| Ok(create_private_folder(folder)))?;
+            for (folder, result) in folders.iter().zip(&results) {
+                if matches!(result, Ok(true)) {
+                    self.created_folders.push(folder.to_path_buf());
+                }
+            }
+            for result in results {
+                result?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Batch {
@@ -160,7 +170,7 @@ impl Drop for Batch {
 
 /// Creates a folder with mode 0700, and returns whether this call created it.
 ///
-/// The folder may exist already, because another thread has just created it.
+/// The folder may exist already, because symbolic links can give one folder two paths in the same batch.
 fn create_private_folder(folder: &Path) -> Result<bool> {
     let Err(error) = create_folder(folder, FileMode::PRIVATE_FOLDER) else {
         return Ok(true);
