@@ -101,11 +101,11 @@ fn measure_large_cluster(host: &Host<'_>, nodes: usize) -> (Cost, f64) {
     let [bytes] = parse_numbers(&host.sh("cd /root/work; find out secrets -type f -exec cat {} + | wc -c"));
     println!("{nodes} nodes: {cost}, {:.1} MB written", bytes / 1e6);
 
-    let [unchanged] = median_costs(host, LARGE_CLUSTER_RUNS, "cd /root/work; sync", [&render]);
-    println!("  again, with nothing changed: {unchanged}");
-    let without_cache = "cd /root/work; rm -rf /root/.cache/joinwright";
+    let without_cache = "cd /root/work; rm -rf /root/.cache/joinwright; sync";
     let [compared] = median_costs(host, LARGE_CLUSTER_RUNS, without_cache, [&render]);
-    println!("  again, comparing every file: {compared}");
+    println!("  again, with nothing changed: {compared}");
+    let [cached] = median_costs(host, LARGE_CLUSTER_RUNS, "cd /root/work", [&render]);
+    println!("  each time after that: {cached}");
     let [copy] = median_costs(
         host,
         LARGE_CLUSTER_RUNS,

@@ -21,13 +21,12 @@ use crate::state::project::Project;
 /// A smaller cluster is rendered and compared in full within a fraction of a second.
 const MIN_NODES: usize = 500;
 
-/// The cache file of one output folder. It holds a fingerprint of everything that the last render read or wrote.
+/// The cache file of one output folder, and a fingerprint of everything that a render reads or writes.
+///
+/// The fingerprint is taken before the render, so it never covers an edit that the render did not see.
 pub struct RenderCache {
     file: PathBuf,
-    /// Describes what a render only reads. This is taken before the render, so an edit during it is not missed.
-    inputs: String,
-    /// The files and folders that a render writes.
-    outputs: Vec<PathBuf>,
+    fingerprint: String,
 }
 
 impl RenderCache {
@@ -38,45 +37,22 @@ impl RenderCache {
         }
         let absolute_output = std::path::absolute(output_folder).ok()?;
         let name = sha256_hex(absolute_output.as_os_str().as_encoded_bytes());
-
-        let journal = Journal::new(&project.lock_path, output_folder);
-        let mut outputs = vec![
-            project.secrets_folder.clone(),
-            downloads::folder_beside(&project.lock_path),
-        ];
-        for path in [&project.lock_path, journal.path_beside_lock()] {
-            outputs.push(path.to_owned());
-            outputs.extend(temporary_paths(path));
-        }
-        outputs.extend(OUTPUT_NAMES.map(|name| output_folder.join(name)));
-
+        let description = describe_inputs(project).ok()? + &describe_outputs(project, output_folder).ok()?;
         Some(Self {
             file: user_cache_folder()?.join("joinwright/renders").join(name),
-            inputs: describe_inputs(project).ok()?,
-            outputs,
+            fingerprint: sha256_hex(description.as_bytes()),
         })
     }
 
-    /// Whether everything is as the last render left it.
+    /// Whether everything is as it was when a render last found nothing to change.
     pub fn is_current(&self) -> bool {
-        fs::read_to_string(&self.file).is_ok_and(|saved| self.fingerprint().is_ok_and(|current| current == saved))
+        fs::read_to_string(&self.file).is_ok_and(|saved| saved == self.fingerprint)
     }
 
-    /// Records that a render has just finished.
+    /// Records that this render has found nothing to change.
     pub fn save(&self) -> Result<()> {
         fs::create_dir_all(parent_folder(&self.file))?;
-        Ok(fs::write(&self.file, self.fingerprint()?)?)
-    }
-
-    fn fingerprint(&self) -> Result<String> {
-        let mut description = self.inputs.clone();
-        for path in &self.outputs {
-            description += &describe_file(path)?;
-            if path.is_dir() {
-                description += &describe_folder(path)?;
-            }
-        }
-        Ok(sha256_hex(description.as_bytes()))
+        Ok(fs::write(&self.file, &self.fingerprint)?)
     }
 }
 
@@ -95,6 +71,30 @@ fn describe_inputs(project: &Project) -> Result<String> {
     description += &describe_file(&std::env::current_exe()?)?;
     for path in project.cluster.local_files() {
         description += &describe_file(&project.folder.join(path))?;
+    }
+    Ok(description)
+}
+
+/// Describes the files and folders that a render writes, including the temporary files of an interrupted one.
+fn describe_outputs(project: &Project, output_folder: &Path) -> Result<String> {
+    let journal = Journal::new(&project.lock_path, output_folder);
+    let mut paths = vec![
+        project.secrets_folder.clone(),
+        project.lock_path.clone(),
+        journal.path_beside_lock().to_owned(),
+        downloads::folder_beside(&project.lock_path),
+    ];
+    paths.extend(OUTPUT_NAMES.map(|name| output_folder.join(name)));
+
+    let mut description = String::new();
+    for path in paths {
+        description += &describe_file(&path)?;
+        for temporary in temporary_paths(&path) {
+            description += &describe_file(&temporary)?;
+        }
+        if path.is_dir() {
+            description += &describe_folder(&path)?;
+        }
     }
     Ok(description)
 }
@@ -118,7 +118,8 @@ fn describe_folder(folder: &Path) -> Result<String> {
         let mut metadata = entry.metadata()?;
         if metadata.is_symlink() {
             metadata = entry.path().metadata()?;
-            ensure!(!metadata.is_dir(), "a link to a folder can form a loop");
+            // Such a link can form a loop, so the render does without the cache.
+            ensure!(!metadata.is_dir(), "a symlink leads to a folder");
         }
         description += &format!("{:?} {:?}\n", entry.file_name(), inode_size_and_ctime(&metadata));
         if metadata.is_dir() {

@@ -74,7 +74,10 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let project = arguments.project.open()?;
     arguments.nodes.validate(&project.cluster)?;
 
-    let cache = RenderCache::open(&project, &arguments.output_folder(&project)).filter(|_| arguments.is_plain_render());
+    let mut cache = None;
+    if arguments.is_plain_render() {
+        cache = RenderCache::open(&project, &arguments.output_folder(&project));
+    }
     if cache.as_ref().is_some_and(RenderCache::is_current) {
         print_no_change(arguments, &project)?;
         return Ok(Exit::Success);
@@ -120,6 +123,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         render.journal.remove()?;
     }
     if let Some(cache) = cache
+        && !changed
         && !render.has_note_to_repeat
     {
         // If this fails, the next render only takes longer.
