@@ -54,9 +54,9 @@ fn the_readmes_steps_lead_to_a_cluster_that_works() {
         for_host.example("joinwright-agent bootstrap").run(host, &download);
     });
     page.example("joinwright verify").run(&workstation, "cd /root/project");
-    assert_every_test_passes(&workstation);
 
     in_project(&workstation, "joinwright kubeconfig cluster.yaml >/root/.kube/config").exits(0);
+    assert_every_test_passes(&workstation);
     for host in &hosts {
         host.check_when_settled()
             .allowing(MACHINE_DEPENDENT_CHECKS)
