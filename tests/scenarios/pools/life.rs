@@ -75,8 +75,8 @@ fn a_pod_with_the_credential_gets_no_certificate(cp1: &Host<'_>, host: &Host<'_>
     cp1.start_web_server_pod("thief", &cp1.lab.host(name, 101));
     let pid = host.wait_until("pgrep -f '^/bin/busybox httpd'");
     let key = host.sh(
-        r"openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-384 -out /root/key
-          openssl req -new -key /root/key -sha384 -subj / -outform DER | od -An -vtx1 | tr -d ' \n'",
+        r"openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out /root/key
+          openssl req -new -key /root/key -subj / -outform DER | od -An -vtx1 | tr -d ' \n'",
     );
     let ask = |route: &str, body: &str| {
         host.run(&format!(
