@@ -1,7 +1,7 @@
 //! Lets a repeated render of a large cluster see that nothing has changed, without reading each node's files.
 //!
-//! As git does for its index, it goes by each file's inode, size and ctime. The kernel updates the ctime with every
-//! change, and no program can set it.
+//! As git does for its index, it goes by each file's inode, size, mtime and ctime. No program can set the ctime, and
+//! the mtime is for file systems that do not update the ctime.
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
@@ -68,6 +68,8 @@ fn describe_inputs(project: &Project) -> Result<String> {
     let date = OffsetDateTime::now_utc().date();
     let cluster_file = &project.cluster_file_sha256;
     let mut description = format!("{date} {cluster_file} {:?}\n", std::path::absolute(&project.lock_path)?);
+    // The lock file has been read already, and `git pull` may have replaced it since.
+    description += &format!("{:?}\n", project.lock);
     description += &describe_file(&std::env::current_exe()?)?;
     for path in project.cluster.local_files() {
         description += &describe_file(&project.folder.join(path))?;
@@ -102,11 +104,12 @@ fn describe_outputs(project: &Project, output_folder: &Path) -> Result<String> {
 /// Describes the file that `path` leads to, or its absence.
 fn describe_file(path: &Path) -> Result<String> {
     let metadata = none_if_missing(path.metadata())?;
-    Ok(format!("{path:?} {:?}\n", metadata.as_ref().map(inode_size_and_ctime)))
+    Ok(format!("{path:?} {:?}\n", metadata.as_ref().map(inode_size_and_times)))
 }
 
-fn inode_size_and_ctime(file: &Metadata) -> (u64, u64, i64, i64) {
-    (file.ino(), file.size(), file.ctime(), file.ctime_nsec())
+fn inode_size_and_times(file: &Metadata) -> (u64, u64, [i64; 4]) {
+    let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+    (file.ino(), file.size(), times)
 }
 
 /// Returns a hash of the descriptions of everything in `folder`, at any depth.
@@ -121,7 +124,7 @@ fn describe_folder(folder: &Path) -> Result<String> {
             // Such a link can form a loop, so the render does without the cache.
             ensure!(!metadata.is_dir(), "a symlink leads to a folder");
         }
-        description += &format!("{:?} {:?}\n", entry.file_name(), inode_size_and_ctime(&metadata));
+        description += &format!("{:?} {:?}\n", entry.file_name(), inode_size_and_times(&metadata));
         if metadata.is_dir() {
             subfolders.push(entry.path());
         }
@@ -135,4 +138,33 @@ fn describe_folder(folder: &Path) -> Result<String> {
     };
     let nested = parallel::map(&subfolders, thread_count, |subfolder| describe_folder(subfolder))?;
     Ok(sha256_hex((description + &nested.concat()).as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::state::project::ProjectArguments;
+
+    #[derive(Parser)]
+    struct Command {
+        #[command(flatten)]
+        project: ProjectArguments,
+    }
+
+    #[test]
+    fn the_fingerprint_covers_the_lock_file_as_it_was_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("cluster.yaml");
+        fs::write(&file, include_str!("../../../examples/bare-hosts.yaml")).unwrap();
+        let command = Command::parse_from(["render", file.to_str().unwrap()]);
+        let mut project = command.project.open().unwrap();
+
+        // Nothing on disk differs between the two.
+        project.lock = Some(project.lock_or_new());
+        let with_old_lock = describe_inputs(&project).unwrap();
+        project.lock.as_mut().unwrap().generation += 1;
+        assert_ne!(describe_inputs(&project).unwrap(), with_old_lock);
+    }
 }

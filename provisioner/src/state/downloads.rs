@@ -92,6 +92,10 @@ impl Downloads {
         Ok(content)
     }
 
+    pub fn has_new_copies(&self) -> bool {
+        !self.new_copies.is_empty()
+    }
+
     /// Adds the new copies to `batch`. Git ignores them, because a manifest may have a Secret.
     pub fn add_to_batch(&self, batch: &mut Batch) -> Result<()> {
         if self.new_copies.is_empty() {

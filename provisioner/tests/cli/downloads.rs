@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use joinwright_common::sha256_hex;
 
-use crate::project::{BAD_INPUT, CHANGES_FOUND, CLUSTER, FAILED, Project, SUCCESS};
+use crate::project::{BAD_INPUT, CHANGES_FOUND, CLUSTER, FAILED, Project, SUCCESS, cluster_with_workers};
 
 const RED: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {colour: red}}";
 const BLUE: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {colour: blue}}";
@@ -81,6 +81,17 @@ fn a_url_is_pinned_and_later_renders_work_offline() {
     fs::remove_dir_all(project.path("out")).unwrap();
     project.render();
     assert_eq!(colour(&project), "red");
+}
+
+#[test]
+fn a_cluster_that_is_large_enough_for_the_render_cache_gets_a_deleted_copy_back_each_time() {
+    let server = Server::serving(RED);
+    let project = Project::rendered(&format!("{}addons: ['{}']", cluster_with_workers(500), server.url));
+    for _ in 0..2 {
+        fs::remove_dir_all(project.path("cluster.downloads")).unwrap();
+        project.render();
+        assert_eq!(project.read(&copy_of(RED)), RED);
+    }
 }
 
 #[test]

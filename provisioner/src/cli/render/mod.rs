@@ -124,6 +124,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     }
     if let Some(cache) = cache
         && !changed
+        && !render.downloads.has_new_copies()
         && !render.has_note_to_repeat
     {
         // If this fails, the next render only takes longer.
