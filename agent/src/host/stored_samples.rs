@@ -27,7 +27,7 @@ fn is_subset(old: &Json, new: &Json) -> bool {
     match (old, new) {
         (Json::Object(old), _) => old.iter().all(|(key, value)| is_subset(value, &new[key])),
         (Json::Array(old), Json::Array(new)) => {
-            old.len() == new.len() && old.iter().all(|old| new.iter().any(|new| is_subset(old, new)))
+            old.len() == new.len() && old.iter().zip(new).all(|(old, new)| is_subset(old, new))
         }
         _ => old == new,
     }

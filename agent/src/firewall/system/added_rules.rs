@@ -47,7 +47,7 @@ pub fn mark_recorded_rules(ruleset: &mut Ruleset) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::stored_samples::read_whole;
+    use crate::host::stored_samples::assert_nothing_is_lost;
 
     #[test]
     fn a_stored_file_of_format_1_can_be_read() {
@@ -69,7 +69,15 @@ mod tests {
 
     #[test]
     fn a_stored_file_with_rule_positions_is_read_whole() {
-        let file: AddedRulesFile = read_whole(include_bytes!("../../../tests/stored/firewall-1-extended.json"));
+        let content = include_bytes!("../../../tests/stored/firewall-1-extended.json");
+        let file: AddedRulesFile = versioned_json::parse(content, FORMAT).unwrap();
         assert_eq!(file.rules.len(), 5);
+
+        // The rules are a set, so each is compared on its own.
+        let stored: serde_json::Value = serde_json::from_slice(content).unwrap();
+        for rule in stored["rules"].as_array().unwrap() {
+            let parsed = file.rules.get(&PlacedRule::deserialize(rule).unwrap()).unwrap();
+            assert_nothing_is_lost(rule.to_string().as_bytes(), parsed);
+        }
     }
 }
